@@ -1,0 +1,3 @@
+from gpumon.cli.main import main
+
+raise SystemExit(main())

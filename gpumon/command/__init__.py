@@ -1,0 +1,1 @@
+"""Reading and editing an engine's command line."""

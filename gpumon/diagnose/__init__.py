@@ -1,0 +1,1 @@
+"""Causes, findings and the solver. Names no engine."""

@@ -1,0 +1,1 @@
+"""What each engine's lines mean, its flags and its sizing model."""

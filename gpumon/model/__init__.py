@@ -1,0 +1,1 @@
+"""What is known of models and cards before anything runs."""

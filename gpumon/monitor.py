@@ -1,0 +1,65 @@
+"""Joins a source to a run. The screen and the plain wrapper both turn this crank."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from gpumon.diagnose.analysis import Analysis, analyse
+from gpumon.records import Record
+from gpumon.report.schema import Fix
+from gpumon.run.run import Run
+
+
+class Source(Protocol):
+    @property
+    def now(self) -> float:
+        """Seconds since the run began, on the clock of the records."""
+
+    @property
+    def finished(self) -> bool:
+        """The engine has ended, and all that it wrote has been polled."""
+
+    def poll(self) -> list[Record]:
+        """What has arrived since the last call, in a batch small enough to fold in 20 ms. Never blocks."""
+
+    def close(self) -> None:
+        """Lets go of threads and files. Never signals the engine."""
+
+
+@runtime_checkable
+class Launcher(Source, Protocol):
+    """A source whose engine gpumon started, and so may stop."""
+
+    def stop(self) -> None:
+        """Asks the engine to stop and escalates if it does not. Returns at once; a second call escalates sooner."""
+
+    def leave(self) -> Path:
+        """Lets the engine go on without gpumon, and returns where its log is."""
+
+    def can_relaunch(self, fix: Fix) -> bool: ...
+
+    def relaunch(self, fix: Fix) -> None:
+        """Starts the user's command again with this fix, once the last launch has released the GPU."""
+
+
+Sink = Callable[[Sequence[Record]], None]
+
+
+class Monitor:
+    def __init__(self, source: Source, run: Run | None = None, sinks: Sequence[Sink] = ()) -> None:
+        self.source = source
+        self.run = run or Run()
+        self.sinks = list(sinks)
+
+    def pump(self) -> bool:
+        """Folds one batch into the run, and says whether there was any."""
+        records = self.source.poll()
+        for record in records:
+            self.run.feed(record)
+        for sink in self.sinks:
+            sink(records)
+        return bool(records)
+
+    def analysis(self) -> Analysis:
+        """Of the latest launch."""
+        return analyse(self.run, len(self.run.launches))

@@ -1,0 +1,1 @@
+"""The state that records fold into."""

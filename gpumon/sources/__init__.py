@@ -1,0 +1,1 @@
+"""All that touches the outside: processes, drivers, files and sockets."""

@@ -1,0 +1,1 @@
+"""Launching, following and stopping an engine."""

@@ -1,0 +1,1 @@
+"""Sampling the machine: GPUs, processes, host memory and the engine's metrics."""

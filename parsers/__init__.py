@@ -1,0 +1,1 @@
+"""Tables of log line shapes, installed as gpumon.parsers."""

@@ -1,0 +1,1 @@
+"""Bundled runs, installed as gpumon.recordings."""
