@@ -1,0 +1,39 @@
+"""Prints the diagnosis of a recording, or of one launch's logs. Needs no GPU."""
+
+from argparse import ArgumentParser, Namespace
+
+from gpumon.cli.inputs import add_hint_options, hints_from, refuse_engine_command, warn
+from gpumon.cli.outputs import add_json_option, add_report_option, check_report_paths, print_result, write_reports
+from gpumon.report.outline import notes, outline
+from gpumon.sources.files import analyse_launch, load_run
+
+EXAMPLES = """\
+  gpumon explain engine.log
+  docker logs my-server 2>&1 | gpumon explain -
+  gpumon explain engine.log --gpu h100 --command 'vllm serve Qwen/Qwen3-32B'
+  gpumon explain node-0.log node-1.log
+  gpumon explain run.jsonl --report bug.md --report run.svg
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="+", help="a recording, or logs; - reads standard input")
+    parser.add_argument("--run", metavar="N", type=int, help="which launch, from 1 (the last that served or failed)")
+    add_json_option(parser)
+    add_report_option(parser)
+    add_hint_options(parser)
+
+
+def run(args: Namespace) -> int:
+    refuse_engine_command(args)
+    check_report_paths(args)
+    loaded = load_run(args.files, hints_from(args))
+    analysis = analyse_launch(loaded, args.run)
+    try:
+        print_result(args, analysis.report, outline(analysis.report, loaded))
+    finally:  # also when the reader of a pipe has left
+        write_reports(args, loaded, analysis)
+    if args.json:
+        for note in notes(loaded):
+            warn(note)
+    return 0

@@ -1,0 +1,70 @@
+"""What a result says, apart from how it looks. The terminal and Markdown both draw these blocks.
+
+Every string in a block is plain text. Only the renderers make markup, so nothing from a log can become any.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Tone = Literal["normal", "muted", "good", "warning", "bad"]
+
+
+class Title(Struct, frozen=True):
+    text: str
+    tone: Tone = "normal"
+    subtitle: str = ""
+
+
+class Paragraph(Struct, frozen=True):
+    text: str
+    tone: Tone = "normal"
+
+
+class Command(Struct, frozen=True):
+    """To be copied, so never wrapped or cut."""
+
+    text: str
+
+
+class Excerpt(Struct, frozen=True):
+    """Lines of a log, with their numbers."""
+
+    lines: Sequence[tuple[int | None, str]]
+
+
+class Bar(Struct, frozen=True):
+    """A table's cell that only shows at a glance what another cell says, so a renderer may leave it out."""
+
+    share: float
+    color: str
+
+
+class Table(Struct, frozen=True):
+    align: str  # "<" or ">" for each column
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Bar]]
+    headed: bool = True  # False where the rows explain themselves
+
+
+class Point(Struct, frozen=True):
+    """An item of a list. One with a body has its text stressed."""
+
+    marker: str
+    text: str
+    tone: Tone = "normal"
+    aside: str = ""
+    body: Sequence["Block"] = ()
+
+
+class Section(Struct, frozen=True):
+    """Left out when it has no body."""
+
+    heading: str
+    body: Sequence["Block"]
+    tone: Tone = "normal"
+    aside: str = ""
+
+
+Block = Title | Paragraph | Command | Excerpt | Table | Point | Section

@@ -1,0 +1,183 @@
+"""A report as a document: what the text and the Markdown say, and in which order."""
+
+from collections.abc import Iterator, Sequence
+
+from gpumon.report import words
+from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Table, Title, Tone
+from gpumon.report.palette import ITEM_COLORS
+from gpumon.report.schema import Diagnosis, Finding, Fix, Plan, Report
+from gpumon.run.run import Run
+
+_LONGEST_QUOTE = 420  # enough for every figure in torch's out-of-memory message
+_MOST_PHASES = 16
+_MOST_PROCESSES = 12
+
+_TONES: dict[str, Tone] = {
+    "serving": "good",
+    "failed": "bad",
+    "unknown": "warning",
+    "fits": "good",
+    "may_fit": "warning",
+    "cannot_fit": "bad",
+}
+
+
+def outline(report: Report, run: Run | None = None) -> list[Block]:
+    """With the run, evidence is quoted and not only numbered, and the run's notices are told."""
+    diagnosis = report.diagnosis
+    tone = _TONES.get(report.plan.verdict if report.plan else report.outcome, "normal")
+    return [
+        Title(words.status_text(report), tone, words.subject_text(report)),
+        Section("Plan", list(_plan(report.plan)) if report.plan else []),
+        Section("Phases", _phases(report)),
+        Section("Memory per GPU", list(_memory(report)), aside=words.limits_text(report)),
+        _cause(report, run),
+        Section("Fixes", fix_points(diagnosis.fixes), aside="best first" if len(diagnosis.fixes) > 1 else ""),
+        Section("Missing", [Point("•", text) for text in diagnosis.missing], aside="would sharpen the answer"),
+        Section("Findings", [_finding(finding) for finding in report.findings]),
+        Section("Peaks", list(_peaks(report))),
+        Section("Notes", [Point("•", text) for text in notes(run)] if run else []),
+    ]
+
+
+def fix_points(fixes: Sequence[Fix]) -> list[Block]:
+    return [
+        Point(f"{number}.", words.changes_text(fix.changes), "good", fix.basis, list(_fix_details(fix)))
+        for number, fix in enumerate(fixes, 1)
+    ]
+
+
+def figures(report: Report) -> list[str]:
+    """The logged facts, but for those that the ledger repeats."""
+    facts = report.facts
+    booked = {(entry.item, entry.gib) for entry in report.ledger}
+    sizes = (
+        ("weights take {}", facts.weights_gib, ("weights", facts.weights_gib) in booked),
+        ("{} is available for KV", facts.kv_available_gib, ("kv", facts.kv_available_gib) in booked),
+        ("one full-length request needs {}", facts.kv_needed_gib, False),
+        ("graphs take {}", facts.graphs_gib, ("graphs", facts.graphs_gib) in booked),
+        ("the GPU has {}", facts.gpu_total_gib, facts.gpu_total_gib == report.capacity_gib),
+        ("{} was free at the start", facts.free_at_start_gib, False),
+        ("the allocation that failed was {}", facts.oom_request_gib, False),
+    )
+    tokens = [] if facts.kv_tokens is None else [f"the cache holds {facts.kv_tokens:,} tokens"]
+    return tokens + [text.format(words.gib_text(size)) for text, size, told in sizes if size is not None and not told]
+
+
+def notes(run: Run) -> list[str]:
+    """What a reader should know about the input itself."""
+    header = run.header
+    made_up = (
+        [f"This is a {header.origin}, not a real run. {header.note}"] if header and header.origin != "real" else []
+    )
+    return [*made_up, *dict.fromkeys(notice.text for notice in run.notices)]
+
+
+def _plan(plan: Plan) -> Iterator[Block]:
+    yield Paragraph(plan.summary)
+    rows = [] if plan.kv_bytes_per_token is None else [("KV per token", f"{plan.kv_bytes_per_token:,} bytes per GPU")]
+    ranges = (
+        ("Cache", plan.kv_tokens, "{:,}", "tokens"),
+        ("Longest context", plan.longest_context, "{:,}", "tokens"),
+        ("Concurrency", plan.concurrency, "{:,.1f}", "full-length requests"),
+    )
+    for label, ends, style, unit in ranges:
+        if ends:
+            rows.append((label, " to ".join(dict.fromkeys(map(style.format, ends))) + f" {unit}"))
+    if rows:
+        yield Table("<<", ("Figure", "Predicted"), rows, headed=False)
+    yield from (Point("•", assumption, "muted") for assumption in plan.assumptions)
+
+
+def _phases(report: Report) -> list[Block]:
+    # No-break spaces keep a phase and its time on one line.
+    steps = [words.phase_text(phase).replace(" ", "\N{NO-BREAK SPACE}") for phase in report.phases]
+    if len(steps) > _MOST_PHASES:
+        steps[_MOST_PHASES - 4 : -3] = [f"({len(steps) - _MOST_PHASES + 1} more)"]
+    return [Paragraph(" → ".join(steps))] if steps else []
+
+
+def _memory(report: Report) -> Iterator[Block]:
+    total = sum(entry.gib for entry in report.ledger)
+    scale = max(total, report.capacity_gib or 0) or 1
+    rows: list[Sequence[str | Bar]] = [
+        (
+            words.ITEM_LABELS[entry.item],
+            words.gib_text(entry.gib),
+            Bar(entry.gib / scale, ITEM_COLORS[entry.item]),
+            entry.origin + (f", line {entry.line}" if entry.line else ""),
+        )
+        for entry in report.ledger
+    ]
+    if rows:
+        yield Table("<><<", ("Item", "Size", "", "Origin"), rows, headed=False)
+    if report.capacity_gib and total - report.capacity_gib > 0.01:
+        yield Paragraph(f"That is {words.gib_text(total - report.capacity_gib)} more than the GPU has.", "bad")
+    if logged := figures(report):
+        yield Paragraph(words.sentence("; ".join(logged)), "muted")
+    if report.tightest and (rank := words.rank_text(report.tightest)):
+        yield Paragraph(f"Tightest: {rank}.")
+
+
+def _cause(report: Report, run: Run | None) -> Section:
+    diagnosis = report.diagnosis
+    body: list[Block] = []
+    if not report.plan or report.plan.summary != diagnosis.summary:
+        body.append(Paragraph(diagnosis.summary))
+    body += _evidence(diagnosis, run)
+    body += [Point("✗", words.avoid_text(avoid), "warning") for avoid in diagnosis.avoid]
+    tone: Tone = "good" if diagnosis.cause == "none" else "bad" if report.outcome == "failed" else "warning"
+    return Section(words.CAUSE_LABELS[diagnosis.cause], body, tone)
+
+
+def _evidence(diagnosis: Diagnosis, run: Run | None) -> Iterator[Block]:
+    kept = (run.log[index].line for index in range(len(run.log))) if run and diagnosis.evidence else ()
+    quotes = {line.number: line.text for line in kept if line.number in diagnosis.evidence}
+    lines: list[tuple[int | None, str]] = sorted(quotes.items())
+    if diagnosis.error and not any(diagnosis.error[:80] in text for text in quotes.values()):
+        lines.append((None, diagnosis.error))
+    if lines:
+        yield Excerpt([(number, _shortened(text.strip())) for number, text in lines])
+    if unquoted := [str(number) for number in diagnosis.evidence if number not in quotes]:
+        yield Paragraph(f"See line{'s' * (len(unquoted) > 1)} {', '.join(unquoted)} of the log.", "muted")
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rsplit(' ', 1)[0]} …"
+
+
+def _fix_details(fix: Fix) -> Iterator[Block]:
+    if fix.cost:
+        yield Paragraph(f"Cost: {fix.cost}")
+    if fix.note:
+        yield Paragraph(words.sentence(fix.note))
+    if fix.ledger:
+        yield Paragraph(f"Predicted: {words.ledger_text(fix.ledger)}", "muted")
+    if fix.command:
+        yield Command(fix.command)
+
+
+def _finding(finding: Finding) -> Point:
+    advice = f" Try: {words.changes_text(finding.changes)}" if finding.changes else ""
+    return Point("•", finding.summary + advice)
+
+
+def _peaks(report: Report) -> Iterator[Block]:
+    gpus = [
+        (
+            f"GPU {gpu.index}",
+            gpu.name + (" (unified memory)" if gpu.unified else ""),
+            words.gib_text(gpu.peak_gib),
+            "" if gpu.total_gib is None else f"of {words.gib_text(gpu.total_gib)}",
+        )
+        for gpu in report.gpus
+    ]
+    on_gpus = sorted((row for row in report.processes if row.gpu is not None), key=lambda row: -(row.peak_gib or 0))
+    processes = [
+        (f"pid {row.pid}", row.name, words.gib_text(row.peak_gib), f"on GPU {row.gpu}, {row.role}")
+        for row in on_gpus[:_MOST_PROCESSES]
+    ]
+    if gpus or processes:
+        yield Table("<<><", ("Of", "Name", "Peak", ""), gpus + processes, headed=False)
+    if len(on_gpus) > _MOST_PROCESSES:
+        yield Paragraph(f"The JSON report lists {len(on_gpus) - _MOST_PROCESSES} more.", "muted")

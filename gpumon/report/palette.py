@@ -1,0 +1,48 @@
+"""The colours that the screen, the text and the picture share. All are for a dark background."""
+
+from gpumon.report.schema import Item, Outcome, PhaseName
+
+BACKGROUND = "#0f131a"
+PANEL = "#171d27"
+RULE = "#2a3342"
+TEXT = "#dde3ec"
+MUTED = "#8b97a9"
+ACCENT = "#62aeef"
+GOOD = "#6fcf97"
+WARNING = "#f2c05c"
+BAD = "#f2737a"
+
+ITEM_COLORS: dict[Item, str] = {
+    "others": "#c98a6b",
+    "weights": "#5b9df0",
+    "draft": "#62d0e0",
+    "overhead": "#8490a5",
+    "activations": "#f2c05c",
+    "kv": "#56c596",
+    "state": "#e88bc0",
+    "graphs": "#a98bf0",
+    "free": "#394456",
+}
+
+# A phase has the colour of what it allocates.
+PHASE_COLORS: dict[PhaseName, str] = {
+    "start": ITEM_COLORS["overhead"],
+    "weights": ITEM_COLORS["weights"],
+    "draft": ITEM_COLORS["draft"],
+    "profile": ITEM_COLORS["activations"],
+    "compile": "#f09a5b",
+    "kv_cache": ITEM_COLORS["kv"],
+    "graphs": ITEM_COLORS["graphs"],
+    "warmup": "#e88bc0",
+    "serving": "#9bd36a",
+    "sleep": "#6f7fc9",
+    "shutdown": "#6b778c",
+}
+
+OUTCOME_COLORS: dict[Outcome, str] = {
+    "starting": ACCENT,
+    "serving": GOOD,
+    "stopped": MUTED,
+    "failed": BAD,
+    "unknown": WARNING,
+}

@@ -1,0 +1,190 @@
+"""The phrases that every view of a report shares."""
+
+from collections.abc import Iterable
+
+from gpumon.report.schema import Avoid, Cause, Change, Entry, Item, Phase, PhaseName, Rank, Report, Value, Verdict
+from gpumon.units import GIB, duration_text, size_text
+
+ENGINE_LABELS = {"vllm": "vLLM", "sglang": "SGLang"}
+
+PHASE_LABELS: dict[PhaseName, str] = {
+    "start": "start",
+    "weights": "weights",
+    "draft": "draft",
+    "profile": "profile",
+    "compile": "compile",
+    "kv_cache": "KV cache",
+    "graphs": "graphs",
+    "warmup": "warm-up",
+    "serving": "serving",
+    "sleep": "sleep",
+    "shutdown": "shutdown",
+}
+
+PHASE_ACTIVITIES: dict[PhaseName, str] = {
+    "start": "starting up",
+    "weights": "loading weights",
+    "draft": "loading the draft model",
+    "profile": "profiling memory",
+    "compile": "compiling",
+    "kv_cache": "sizing the cache",
+    "graphs": "capturing graphs",
+    "warmup": "warming up",
+    "serving": "serving",
+    "sleep": "asleep",
+    "shutdown": "shutting down",
+}
+
+ITEM_LABELS: dict[Item, str] = {
+    "others": "others",
+    "weights": "weights",
+    "draft": "draft",
+    "overhead": "overhead",
+    "activations": "activations",
+    "kv": "KV cache",
+    "state": "state",
+    "graphs": "graphs",
+    "free": "free",
+}
+
+CAUSE_LABELS: dict[Cause, str] = {
+    "none": "No memory problem",
+    "not_memory": "Not a memory failure",
+    "unknown": "Too little to tell",
+    "killed": "Ended from outside",
+    "gpu_in_use": "The GPU is already in use",
+    "memory_changed_during_profiling": "Memory moved while the engine measured it",
+    "weights_too_large": "The weights do not fit",
+    "draft_oom": "The draft model does not fit",
+    "profiling_oom": "Out of memory in the profile run",
+    "no_room_for_kv": "No room is left for the KV cache",
+    "context_too_long": "The context is too long for the cache",
+    "state_cache_too_large": "The state cache does not fit",
+    "kv_allocation_oom": "Out of memory allocating the KV cache",
+    "graph_capture_oom": "Out of memory capturing graphs",
+    "warmup_oom": "Out of memory in warm-up",
+    "runtime_oom": "Out of memory while serving",
+    "kv_pressure": "The KV cache is too small for the load",
+    "host_oom": "The host is out of memory",
+}
+
+VERDICT_LABELS: dict[Verdict, str] = {
+    "fits": "fits",
+    "may_fit": "may fit",
+    "cannot_fit": "cannot fit",
+    "unknown": "unknown",
+}
+
+_ACTIONS = {
+    "free-gpu": "free the GPU",
+    "smaller-model": "use a smaller or quantized checkpoint",
+    "more-gpu-memory": "use more GPU memory",
+    "more-host-memory": "give it more host memory",
+    "more-shm": "enlarge /dev/shm",
+    "upgrade": "upgrade the engine",
+}
+
+
+def status_text(report: Report) -> str:
+    """`FAILED while sizing the cache`, `SERVING` or `STARTING: loading weights`."""
+    if report.plan:
+        return VERDICT_LABELS[report.plan.verdict].upper()
+    status = report.outcome.upper()
+    latest = report.phases[-1].name if report.phases else None
+    if report.outcome == "failed" and report.diagnosis.phase:
+        return f"{status} while {PHASE_ACTIVITIES[report.diagnosis.phase]}"
+    if report.outcome == "starting" and latest and latest != "start":
+        return f"{status}: {PHASE_ACTIVITIES[latest]}"
+    if report.outcome == "serving" and latest == "sleep":
+        return "ASLEEP"
+    return status
+
+
+def engine_text(report: Report) -> str:
+    """`vLLM 0.12.0`, or nothing for a command that is no engine."""
+    name = ENGINE_LABELS.get(report.engine or "", report.engine)
+    return " ".join(filter(None, (name, report.version)))
+
+
+def subject_text(report: Report) -> str:
+    """What ran, and how it ended: `vLLM 0.12.0 · org/name · launch 2 of 3 · exit status 1`."""
+    parts = (
+        engine_text(report),
+        report.model,
+        f"launch {report.run} of {report.runs}" if report.runs > 1 else None,
+        None if report.exit_status is None else f"exit status {report.exit_status}",
+    )
+    return " · ".join(filter(None, parts))
+
+
+def value_text(value: Value) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value is None else str(value)
+
+
+def change_text(change: Change) -> str:
+    """`--max-model-len 8192 → 5072`, `add --enforce-eager`, `lower --max-num-seqs from 256` or `free the GPU`."""
+    name, old, new = change.flag, change.old, change.new
+    if change.kind == "action":
+        return _ACTIONS.get(name, name)
+    if change.direction == "unset":
+        return f"unset {name}" if change.kind == "env" else f"remove {name}"
+    if new is None:
+        return f"{change.direction} {name}" + ("" if old is None else f" from {value_text(old)}")
+    if change.kind == "env":
+        return f"{name}={new}" + ("" if old is None else f" (was {old})")
+    if isinstance(new, bool):
+        return f"add {name}" if new else f"turn off {name}"
+    return f"{name} {new}" if old is None else f"{name} {value_text(old)} → {new}"
+
+
+def changes_text(changes: Iterable[Change]) -> str:
+    return ", ".join(map(change_text, changes))
+
+
+def avoid_text(avoid: Avoid) -> str:
+    return f"Do not {avoid.direction} {avoid.flag}. {sentence(avoid.why)}"
+
+
+def gib_text(gib: float | None) -> str:
+    """One of a report's sizes."""
+    return "unknown" if gib is None else size_text(gib * GIB)
+
+
+def ledger_text(ledger: Iterable[Entry]) -> str:
+    """A ledger in brief: `weights 14.00, KV cache 1.64, free 0.80 GiB`."""
+    return ", ".join(f"{ITEM_LABELS[entry.item]} {entry.gib:.2f}" for entry in ledger) + " GiB"
+
+
+def limits_text(report: Report) -> str:
+    """`capacity 79.18 GiB, budget 71.26 GiB`, as far as they are known."""
+    limits = {"capacity": report.capacity_gib, "budget": report.budget_gib}
+    return ", ".join(f"{name} {gib_text(size)}" for name, size in limits.items() if size is not None)
+
+
+def rank_text(rank: Rank) -> str:
+    """`rank TP3 on node-2`."""
+    return " on ".join(filter(None, (rank.rank and f"rank {rank.rank}", rank.node)))
+
+
+def phase_seconds(phase: Phase) -> float | None:
+    return None if phase.start_s is None or phase.end_s is None else max(0.0, phase.end_s - phase.start_s)
+
+
+def phase_text(phase: Phase) -> str:
+    """`weights 30 s`."""
+    seconds = phase_seconds(phase)
+    return PHASE_LABELS[phase.name] + ("" if seconds is None else f" {duration_text(seconds)}")
+
+
+def count_text(count: int, noun: str) -> str:
+    """`1 launch` or `3 launches`."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def sentence(text: str) -> str:
+    """A phrase that stands alone. A flag or a name such as vLLM keeps its case."""
+    first = text.partition(" ")[0]
+    text = text[0].upper() + text[1:] if first.isalpha() and first.islower() else text
+    return text if text.endswith((".", "!", "?")) or not text else f"{text}."

@@ -1,0 +1,211 @@
+"""Writes and reads recordings. docs/recordings.md describes the format."""
+
+import errno
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+from io import FileIO
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from gpumon import __version__
+from gpumon.decode.redact import redact_argv, redact_line, redact_mapping
+from gpumon.decode.text import plain
+from gpumon.errors import InputError
+from gpumon.records import FORMAT, Exit, Header, Host, Line, Memory, Metrics, Notice, Record, Setup, Started
+from gpumon.report.json_format import portable
+from gpumon.units import MIB, duration_text
+
+LONGEST_RECORD = 16 * MIB
+
+_FLUSH_EVERY = 0.5  # seconds; each flush costs a gzipped recording some of its compression
+_GZIP = 16 + zlib.MAX_WBITS
+_HEADER = re.compile(rb'\{"type":"header"|(?=\{)(?=.*[{,] *"format" *:)(?=.*[{,] *"gpumon" *:)')
+
+
+class Damage(Notice, frozen=True):
+    """Part of a recording could not be read, so a peak or an error may be missing from it."""
+
+
+class Recorder:
+    """A sink that writes records to a file. A write that fails ends the recording and sets `problem`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.problem: str | None = None
+        self._file: FileIO | None = None
+        self._gzip = zlib.compressobj(wbits=_GZIP) if self.path.suffix == ".gz" else None
+        self._flush_at = 0.0
+        try:
+            self._file = _create(self.path)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise InputError(f"cannot record to {self.path}: {error.strerror}") from None
+            self._give_up(error)
+        self([Header(FORMAT, __version__, "real", datetime.now(timezone.utc).isoformat(timespec="seconds"))])
+
+    def __call__(self, records: Sequence[Record]) -> None:
+        if not self._file:
+            return
+        data = b"".join(map(_encode, records))
+        if self._gzip:
+            data = self._gzip.compress(data)
+            if time.monotonic() >= self._flush_at:
+                data += self._gzip.flush(zlib.Z_SYNC_FLUSH)
+                self._flush_at = time.monotonic() + _FLUSH_EVERY
+        self._write(data)
+
+    def close(self) -> None:
+        if self._file and self._gzip:
+            self._write(self._gzip.flush())
+        self._release()
+
+    def _write(self, data: bytes) -> None:
+        try:
+            while data and self._file:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        self.problem = f"the recording {self.path} ends here: {error.strerror}"
+        self._release()
+
+    def _release(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
+        self._file = None
+
+
+def _encode(record: Record) -> bytes:
+    try:
+        return msgspec.json.encode(record) + b"\n"
+    except UnicodeEncodeError:
+        return msgspec.json.encode(portable(msgspec.to_builtins(record))) + b"\n"
+
+
+def _create(path: Path) -> FileIO:
+    if path.exists() and not path.is_file():
+        return FileIO(path, "w")  # a device or a pipe holds nothing to keep
+    path = Path(os.path.realpath(path))
+    while True:
+        try:
+            return FileIO(path, "x")
+        except FileExistsError:
+            _set_aside(path)
+
+
+def _set_aside(path: Path) -> None:
+    """Renames run.jsonl to run.1.jsonl, or to the next free number. Creating the name first makes it ours alone."""
+    suffix = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
+    for number in count(1):
+        kept = path.with_name(f"{path.name.removesuffix(suffix)}.{number}{suffix}")
+        try:
+            kept.touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        try:
+            path.replace(kept)
+        except OSError as error:
+            kept.unlink()
+            if not isinstance(error, FileNotFoundError):  # else another gpumon was quicker
+                raise
+        return
+
+
+def is_recording(start: bytes) -> bool:
+    """Whether input that starts with these bytes is a recording, of any format."""
+    return bool(_HEADER.match(start))
+
+
+def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
+    """The records, then a notice for each thing that is wrong with the recording."""
+    yield _trusted(_header(name, stream.readline(LONGEST_RECORD)))
+    decode = msgspec.json.Decoder(Record).decode
+    now, running, cut, damaged, first_damaged = 0.0, False, False, 0, 0
+    for number, line in enumerate(_lines(stream), 2):
+        try:
+            record = _trusted(decode(line))
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            if not line.endswith(b"\n"):
+                cut = True
+            elif not _may_skip(line):
+                damaged, first_damaged = damaged + 1, first_damaged or number
+            continue
+        if not isinstance(record, Header):
+            now = max(now, record.t or 0.0)
+            running = isinstance(record, Started) or (running and not isinstance(record, Exit))
+            yield record
+    if running or cut:
+        ending = f"{name} {'was cut off' if cut else 'ends'} after {duration_text(now)}"
+        yield Notice(now, ending + (", before the engine did: how the engine ended is not known." if running else "."))
+    if damaged:
+        where = f"line {first_damaged}" + (f" and {damaged - 1} more" if damaged > 1 else "")
+        yield Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")
+
+
+def _header(name: str, line: bytes) -> Header:
+    try:
+        fields = msgspec.json.decode(line, type=dict[str, Any])
+        if fields["format"] > FORMAT:
+            raise InputError(
+                f"{name} is a recording of format {fields['format']}, from gpumon {plain(str(fields.get('gpumon')))}; "
+                f"gpumon {__version__} reads format {FORMAT}, so upgrade it"
+            )
+        return msgspec.convert(fields, Header)
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.DecodeError):
+        raise InputError(f"{name} is not a whole recording: its first line is damaged") from None
+
+
+def _lines(stream: BinaryIO) -> Iterator[bytes]:
+    """Only the last may lack its newline: one that is too long is given as its start."""
+    while line := stream.readline(LONGEST_RECORD):
+        rest = line
+        while rest and not rest.endswith(b"\n"):
+            rest = stream.readline(LONGEST_RECORD)
+        yield line + b"\n" if rest and rest is not line else line
+
+
+def _may_skip(line: bytes) -> bool:
+    """Whether this is a blank line, or a type of record that a later release added."""
+    try:
+        kind = msgspec.json.decode(line, type=dict[str, Any]).get("type")
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return not line.strip()
+    return isinstance(kind, str) and kind not in {known.__struct_config__.tag for known in get_args(Record)}
+
+
+def _trusted(record: Record) -> Record:
+    """Anyone may have written the file, so its text is cleaned again."""
+    if isinstance(record, Memory | Host | Metrics):
+        return record
+    if isinstance(record, Line):
+        return Line(record.t, record.number, redact_line(plain(record.text)), plain(record.source))
+    record = msgspec.convert(_cleaned(msgspec.to_builtins(record)), type(record))
+    if isinstance(record, Started):
+        return replace(record, command=redact_argv(record.command), env=redact_mapping(record.env))
+    if isinstance(record, Setup) and record.config_flags:
+        return replace(record, config_flags=redact_mapping(record.config_flags))
+    return record
+
+
+def _cleaned(value: Any, key: str = "") -> Any:
+    match value:
+        case dict():
+            return {plain(name): _cleaned(item, name) for name, item in value.items()}
+        case list() | tuple():
+            return [_cleaned(item, key) for item in value]
+        case str() if key == "command":  # a script given to `sh -c` needs its newlines
+            return "\n".join(map(plain, value.split("\n")))
+        case str():
+            return redact_line(plain(value))
+    return value
