@@ -15,6 +15,14 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict gpumon
 
+# Set GPUMON_VLLM_ENV and GPUMON_SGLANG_ENV to use virtual environments that hold the engines already.
+test-engines: $(READY) $(if $(GPUMON_VLLM_ENV),,.engines/vllm/.ready) $(if $(GPUMON_SGLANG_ENV),,.engines/sglang/.ready)
+	$(BIN)/pytest -m engines
+
+.engines/%/.ready: tests/real/install-engine
+	tests/real/install-engine $* $(@D)
+	touch $@
+
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[dev]'
