@@ -1,0 +1,94 @@
+"""The options of `docker run` and its look-alikes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+CLIENTS = ("docker", "podman", "nerdctl")
+
+# Every other option takes a value.
+_SHORT_SWITCHES = "diqtP"
+_SWITCHES = re.compile(
+    r"--(debug|detach|disable-content-trust|env-host|http-proxy|init|interactive|no-healthcheck|no-hosts"
+    r"|oom-kill-disable|passwd|privileged|publish-all|quiet|read-only|read-only-tmpfs|remote|replace|rm|rmi|rootfs"
+    r"|sig-proxy|tls|tls-verify|tlsverify|tty|unsetenv-all|use-api-socket)"
+)
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option, in `words[start:stop]`. Its value ends the last of those words."""
+
+    name: str
+    value: str | None
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Container:
+    client: str  # the program, as typed
+    client_argv: tuple[str, ...]  # the same with any `sudo` and global options, to ask it for something else
+    image: str
+    image_at: int
+    options: tuple[Option, ...]
+
+    def values(self, *names: str) -> list[str]:
+        return [option.value for option in self.options if option.name in names and option.value is not None]
+
+    @property
+    def name(self) -> str | None:
+        return next(reversed(self.values("--name")), None)
+
+    @property
+    def detached(self) -> bool:
+        return any(option.name in ("-d", "--detach") and option.value != "false" for option in self.options)
+
+    @property
+    def mounts(self) -> dict[str, str]:
+        """The host's path for each path in the container."""
+        mounts = {}
+        for volume in self.values("-v", "--volume"):
+            source, target, *_ = *volume.split(":"), ""
+            mounts[target] = source
+        for mount in self.values("--mount"):
+            fields = dict(field.partition("=")[::2] for field in mount.split(","))
+            target = fields.get("target") or fields.get("destination") or fields.get("dst", "")
+            mounts[target] = fields.get("source") or fields.get("src", "")
+        # A source that is no path names a volume, which is the daemon's to read.
+        return {target: source for target, source in mounts.items() if target and source.startswith(("/", ".", "~"))}
+
+
+def read_container(words: Sequence[str], at: int, sudo: Sequence[str] = ()) -> Container | None:
+    """The container that the client at `words[at]` is told to run, or None for any other subcommand."""
+    subcommand = max((option.stop for option in _options(words, at + 1)), default=at + 1)
+    run = subcommand + (words[subcommand : subcommand + 1] == ("container",))
+    if run >= len(words) or words[run] != "run":
+        return None
+    options = tuple(_options(words, run + 1))
+    image_at = options[-1].stop if options else run + 1
+    if image_at >= len(words):
+        return None
+    return Container(words[at], (*sudo, *words[at:subcommand]), words[image_at], image_at, options)
+
+
+def _options(words: Sequence[str], at: int) -> Iterator[Option]:
+    while at < len(words) and words[at].startswith("-"):
+        word = words[at]
+        if word.startswith("--"):
+            name, equals, value = word.partition("=")
+            complete = bool(equals) or word == "--" or bool(_SWITCHES.fullmatch(name))
+        else:
+            # Short options may be run together: -itd, -p8000:8000, -de NAME=value.
+            rest = word[1:].lstrip(_SHORT_SWITCHES)
+            switches = word[1 : len(word) - len(rest)]
+            if rest.startswith("="):
+                switches, rest = switches[:-1], switches[-1:] + rest
+            yield from (Option(f"-{letter}", None, at, at + 1) for letter in switches)
+            name, value = f"-{rest[:1]}", rest[1:].removeprefix("=")
+            complete = len(rest) != 1
+        if complete:
+            yield Option(name, value or None, at, at + 1)
+        else:
+            yield Option(name, words[at + 1] if at + 1 < len(words) else None, at, at + 2)
+        at += 1 if complete else 2

@@ -1,0 +1,53 @@
+"""SGLang's command line, as ServerArgs reads it in 0.4 to 1.0: plain argparse, so prefixes but no underscores."""
+
+from gpumon.command.syntax import Syntax, flag_table
+
+SYNTAX = Syntax(
+    engine="sglang",
+    subcommands=(("serve",),),
+    main_module="sglang.cli.main",
+    modules=(
+        "sglang.launch_server",
+        "sglang.bench_offline_throughput",
+        "sglang.bench_one_batch",
+        "sglang_router.launch_server",
+        "dynamo.sglang",
+    ),
+    serving_image=None,
+    python_class="Engine",
+    model_flag="--model-path",
+    flags=flag_table(
+        switch="""
+            --disable-cuda-graph --disable-decode-cuda-graph --disable-hybrid-swa-memory --disable-overlap-schedule
+            --disable-piecewise-cuda-graph --disable-prefill-cuda-graph --disable-radix-cache --enable-dp-attention
+            --enable-hierarchical-cache --enable-memory-saver --enable-metrics --enable-multimodal
+            --enable-torch-compile --trust-remote-code
+        """,
+        integer="""
+            --attn-dp-size --base-gpu-id --cpu-offload-gb --cuda-graph-max-bs --cuda-graph-max-bs-decode
+            --cuda-graph-max-bs-prefill --dp-size --ep-size --gpu-id-step --hicache-size --max-device-loras
+            --max-loras-per-batch --max-mamba-cache-size --max-running-requests --nnodes --page-size
+            --piecewise-cuda-graph-max-tokens --port --pp-size --speculative-eagle-topk
+            --speculative-num-draft-tokens --speculative-num-steps --tp-size
+        """,
+        amount="--chunked-prefill-size --context-length --max-prefill-tokens --max-total-tokens",
+        number="--hicache-ratio --mamba-full-memory-ratio --mem-fraction-static --swa-full-tokens-ratio",
+        text="""
+            --attention-backend --config --device --download-dir --dtype --host --kv-cache-dtype --load-format
+            --mamba-radix-cache-strategy --mamba-scheduler-strategy --mamba-ssm-dtype --model-path --quantization
+            --revision --served-model-name --speculative-algorithm --speculative-draft-model-path
+        """,
+        list="--cuda-graph-bs --cuda-graph-bs-decode",
+        json="--cuda-graph-config --json-model-override-args",
+    ),
+    aliases={
+        "--data-parallel-size": "--dp-size",
+        "--ep": "--ep-size",
+        "--expert-parallel-size": "--ep-size",
+        "--model": "--model-path",
+        "--pipeline-parallel-size": "--pp-size",
+        "--speculative-draft-model": "--speculative-draft-model-path",
+        "--tensor-parallel-size": "--tp-size",
+    },
+    dependents={"--speculative-algorithm": "--speculative-"},
+)
