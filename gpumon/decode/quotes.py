@@ -1,0 +1,46 @@
+"""Tells a line that quotes a message from the message: prompts, requests, source code and shell traces."""
+
+import re
+
+from gpumon.decode.prefixes import Parts
+
+_QUOTING = re.compile(
+    r"(?:Received request|Generated response|Request \S+ details:|(?:Receive(?: OpenAI)?|Finish): obj="
+    r"|(?:Prompt|Generated text|Output|Response|response_body)(?:: |=)"
+    r"|\S+ - (?:- \[[^\]]*\] )?\"[A-Z]+ "  # an access line
+    r"|raise [\w.]+(?:\(|$| from )|assert .*(?:, [f(]?[\"']|\($)|(?:logger|logging|log|warnings)\.\w+\(|print\("
+    r"|except [\w.(]|f[\"']|[~^]+$|│|\.\.\.<\d+ lines>"
+    r"|\++ (?:echo|printf|e?grep|rg|sed|awk|\[\[?|test|case|\w+=[\"'$])[ \w]?)"
+)
+_FRAME = re.compile(r'File "[^"]*", line \d+')
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Interrupt|Exit)(?::|$)")
+_USER_TEXT = re.compile(r"""\b(?:prompts?|text|content|input|input_value|messages)\\?["']?(?:: ?|=)\[?\\?["'{]""")
+
+
+def is_frame(message: str) -> bool:
+    return _FRAME.match(message) is not None
+
+
+def is_exception(message: str) -> bool:
+    return _EXCEPTION.match(message) is not None
+
+
+def is_quotation(parts: Parts) -> bool:
+    """Whether nothing in the message is the engine's own word."""
+    message = parts.message
+    return _QUOTING.match(message) is not None or (parts.indent >= 6 and message.startswith(("'", '"')))
+
+
+def is_source_line(parts: Parts, previous: Parts) -> bool:
+    """Whether this is the code that a traceback shows beneath a frame."""
+    return (
+        parts.indent > previous.indent
+        and is_frame(previous.message)
+        and not is_frame(parts.message)
+        and not is_exception(parts.message)
+    )
+
+
+def is_quoted_at(message: str, position: int) -> bool:
+    """Whether what starts at `position` belongs to a user's text, or to a command that a shell is tracing."""
+    return message.startswith(("+ ", "++ ")) or _USER_TEXT.search(message, 0, position) is not None

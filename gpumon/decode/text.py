@@ -1,0 +1,39 @@
+"""Text that can do nothing to a terminal."""
+
+import re
+
+# Control strings (titles, links, Buildkite's stamps), control sequences, then the short escapes. Each may be cut off.
+ESCAPE = (
+    r"\x1b(?:[\]P^_X][^\x07\x1b\r\n]*(?:\x07|\x1b\\)?"
+    r"|\[[0-?]*[ -/]*[@-~]?"
+    r"|[ -/]*[0-~])?"
+)
+# Colours as they look after a paste: `^[[36m`, `\033[36m`, or `[36m` with the escape character lost.
+PASTED_ESCAPE = (
+    r"(?:\^\[|\\(?:x1[bB]|u001[bB]|033|e)|#033|<0x1b>|ESC|␛|←|�)\[[0-9;]{0,20}[mKA]"
+    r"|\[[0-9]{1,2}(?:;[0-9]{1,3}){0,5}m(?![\]])"
+)
+
+_ESCAPE = re.compile(ESCAPE + r"|\x9b[0-?]*[ -/]*[@-~]")
+_PASTED_ESCAPE = re.compile(PASTED_ESCAPE)
+_PASTED_HINT = re.compile(r"\[[0-9;]{0,20}[mKA]")
+_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
+_BLANK = re.compile(r"[\n\r\xa0\u2028\u2029]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """One line, with no escape sequence or control character left. Tabs and line breaks become spaces."""
+    if text.isprintable():
+        return text
+    text = _ESCAPE.sub("", text)
+    if text.isprintable():
+        return text
+    text = _BLANK.sub(" ", text.replace("\t", "    "))
+    return _SURROGATE.sub("\ufffd", _INVISIBLE.sub("", text))
+
+
+def uncoloured(text: str) -> str:
+    """A log line made plain, and rid of the colour codes that a paste turned into ordinary characters."""
+    text = plain(text)
+    return _PASTED_ESCAPE.sub("", text) if _PASTED_HINT.search(text) else text

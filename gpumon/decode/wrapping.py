@@ -1,0 +1,75 @@
+"""Joins the lines of a message that was wrapped, or that goes on over several lines."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpumon.decode.patterns import Found
+from gpumon.decode.prefixes import Parts
+from gpumon.decode.quotes import is_exception, is_frame, is_quotation
+from gpumon.decode.redact import redact_line
+from gpumon.decode.tables import Row
+from gpumon.records import Line
+
+MAX_WRAPPED_LINES = 30
+
+_NEW_MESSAGE = ("Traceback (", "During handling of", "The above exception", "```", "~~~")
+_FINISHED = (".", "!", "?", ")", "]", "}")
+_NARROWEST = 40  # nothing wraps a line that is shorter
+
+
+def continues(first: Parts, parts: Parts) -> bool:
+    """Whether a later line of the same stream may be more of `first`'s message."""
+    if parts.prefixed and (parts.rank, parts.pid) != (first.rank, first.pid):
+        return False
+    if parts.logged and not (parts.origin and (parts.origin, parts.stamp) == (first.origin, first.stamp)):
+        return False
+    message = parts.message
+    return not (message.startswith(_NEW_MESSAGE) or is_frame(message) or is_exception(message) or is_quotation(parts))
+
+
+class OpenMessage:
+    """A message whose rows may match more once the next line has come."""
+
+    def __init__(self, line: Line, parts: Parts, owner: Parts, values: dict[Row, dict[str, Any] | None]) -> None:
+        self.line = line
+        self.parts = parts
+        self.owner = owner
+        self._values = values
+        self._last = line.text
+        # An editor wraps between words and drops the blank; a terminal wraps anywhere and drops nothing.
+        self._spaced = self._glued = parts.message
+
+    def takes(self, line: Line, parts: Parts) -> bool:
+        return abs(line.number - self.line.number) <= MAX_WRAPPED_LINES and continues(self.parts, parts)
+
+    def forget(self, row: Row) -> None:
+        self._values.pop(row, None)
+
+    def extend(
+        self, line: Line, parts: Parts, search: Callable[[Row, str], Found | None]
+    ) -> list[tuple[Row, str, dict[str, Any]]]:
+        """The rows that match more than before, each with the joined message and its values."""
+        if not parts.message:
+            return []
+        unfinished = len(self._last) >= _NARROWEST and not self._spaced.endswith(_FINISHED)
+        in_number = self._last[-1:].isdigit() and parts.message[0].isdigit()
+        self._spaced += " " + parts.message
+        self._glued += (" " if self._last.endswith(" ") or parts.indent else "") + parts.message
+        readings = [self._glued, self._spaced] if in_number and unfinished else [self._spaced, self._glued]
+        readings = [redact_line(reading) for reading in dict.fromkeys(readings)]
+        self._last = line.text
+        better = []
+        for row, before in self._values.items():
+            matches = [(reading, found.values) for reading in readings if (found := search(row, reading))]
+            if not matches:
+                continue
+            message, values = max(matches, key=lambda match: _amount(match[1]))
+            gain = 1 if before is None else _amount(values) - _amount(before)
+            if gain > 0 or (gain == 0 and unfinished and values != before):
+                self._values[row] = values
+                better.append((row, message, values))
+        return better
+
+
+def _amount(values: dict[str, Any]) -> int:
+    return sum(len(value) if isinstance(value, list | dict) else 1 for value in values.values())
