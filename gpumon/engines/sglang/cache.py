@@ -1,0 +1,92 @@
+"""What a token, a state slot and a draft head cost in SGLang, per GPU.
+
+With pipeline parallelism, each figure is that of the stage on which it is largest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpumon.model.layers import Layer
+from gpumon.model.settings import count, element_bytes, model_bytes
+from gpumon.model.shape import Shape
+from gpumon.report.schema import Value
+
+Flags = Mapping[str, Value]
+
+_DEFAULT_WINDOW_RATIO = 0.8
+# Those that get a sliding-window pool in every release that has one (is_hybrid_swa_model, 0.5.10 and 1.0).
+_WINDOW_POOL_FAMILIES = ("gptoss", "llama4", "gemma4")
+_FP4_BYTES = 1 / 2 + 1 / 16  # with a scale for every 16 elements
+
+
+@dataclass(frozen=True)
+class DraftHead:
+    peak: int  # while loading: its layer, and its own embedding and output head
+    kept: int  # once those two are shared with the target
+    cell: int  # its KV bytes a token
+
+
+def cell_bytes(shape: Shape, flags: Flags) -> int:
+    """The budget that one token of `max_total_num_tokens` takes, without a draft's share.
+
+    From ModelRunner.get_cell_size_per_token (0.5.10) and the pool configurators (1.0).
+    """
+    tp, element, ratio = _attention_tp(flags), _kv_element_bytes(shape, flags), _window_ratio(shape, flags)
+    return max(
+        round(sum(each.token_bytes(tp, element) * (ratio if each.local else 1) for each in attention))
+        for attention in ([layer.attention for layer in stage if layer.attention] for stage in _stages(shape, flags))
+    )
+
+
+def slot_bytes(shape: Shape, flags: Flags) -> int:
+    """One request's recurrent state: `mamba_cache_per_req` in configs/mamba_utils.py (0.5.10 and 1.0)."""
+    tp = _attention_tp(flags)
+    recurrent = element_bytes(flags.get("--mamba-ssm-dtype")) or element_bytes(shape.state_dtype) or 4
+    return max(
+        sum(state.conv_elements(tp) * 2 + state.recurrent_elements(tp) * recurrent for state in states)
+        for states in ([layer.state for layer in stage if layer.state] for stage in _stages(shape, flags))
+    )
+
+
+def draft_head(shape: Shape, flags: Flags) -> DraftHead | None:
+    """The checkpoint's own multi-token-prediction head. None if it has none, or the draft is another model."""
+    other = flags.get("--speculative-draft-model-path") not in (None, flags.get("--model-path"))
+    if not shape.has_draft_head or shape.draft_parameters is None or other:
+        return None
+    tp, element = count(flags, "--tp-size"), model_bytes(flags)
+    # Other quantizations often leave the head in 16 bits, so they are charged in full.
+    layer = shape.draft_parameters * (1 if shape.quantization == "fp8" else element) // tp
+    cell = shape.draft_attention.token_bytes(_attention_tp(flags), _kv_element_bytes(shape, flags))
+    return DraftHead(layer + shape.embedding_parameters * element // tp, layer, cell)
+
+
+def _attention_tp(flags: Flags) -> int:
+    replicas = count(flags, "--dp-size") if flags.get("--enable-dp-attention") else 1
+    return max(1, count(flags, "--tp-size") // max(replicas, count(flags, "--attn-dp-size")))
+
+
+def _kv_element_bytes(shape: Shape, flags: Flags) -> float:
+    dtype = flags.get("--kv-cache-dtype") or "auto"
+    if "fp4" in str(dtype):
+        return _FP4_BYTES
+    if dtype == "mxfp8":
+        return 1 + 1 / 32
+    if dtype == "auto" and shape.fp8_cache and str(shape.quantization).startswith("modelopt"):
+        return 1
+    return element_bytes(dtype) or model_bytes(flags)
+
+
+def _window_ratio(shape: Shape, flags: Flags) -> float:
+    """The tokens that a windowed layer keeps for each token of a full one."""
+    if shape.family not in _WINDOW_POOL_FAMILIES or flags.get("--disable-hybrid-swa-memory"):
+        return 1
+    ratio = flags.get("--swa-full-tokens-ratio")
+    return ratio if isinstance(ratio, int | float) and 0 < ratio <= 1 else _DEFAULT_WINDOW_RATIO
+
+
+def _stages(shape: Shape, flags: Flags) -> list[tuple[Layer, ...]]:
+    """get_pp_indices: the last stages take the layers left over."""
+    stages = min(count(flags, "--pp-size"), shape.layers)
+    each, spare = divmod(shape.layers, stages)
+    edges = [stage * each + max(0, stage - (stages - spare)) for stage in range(stages + 1)]
+    return [shape.stack[edges[stage] : edges[stage + 1]] for stage in range(stages)]

@@ -1,0 +1,243 @@
+"""How vLLM lays out its KV cache on one GPU, and what a request needs of it.
+
+This mirrors v1/core/kv_cache_utils.py (kv_cache_planning.py in 0.35) and v1/kv_cache_interface.py. Layers of a kind
+are put in groups of equal size, every layer's page is made the same size, and a block is one page for each layer of
+a group. All groups draw their blocks from one pool.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpumon.command.values import json_object
+from gpumon.model.layers import Attention, Layer, State
+from gpumon.model.settings import count, element_bytes, model_bytes
+from gpumon.model.shape import Shape
+from gpumon.report.schema import Value
+
+Flags = Mapping[str, Value]
+Release = tuple[int, int]
+
+# The first release in which each rule is known to hold.
+_WINDOWS_SAVE_BLOCKS = (0, 8)
+_KINDS_MIX = (0, 9)
+_STATE_IN_BLOCKS = (0, 10)
+_NEAR_EQUAL_GROUPS = (0, 12)
+_CHECK_COUNTS_PADDING = (0, 13)
+_STATE_PREFIX_CACHING = (0, 15)
+_FP8_FROM_CHECKPOINT = (0, 15)
+_WIDER_GROUP_SLACK = (0, 17)
+_TOKENS_FROM_CONCURRENCY = (0, 20)
+_BATCHES_IN_FLIGHT = (0, 25)
+_STATE_CACHING_BY_DEFAULT = (0, 28)
+_CHUNKS_SAVE_BLOCKS = (0, 28)
+_CHECK_RESERVES_BLOCK = (0, 29)
+_BLOCKS_OF_64 = (0, 34)
+
+_LONGEST = 1 << 30
+_NO_DRAFT_LAYERS = ("ngram", "ngram_gpu", "suffix", "medusa", "mlp_speculator")
+
+
+@dataclass(frozen=True)
+class Pages:
+    """How one layer uses its pages."""
+
+    token_bytes: int  # 0 for a recurrent state
+    block_tokens: int
+    reach: int | None = None  # the most tokens that a windowed or chunked layer holds
+    extra_blocks: int = 0
+
+    def blocks(self, length: int, context_shards: int) -> int:
+        if not self.token_bytes:
+            return self.extra_blocks
+        held = min(self.reach, length) if self.reach else _divide_up(length, context_shards)
+        return _divide_up(held, self.block_tokens) + self.extra_blocks
+
+
+@dataclass(frozen=True)
+class Layout:
+    bytes_per_token: int  # of the layers that grow with a request's length
+    block_tokens: int
+    block_bytes: int
+    groups: tuple[tuple[Pages, int], ...]  # each with the bytes that the start-up check charges for a block of it
+    reserved_blocks: int
+    context_shards: int
+    tokens_from_concurrency: bool
+
+    def blocks(self, available: float) -> int:
+        return max(0, int(available // self.block_bytes))
+
+    def request_blocks(self, length: int) -> int:
+        return sum(pages.blocks(length, self.context_shards) for pages, _ in self.groups)
+
+    def need(self, length: int) -> int:
+        """The least memory that passes the start-up check. The engine's message leaves the reserved block out."""
+        held = sum(pages.blocks(length, self.context_shards) * charged for pages, charged in self.groups)
+        return held + self.reserved_blocks * self.block_bytes
+
+    def longest(self, available: float) -> int:
+        """The longest context that passes. It is not capped at the model's own, and windows may allow any."""
+        return bisect_right(range(1, _LONGEST + 1), available, key=self.need)
+
+    def tokens(self, available: float, length: int) -> int:
+        """The "KV cache size" that the engine logs with this context length."""
+        blocks = self.blocks(available)
+        if self.tokens_from_concurrency:
+            return int(blocks / self.request_blocks(max(length, 1)) * length)
+        return blocks // len(self.groups) * self.block_tokens * self.context_shards
+
+
+def cache_layout(
+    shape: Shape, flags: Flags, release: Release, *, batched_tokens: int, cpu: bool = False
+) -> Layout | None:
+    """The layout on the fullest pipeline stage. None where a draft model, a type or the release leaves it open."""
+    speculation = json_object(str(flags.get("--speculative-config"))) or {}
+    draft_layers = _draft_layers(shape, speculation)
+    element = _kv_element_bytes(shape, flags, release)
+    if draft_layers is None or element is None or (shape.has_state and release < _STATE_IN_BLOCKS):
+        return None
+    stack = _as_managed([*shape.stack, *[Layer(shape.draft_attention)] * draft_layers], flags, release)
+    tp, drafted = count(flags, "--tensor-parallel-size"), count(speculation, "num_speculative_tokens", 0)
+    costs = {layer.attention: _token_bytes(layer.attention, tp, element) for layer in stack if layer.attention}
+    state = next((layer.state for layer in stack if layer.state), None)
+
+    block = count(flags, "--block-size", _default_block(shape, release, cpu))
+    if state:
+        # _align_hybrid_block_size: blocks grow until an attention page holds one request's state.
+        block *= _divide_up(_state_bytes(state, shape, flags, drafted), block * max(costs.values()))
+    page = block * max(costs.values())
+    in_flight = batched_tokens * _batches_in_flight(flags, release, cpu)
+    kinds: dict[Pages, list[int]] = defaultdict(list)
+    for index, layer in enumerate(stack):
+        if layer.attention:
+            kinds[_attention_pages(layer.attention, costs[layer.attention], block, page, in_flight)].append(index)
+        if layer.state:
+            kinds[Pages(0, block, extra_blocks=_state_blocks(flags, release) + drafted)].append(index)
+
+    groups = _groups(kinds, release)
+    stages = _stages(shape.layers, draft_layers, count(flags, "--pipeline-parallel-size"))
+    layouts = (_stage_layout(groups, stage, page, flags, release) for stage in stages)
+    return max(layouts, key=lambda layout: (layout.block_bytes, layout.bytes_per_token))
+
+
+def _stage_layout(
+    groups: Sequence[tuple[Pages, list[int]]], stage: range, page: int, flags: Flags, release: Release
+) -> Layout:
+    held = [(pages, sum(index in stage for index in layers)) for pages, layers in groups]
+    block_bytes = page * max(1, *(layers for _, layers in held))
+    attention = [(pages, layers) for pages, layers in held if pages.token_bytes]
+    growing = [(pages, layers) for pages, layers in attention if not pages.reach] or attention
+    shards = count(flags, "--decode-context-parallel-size")
+    padded = release >= _CHECK_COUNTS_PADDING
+    return Layout(
+        bytes_per_token=sum(pages.token_bytes * layers for pages, layers in growing) // shards,
+        block_tokens=min(pages.block_tokens for pages, _ in held),
+        block_bytes=block_bytes,
+        groups=tuple((pages, block_bytes if padded else page * layers) for pages, layers in held),
+        reserved_blocks=int(release >= _CHECK_RESERVES_BLOCK),
+        context_shards=shards,
+        tokens_from_concurrency=release >= _TOKENS_FROM_CONCURRENCY,
+    )
+
+
+def _as_managed(stack: list[Layer], flags: Flags, release: Release) -> list[Layer]:
+    """The layers, with those that the engine keeps at full length made so (unify_hybrid_kv_cache_specs)."""
+    attention = {layer.attention for layer in stack if layer.attention}
+    chunked = any(each.chunk for each in attention)
+    hybrid = (
+        release >= (_CHUNKS_SAVE_BLOCKS if chunked else _KINDS_MIX)
+        and not flags.get("--disable-hybrid-kv-cache-manager")
+        and not flags.get("--kv-transfer-config")
+    )
+    alike = len(attention) == 1 and release >= _WINDOWS_SAVE_BLOCKS
+    if (hybrid or alike) and not flags.get("--disable-sliding-window"):
+        return stack
+    return [
+        replace(layer, attention=replace(layer.attention, window=None, chunk=None)) if layer.attention else layer
+        for layer in stack
+    ]
+
+
+def _attention_pages(attention: Attention, token_bytes: int, block: int, page: int, in_flight: int) -> Pages:
+    # unify_kv_cache_spec_page_size: a smaller page takes more tokens where that fills it exactly, else it is padded.
+    tokens = block if page % (block * token_bytes) else page // token_bytes
+    if attention.window:
+        return Pages(token_bytes, tokens, attention.window - 1 + in_flight, extra_blocks=1)
+    return Pages(token_bytes, tokens, attention.chunk + in_flight if attention.chunk else None)
+
+
+def _groups(kinds: Mapping[Pages, list[int]], release: Release) -> list[tuple[Pages, list[int]]]:
+    """_get_kv_cache_groups_uniform_page_size: the rarest kind sets the size, unless the kinds are nearly equal."""
+    fewest, most = min(map(len, kinds.values())), max(map(len, kinds.values()))
+    slack = 1.5 if release >= _WIDER_GROUP_SLACK else 1.25 if release >= _NEAR_EQUAL_GROUPS else 1
+    size = most if most < fewest * slack else fewest
+    groups = []
+    for pages, layers in kinds.items():
+        number = _divide_up(len(layers), size)
+        groups += [(pages, layers[first::number]) for first in range(number)]
+    return groups
+
+
+def _stages(layers: int, draft_layers: int, size: int) -> list[range]:
+    """get_pp_indices: layers left over go to the stages before the last, which has the draft."""
+    size = min(size, layers)
+    each, spare = divmod(layers, size)
+    starts = [stage * each + max(0, stage - (size - 1 - spare)) for stage in range(size)]
+    return [range(*edges) for edges in zip(starts, [*starts[1:], layers + draft_layers], strict=True)]
+
+
+def _draft_layers(shape: Shape, speculation: Mapping[str, Any]) -> int | None:
+    method = str(speculation.get("method"))
+    if not speculation or method in _NO_DRAFT_LAYERS:
+        return 0
+    if method.startswith("eagle"):
+        return 1  # its config is not at hand, but EAGLE heads are one layer of the target's shape
+    own_head = method.endswith("mtp") or not speculation.get("model")
+    return shape.draft_layers if own_head and shape.has_draft_head else None
+
+
+def _kv_element_bytes(shape: Shape, flags: Flags, release: Release) -> int | None:
+    dtype = flags.get("--kv-cache-dtype") or "auto"
+    if dtype == "auto":
+        return 1 if shape.fp8_cache and release >= _FP8_FROM_CHECKPOINT else model_bytes(flags)
+    return 1 if dtype == "fp8_ds_mla" else element_bytes(dtype)
+
+
+def _token_bytes(attention: Attention, tp: int, element: int) -> int:
+    if attention.index_bytes and element == 1:
+        return 656 + attention.index_bytes  # fp8_ds_mla keeps scales, and the rotary part in 16 bits
+    return attention.token_bytes(tp, element)
+
+
+def _state_bytes(state: State, shape: Shape, flags: Flags, drafted: int) -> int:
+    """MambaStateShapeCalculator, and the types of MambaStateDtypeCalculator and models/config.py."""
+    tp = count(flags, "--tensor-parallel-size")
+    conv = element_bytes(flags.get("--mamba-cache-dtype")) or model_bytes(flags)
+    declared = shape.state_dtype or ("float32" if shape.family == "nemotronh" else None)
+    recurrent = element_bytes(flags.get("--mamba-ssm-cache-dtype")) or element_bytes(declared) or conv
+    return state.conv_elements(tp, drafted) * conv + state.recurrent_elements(tp) * recurrent
+
+
+def _state_blocks(flags: Flags, release: Release) -> int:
+    caching = flags.get("--enable-prefix-caching", release >= _STATE_CACHING_BY_DEFAULT)
+    return 2 if caching and release >= _STATE_PREFIX_CACHING else 1
+
+
+def _default_block(shape: Shape, release: Release, cpu: bool) -> int:
+    if cpu:
+        return 16 if shape.latent else 128
+    # FlashMLA, the usual backend for latent attention, takes blocks of 64.
+    return 64 if release >= _BLOCKS_OF_64 or (shape.latent and release >= _WINDOWS_SAVE_BLOCKS) else 16
+
+
+def _batches_in_flight(flags: Flags, release: Release, cpu: bool) -> int:
+    """VllmConfig.max_concurrent_batches. Async scheduling is on by default, but never on the CPU."""
+    if release < _BATCHES_IN_FLIGHT:
+        return 1
+    return count(flags, "--pipeline-parallel-size") + (not cpu and flags.get("--async-scheduling") is not False)
+
+
+def _divide_up(amount: int, unit: int) -> int:
+    return -(-amount // unit)

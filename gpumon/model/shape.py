@@ -1,0 +1,139 @@
+"""A model's sizes, from its config.json."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from gpumon.model.config import ENCODER_SECTIONS, Fields, UnsureError
+from gpumon.model.families import FAMILIES, Family, architecture, family_name
+from gpumon.model.layers import Attention, Layer, kv_heads, read_layers
+from gpumon.model.parameters import draft_parameters, embedding_parameters, layer_parameters
+
+__all__ = ["Shape", "architecture", "estimated_weights", "read_shape"]
+
+_ENCODER_SHARE = 0.04  # of the weights, above which leaving a vision tower out would mislead
+_LARGE_ENCODER = 700_000_000  # parameters; the common towers have 400 to 700 million
+
+
+@dataclass(frozen=True)
+class Shape:
+    family: str
+    stack: tuple[Layer, ...]
+    vocab: int
+    hidden: int
+    intermediate: int
+    heads: int
+    kv_heads: int
+    latent: bool
+    max_length: int | None
+    multimodal: bool
+    dtype_bytes: int  # as the checkpoint is stored; both engines load 32-bit weights as 16-bit unless told otherwise
+    state_dtype: str | None
+    quantization: str | None
+    fp8_cache: bool  # the checkpoint asks for an fp8 KV cache
+    embedding_parameters: int
+    draft_layers: int
+    draft_parameters: int | None  # of one draft layer
+    parameters: int | None  # of the language model, without a draft
+
+    @property
+    def layers(self) -> int:
+        return len(self.stack)
+
+    @property
+    def has_state(self) -> bool:
+        return any(layer.state for layer in self.stack)
+
+    @property
+    def has_draft_head(self) -> bool:
+        return self.draft_layers > 0
+
+    @property
+    def draft_attention(self) -> Attention:
+        """A draft layer attends like the model's own widest-seeing one."""
+        return min((layer.attention for layer in self.stack if layer.attention), key=lambda each: each.local)
+
+    def allows_tp(self, size: int) -> bool:
+        """Whether the heads can be shared among this many GPUs."""
+        if size < 1 or self.heads % size:
+            return False
+        for layer in self.stack:
+            if layer.attention and layer.attention.kv_heads % size and size % layer.attention.kv_heads:
+                return False
+            if layer.state and (layer.state.heads % size or (layer.state.groups % size and layer.state.groups > 1)):
+                return False
+        return True
+
+
+def read_shape(config: Mapping[str, Any]) -> Shape | None:
+    """None for an architecture whose cache gpumon cannot be sure of, or a config that lacks its sizes."""
+    name = family_name(config)
+    if name not in FAMILIES:
+        return None
+    try:
+        return _shape(name, FAMILIES[name], Fields(config, FAMILIES[name].defaults))
+    except UnsureError:
+        return None
+
+
+def estimated_weights(config: Mapping[str, Any]) -> int | None:
+    """The bytes of all weights as loaded, where the config decides that within a few percent."""
+    shape = read_shape(config)
+    # Which tensors a quantized checkpoint leaves in 16 bits is its maker's choice.
+    if not shape or not shape.parameters or shape.quantization:
+        return None
+    if shape.multimodal and shape.parameters * _ENCODER_SHARE < _LARGE_ENCODER:
+        return None
+    return 2 * shape.parameters
+
+
+def _shape(name: str, family: Family, fields: Fields) -> Shape:
+    stack = read_layers(name, family, fields)
+    attention = [layer.attention for layer in stack if layer.attention]
+    causal = fields.get("is_causal") is not False and fields.get("use_bidirectional_attention") not in (True, "all")
+    if not causal or not attention or not all(each.width for each in attention):
+        raise UnsureError("layer_types")
+    parameters = draft = None
+    with suppress(UnsureError):
+        layers = sum(layer_parameters(family, fields, layer, index) for index, layer in enumerate(stack))
+        parameters = embedding_parameters(fields) + layers
+        draft = draft_parameters(family, fields, Layer(attention[0]))
+    quantization = _section(fields, "quantization_config")
+    hidden = fields.count("hidden_size")
+    return Shape(
+        family=name,
+        stack=stack,
+        vocab=fields.count("vocab_size"),
+        hidden=hidden,
+        intermediate=fields.count("intermediate_size", fields.count("moe_intermediate_size", 4 * hidden)),
+        heads=fields.count("num_attention_heads"),
+        kv_heads=kv_heads(fields),
+        latent=family.latent,
+        max_length=_max_length(name, fields),
+        multimodal=any(section in fields.outer for section in ENCODER_SECTIONS),
+        dtype_bytes=4 if fields.get("dtype") == "float32" else 2,
+        state_dtype=str(fields.get("mamba_ssm_dtype") or "") or None,
+        quantization=str(quantization.get("quant_method", "quantized")) if quantization else None,
+        fp8_cache=quantization.get("kv_cache_scheme") is True or quantization.get("kv_cache_quant_algo") == "FP8",
+        embedding_parameters=embedding_parameters(fields),
+        draft_layers=min(fields.count("num_nextn_predict_layers", 0), len(stack)),
+        draft_parameters=draft,
+        parameters=parameters,
+    )
+
+
+def _max_length(name: str, fields: Fields) -> int | None:
+    """As vLLM's _get_and_verify_max_len derives it. Some kinds of scaling are in the stated length already."""
+    length = fields.count("max_position_embeddings", 0)
+    rope = _section(fields, "rope_scaling")
+    kind, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
+    if name == "gemma3" or kind in ("su", "longrope", "llama3") or not isinstance(factor, int | float) or factor < 1:
+        return length or None
+    original = rope.get("original_max_position_embeddings")
+    return int((original if kind == "yarn" and isinstance(original, int) and original > 0 else length) * factor) or None
+
+
+def _section(fields: Fields, name: str) -> dict[str, Any]:
+    section = fields.get(name)
+    return section if isinstance(section, dict) else {}

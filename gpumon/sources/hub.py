@@ -1,0 +1,75 @@
+"""A model's config and size from the Hugging Face hub, without its weights."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from huggingface_hub import HfApi, constants
+from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+from gpumon.errors import InputError
+from gpumon.report.schema import Value
+from gpumon.sources.checkpoints import weight_files
+
+_TIMEOUT_S = 10
+_REASONS = {
+    "GatedRepoError": "it is gated: accept its terms on the hub and set HF_TOKEN",
+    "RepositoryNotFoundError": "the hub has no such model, or it is private and HF_TOKEN does not give access",
+    "RevisionNotFoundError": "the hub has no such revision",
+    "LocalEntryNotFoundError": "the hub cannot be reached",
+    "EntryNotFoundError": "its repository has no config.json",
+}
+
+
+class Repository:
+    """`env` is the engine's environment, which may hold a token or a setting that gpumon's own does not."""
+
+    def __init__(self, name: str, revision: Value, env: Mapping[str, str]) -> None:
+        self._name = name
+        self._revision = str(revision) if revision else None
+        self._offline = constants.HF_HUB_OFFLINE or any(
+            env.get(variable, "").upper() in constants.ENV_VARS_TRUE_VALUES
+            for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+        )
+        token = env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN")
+        self._api = HfApi(endpoint=env.get("HF_ENDPOINT"), token=None if token == "<redacted>" else token or None)
+        disable_progress_bars()
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+
+    def config(self) -> bytes:
+        problem = f"{self._name} is not on this machine, and"
+        if self._offline:
+            raise InputError(f"{problem} offline mode (HF_HUB_OFFLINE) rules out the hub")
+        try:
+            return self._read("config.json")
+        except Exception as error:  # the client's errors differ between its releases and its HTTP libraries
+            kinds = [kind.__name__ for kind in type(error).__mro__]
+            reason = next((_REASONS[kind] for kind in _REASONS if kind in kinds), f"the hub failed ({kinds[0]})")
+            raise InputError(f"{problem} {reason}") from None
+
+    def checkpoint_size(self) -> int | None:
+        """The size of the weight files. Their headers are under a thousandth of that."""
+        if self._offline:
+            return None
+        try:
+            info = self._api.model_info(self._name, revision=self._revision, files_metadata=True, timeout=_TIMEOUT_S)
+            sizes = {file.rfilename: file.size for file in info.siblings or ()}
+            files = weight_files(sizes, self._read_json) or ()
+        except Exception:  # a plan can do without it
+            return None
+        known = [size for name in files if (size := sizes[name])]
+        return sum(known) if files and len(known) == len(files) else None
+
+    def _read_json(self, name: str) -> Any:
+        return json.loads(self._read(name))
+
+    def _read(self, name: str) -> bytes:
+        # Not into the user's cache: a snapshot with only a config would pass for the model in offline mode.
+        with TemporaryDirectory() as cache:
+            path = self._api.hf_hub_download(
+                self._name, name, revision=self._revision, cache_dir=cache, etag_timeout=_TIMEOUT_S
+            )
+            return Path(path).read_bytes()
