@@ -10,9 +10,9 @@ from ahocorasick_rs import AhoCorasick
 from gpumon.decode.event import Event
 from gpumon.decode.patterns import Found
 from gpumon.decode.prefixes import Parts, take_apart
-from gpumon.decode.quotes import is_quotation, is_quoted_at, is_source_line
+from gpumon.decode.quotes import is_access_line, is_quotation, is_quoted_at, is_source_line
 from gpumon.decode.tables import Row, bundled_rows, triggers
-from gpumon.decode.wrapping import MAX_WRAPPED_LINES, OpenMessage
+from gpumon.decode.wrapping import MAX_WRAPPED_LINES, Matched, OpenMessage
 from gpumon.records import Line
 
 REACH = 40  # how many lines back the owner of a line without a prefix is looked for
@@ -67,30 +67,34 @@ class Decoder:
             source.recent.append((line, None))
             return ()
         parts = take_apart(line.text)
-        owner, events, waiting = None, [], {}
+        owner = None
+        events: list[Event] = []
+        waiting: Matched = {}
         if hits:
             owner, is_source = (parts, False) if parts.prefixed and not parts.indent else source.context(line, parts)
             if not is_source and not is_quotation(parts):
-                events, waiting = self._decode(line, parts, owner, self._candidates(hits))
+                events, waiting = self._decode(line, parts, owner, self._candidates(hits, parts))
         source.recent.append((line, owner))
         if source.open:
-            events = self._continue(source, line, parts, events) + events
+            events = self._continue(source, line, parts) + events
         # A line in the middle of a message may hold a keyword by chance; that must not end the message.
         if owner and waiting and (parts.stream not in source.open or any(v is not None for v in waiting.values())):
             source.open[parts.stream] = OpenMessage(line, parts, owner, waiting)
         return events
 
-    def _candidates(self, hits: list[tuple[int, int, int]]) -> Sequence[Row]:
-        if len(hits) == 1:
-            return [self._rows[index] for index in self._rows_of[hits[0][0]]]
-        return [self._rows[index] for index in sorted({index for hit in hits for index in self._rows_of[hit[0]]})]
+    def _candidates(self, hits: list[tuple[int, int, int]], parts: Parts) -> Sequence[Row]:
+        positions = self._rows_of[hits[0][0]]
+        if len(hits) > 1:
+            positions = sorted({position for hit in hits for position in self._rows_of[hit[0]]})
+        rows = [self._rows[position] for position in positions]
+        if is_access_line(parts.message):  # a client chooses its text, so only a row that asks for one may read it
+            return [row for row in rows if " HTTP/" in row.keywords[0]]
+        return rows
 
-    def _decode(
-        self, line: Line, parts: Parts, owner: Parts, rows: Sequence[Row]
-    ) -> tuple[list[Event], dict[Row, dict[str, Any] | None]]:
+    def _decode(self, line: Line, parts: Parts, owner: Parts, rows: Sequence[Row]) -> tuple[list[Event], Matched]:
         """The line's events, and what each row that wraps has matched so far."""
         events = []
-        waiting: dict[Row, dict[str, Any] | None] = {}
+        waiting: Matched = {}
         for message in (parts.bar, parts.message) if parts.bar else (parts.message,):
             matches = []
             for row in rows:
@@ -107,7 +111,7 @@ class Decoder:
                     events.append(_event(row, values, message, line, parts, owner))
         return events, waiting
 
-    def _continue(self, source: _Source, line: Line, parts: Parts, own: Sequence[Event]) -> list[Event]:
+    def _continue(self, source: _Source, line: Line, parts: Parts) -> list[Event]:
         """The events that replace those of an open message, now that it has one more line."""
         for stream, message in list(source.open.items()):
             if abs(line.number - message.line.number) > MAX_WRAPPED_LINES:

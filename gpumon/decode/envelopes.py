@@ -9,10 +9,10 @@ import msgspec
 
 from gpumon.decode.prefixes import take_apart
 
-_MESSAGE = ("log", "message", "textPayload", "MESSAGE", "msg", "line", "text", "event", "@message", "body")
+MESSAGE_KEYS = ("log", "message", "textPayload", "MESSAGE", "msg", "line", "text", "event", "@message", "body")
 _NESTED = ("jsonPayload", "record", "fields", "_source")
 _TRACEBACK = ("exc_info", "exception", "exc_text", "stack_trace", "traceback")
-_STAMP = ("asctime", "time", "timestamp", "@timestamp", "ts", "date", "created", "__REALTIME_TIMESTAMP")
+STAMP_KEYS = ("asctime", "time", "timestamp", "@timestamp", "ts", "date", "created", "__REALTIME_TIMESTAMP")
 _LEVEL = ("levelname", "level")
 _CONTAINER = ("container_name", "CONTAINER_NAME")
 _DATED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?")
@@ -56,7 +56,7 @@ def entry_lines(entry: Mapping[str, Any], depth: int = 3) -> list[str] | None:
     lines = []
     for line in message.rstrip("\r\n").replace("\r\n", "\n").split("\n"):
         lines += (depth and unwrap(line, depth - 1)) or [line]  # docker's JSON around the engine's own
-    stamp = _stamp(_first(entry, _STAMP))
+    stamp = _stamp(_first(entry, STAMP_KEYS))
     level = str(_first(entry, _LEVEL)).upper()
     process = _process(entry)
     if level in _LEVELS and not take_apart(lines[0]).logged:
@@ -73,12 +73,12 @@ def _first(entry: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _message(entry: Mapping[str, Any]) -> str | None:
-    message = _first(entry, _MESSAGE)
+    message = _first(entry, MESSAGE_KEYS)
     if isinstance(message, list) and all(isinstance(byte, int) and 0 <= byte < 256 for byte in message):
         return bytes(message).decode(errors="replace")  # journald's form for a coloured line
     # A model's answer has a `text` or a `message` too, but is no log entry.
     is_entry = len(entry) == 1 and "text" not in entry
-    is_entry = is_entry or _first(entry, (*_STAMP, *_LEVEL, "stream", "severity", "textPayload")) is not None
+    is_entry = is_entry or _first(entry, (*STAMP_KEYS, *_LEVEL, "stream", "severity", "textPayload")) is not None
     return message if isinstance(message, str) and is_entry else None
 
 

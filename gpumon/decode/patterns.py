@@ -20,7 +20,8 @@ class Unit(NamedTuple):
 
 def _size(text: str) -> int:
     number = text.rstrip("KkMGTiBbytes ")
-    return round(float(number) * 1024 ** ("KMGT".find(text[len(number) :].strip()[0].upper()) + 1))
+    power = "KMGT".find(text[len(number) :].strip()[0].upper()) + 1
+    return round(float(number) * (1 << 10 * power))
 
 
 def _count(text: str) -> int:
@@ -60,6 +61,7 @@ class Found(NamedTuple):
 class Pattern:
     def __init__(self, source: str) -> None:
         self.units: dict[str, Unit] = {}
+        self._verbose = re.match(r"\(\?[a-z]*x", source) is not None  # its blanks are only layout
         self._compiled = regex.compile(_PART.sub(self._expand, source))
 
     def search(self, message: str) -> Found | None:
@@ -81,8 +83,8 @@ class Pattern:
         return Found(match.start(), values)
 
     def _expand(self, part: re.Match[str]) -> str:
-        if part["blanks"]:
-            return f"(?: +){part['repeat']}" if part["repeat"] == "?" else part[0] if part["repeat"] else " +"
+        if part["blanks"] and not self._verbose:
+            return {None: " +", "?": " *"}.get(part["repeat"], part[0])
         name = part["name"]
         if not name:
             return part[0]

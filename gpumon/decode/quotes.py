@@ -7,11 +7,11 @@ from gpumon.decode.prefixes import Parts
 _QUOTING = re.compile(
     r"(?:Received request|Generated response|Request \S+ details:|(?:Receive(?: OpenAI)?|Finish): obj="
     r"|(?:Prompt|Generated text|Output|Response|response_body)(?:: |=)"
-    r"|\S+ - (?:- \[[^\]]*\] )?\"[A-Z]+ "  # an access line
     r"|raise [\w.]+(?:\(|$| from )|assert .*(?:, [f(]?[\"']|\($)|(?:logger|logging|log|warnings)\.\w+\(|print\("
     r"|except [\w.(]|f[\"']|[~^]+$|│|\.\.\.<\d+ lines>"
     r"|\++ (?:echo|printf|e?grep|rg|sed|awk|\[\[?|test|case|\w+=[\"'$])[ \w]?)"
 )
+_ACCESS = re.compile(r'\S+ - "[A-Z]+ ')
 _FRAME = re.compile(r'File "[^"]*", line \d+')
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Interrupt|Exit)(?::|$)")
 _USER_TEXT = re.compile(r"""\b(?:prompts?|text|content|input|input_value|messages)\\?["']?(?:: ?|=)\[?\\?["'{]""")
@@ -23,6 +23,10 @@ def is_frame(message: str) -> bool:
 
 def is_exception(message: str) -> bool:
     return _EXCEPTION.match(message) is not None
+
+
+def is_access_line(message: str) -> bool:
+    return ' - "' in message and _ACCESS.match(message) is not None
 
 
 def is_quotation(parts: Parts) -> bool:

@@ -19,6 +19,7 @@ _SECRET_NAME = re.compile(
 _MODEL_TOKEN = re.compile(
     r"(?:^|_)(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|first|last|next|new|cached|pending|per|max|min|num|special"
     r"|image|video|audio|draft|think|bonus|swa|full|input|output|prefill|decode|unexpected|one|single|multi)_token$"
+    r"|^max_"
 )
 _SECRET_VARIABLE = re.compile(r"[A-Z0-9_]+_(?:KEY|PAT|DSN)")
 _SECRET_FLAGS = ("api_key", "admin_api_key", "hf_token", "ssl_keyfile_password", "hicache_storage_backend_extra_config")
@@ -33,7 +34,7 @@ _QUOTED = r"""\\+["'].*?(?:\\+["']|$)|[bf]?'(?:[^'\\]|\\.)*(?:'|\\?$)|[bf]?"(?:[
 _STRING = re.compile(_QUOTED)
 _NESTING = re.compile(rf"{_QUOTED}|[\[\](){{}}]")
 _WORD = re.compile(rf"(?:(?i:bearer|basic|token) +)?(?:{re.escape(PLACEHOLDER)}|\\.|[^\s'\"\\,)}}&]|[,)}}&](?=\w))+")
-_NOTHING = re.compile(r"(?:None|null|[Tt]rue|[Ff]alse|''|\"\"|\[\]|\{\}|\$\{?\w+\}?)(?![^\s,)}\]'\"])")
+_NOTHING = re.compile(r"(?:None|null|token|[Tt]rue|[Ff]alse|''|\"\"|\[\]|\{\}|\$\{?\w+\}?)(?![^\s,)}\]'\"])")
 _NEXT_VALUE = re.compile(r"""(?:["']?,(?= ["']))? +(?!["']?[-|&;>#\\]|\d>)""")
 _RECOGNISABLE = re.compile(
     r"(?<=://)[^\s/@'\"]{1,512}(?:@[^\s/@'\"]{1,512})*(?=@)"
@@ -87,7 +88,7 @@ def redact_line(text: str) -> str:
 
 
 def redact_argv(argv: Sequence[str]) -> tuple[str, ...]:
-    words = []
+    words: list[str] = []
     flag = ""  # the secret flag whose values come next
     for word in argv:
         name, equals, value = word.partition("=")

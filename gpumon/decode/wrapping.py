@@ -12,6 +12,8 @@ from gpumon.records import Line
 
 MAX_WRAPPED_LINES = 30
 
+Matched = dict[Row, dict[str, Any] | None]  # the values that each row has found so far, if any
+
 _NEW_MESSAGE = ("Traceback (", "During handling of", "The above exception", "```", "~~~")
 _FINISHED = (".", "!", "?", ")", "]", "}")
 _NARROWEST = 40  # nothing wraps a line that is shorter
@@ -30,7 +32,7 @@ def continues(first: Parts, parts: Parts) -> bool:
 class OpenMessage:
     """A message whose rows may match more once the next line has come."""
 
-    def __init__(self, line: Line, parts: Parts, owner: Parts, values: dict[Row, dict[str, Any] | None]) -> None:
+    def __init__(self, line: Line, parts: Parts, owner: Parts, values: Matched) -> None:
         self.line = line
         self.parts = parts
         self.owner = owner
@@ -41,9 +43,6 @@ class OpenMessage:
 
     def takes(self, line: Line, parts: Parts) -> bool:
         return abs(line.number - self.line.number) <= MAX_WRAPPED_LINES and continues(self.parts, parts)
-
-    def forget(self, row: Row) -> None:
-        self._values.pop(row, None)
 
     def extend(
         self, line: Line, parts: Parts, search: Callable[[Row, str], Found | None]

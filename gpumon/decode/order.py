@@ -1,0 +1,71 @@
+"""Puts lines in the order in which they were written: a file that has its newest first, and several files."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+
+from gpumon.decode.blocks import Block
+from gpumon.decode.clock import YEAR, aligned, read_stamp
+from gpumon.decode.scan import stamped_lines
+from gpumon.records import Line
+
+_STAMPS_JUDGED = 300
+_MAX_HELD = 100_000  # lines of a file that are kept back to see whether a stamp follows them
+
+
+def is_newest_first(block: Block) -> bool:
+    readings: dict[tuple[str, ...], list[float]] = {}
+    for _, parts in islice(stamped_lines(block.data), _STAMPS_JUDGED):
+        for layer, text in (("engine", parts.stamp), ("carrier", parts.outer_stamp)):
+            if stamp := read_stamp(text):
+                readings.setdefault((layer, stamp.form, *parts.stream), []).append(stamp.seconds)
+    steps = [later - earlier for each in readings.values() for earlier, later in pairwise(each)]
+    back = sum(-YEAR / 2 < step < 0 for step in steps)
+    # One step back is two ranks out of turn, or an error pasted above the lines that led to it.
+    return back >= 2 and back > 3 * sum(0 < step < YEAR / 2 for step in steps)
+
+
+def reversed_blocks(blocks: list[Block]) -> Iterator[Block]:
+    while blocks:
+        block = blocks.pop()
+        lines = block.data.split(b"\n")[-2::-1]
+        yield Block(b"\n".join(lines) + b"\n", block.first + len(lines) - 1, -1)
+
+
+def merged(files: Sequence[Iterator[tuple[Line, bool]]]) -> Iterator[Line]:
+    """The files' lines by time, counted from the first. Each comes with whether it has a stamp of its own."""
+    queues = [_sortable(lines) for lines in files]
+    heads = [(head, queue) for queue in queues if (head := next(queue, None))]
+    reference = next((head[0] for head, _ in heads if head[0] < math.inf), 0.0)
+    shifted = [
+        _shifted(chain([head], queue), aligned(head[0], reference) - head[0] if head[0] < math.inf else 0)
+        for head, queue in heads
+    ]
+    origin = now = None
+    for moment, line in heapq.merge(*shifted, key=lambda entry: entry[0]):
+        if moment < math.inf and line.t is not None:
+            origin = moment if origin is None else origin
+            now = round(moment - origin, 6)
+        yield Line(now, line.number, line.text, line.source)
+
+
+def _sortable(lines: Iterator[tuple[Line, bool]]) -> Iterator[tuple[float, Line]]:
+    """Each line with the time to sort it by: never, for those after the file's last stamp, such as a traceback."""
+    held: list[Line] = []
+    for line, stamped in lines:
+        held.append(line)
+        if not stamped and abs(line.number - held[0].number) < _MAX_HELD:
+            continue
+        if line.t is None:
+            break
+        for each in held:
+            yield (line.t if each.t is None else each.t), each
+        held.clear()
+    for line in chain(held, (line for line, _ in lines)):
+        yield math.inf, line
+
+
+def _shifted(entries: Iterable[tuple[float, Line]], shift: float) -> Iterator[tuple[float, Line]]:
+    for moment, line in entries:
+        yield moment + shift, line
