@@ -1,0 +1,118 @@
+"""Samples each GPU's memory, and keeps the description of the machine current."""
+
+import time
+from collections.abc import Callable, Mapping
+from threading import Event, RLock
+
+from msgspec.structs import replace
+
+from gpumon.records import Machine, Memory, Record
+from gpumon.sources.machine import driver, host
+from gpumon.sources.machine.driver import Device, NoDriverError
+from gpumon.sources.machine.visible import visible_gpus
+from gpumon.units import MIB
+
+PERIOD = 0.1  # leaves 50 ms of slack for a spike of 150 ms
+SILENCE_LIMIT = 5.0
+NOT_ANSWERING = "the NVIDIA driver is not answering"
+
+_HEARTBEAT = 1.0
+_REOPEN_PERIOD = 10.0
+_UNIFIED_STEP = 16 * MIB  # host memory never stands quite still
+
+
+class DeviceWatch:
+    def __init__(self, clock: Callable[[], float], emit: Callable[[Record], None], moved: Callable[[], None]) -> None:
+        self.readings: dict[Device, int | None] = {}  # replaced whole, so other threads may read it
+        self.lists_host_pids = False
+        self.answered = Event()  # the first sample, or why there is none, has been sent
+        self._clock = clock
+        self._emit = emit
+        self._moved = moved
+        self._devices: list[Device] = []
+        self._problem: str | None = None
+        self._engine_env: Mapping[str, str] = {}
+        self._containerized = False
+        self._machine: Machine | None = None
+        self._lock = RLock()
+        self._opened_at = self._sent_at = float("-inf")
+        self._asked_at: float | None = None
+
+    def step(self) -> float | None:
+        self._asked_at = began = time.monotonic()
+        try:
+            self._open_if_due(began)
+            self._sample(began)
+        except NoDriverError as error:
+            self._problem = str(error)
+            self.announce()
+            return _REOPEN_PERIOD if self._devices else None
+        finally:
+            self._asked_at = None
+            self.answered.set()
+        return max(PERIOD - (time.monotonic() - began), PERIOD / 5)
+
+    def send_next(self) -> None:
+        """Has the next sample sent even if nothing moved."""
+        self._sent_at = float("-inf")
+
+    def set_engine(self, env: Mapping[str, str], *, containerized: bool) -> None:
+        with self._lock:
+            self._engine_env, self._containerized = dict(env), containerized
+            if self._machine:
+                self.announce()
+
+    def check_silence(self) -> None:
+        """For another thread to call, since this watch's own may be stuck in the driver."""
+        with self._lock:
+            if self._asked_at is not None and time.monotonic() - self._asked_at > SILENCE_LIMIT:
+                self._problem = NOT_ANSWERING
+            self.announce()
+
+    def announce(self) -> None:
+        """Sends the Machine record if it has changed."""
+        with self._lock:
+            machine = Machine(
+                0.0,
+                tuple(device.gpu for device in self._devices),
+                self._machine.host_total if self._machine else host.total(),
+                host.is_wsl(),
+                visible_gpus(self._devices, self._engine_env, containerized=self._containerized),
+                self._problem,
+            )
+            if machine != self._machine:
+                self._machine = machine
+                self._emit(replace(machine, t=self._clock()))
+
+    def _open_if_due(self, now: float) -> None:
+        if not self._devices:
+            driver.start()
+            self.lists_host_pids = driver.lists_host_pids()
+        elif now - self._opened_at < _REOPEN_PERIOD or all(device.handle for device in self._devices):
+            return
+        self._opened_at = now
+        known = {device.gpu.index: device.gpu for device in self._devices}
+        devices = driver.open_devices()
+        for device in devices:
+            if device.gpu.problem and not device.gpu.uuid and device.gpu.index in known:
+                device.gpu = replace(known[device.gpu.index], problem=device.gpu.problem)  # it keeps its name
+        self._devices = devices
+
+    def _sample(self, now: float) -> None:
+        readings = {device: self._steadied(device, device.used()) for device in self._devices}
+        moved = readings != self.readings
+        self.readings = readings
+        if moved or now - self._sent_at > _HEARTBEAT - PERIOD / 2:
+            self._sent_at = now
+            with self._lock:
+                self._problem = self._asked_at = None
+                self.announce()
+                self._emit(Memory(self._clock(), tuple(readings.values())))
+        if moved:
+            self._moved()
+
+    def _steadied(self, device: Device, used: int | None) -> int | None:
+        last = self.readings.get(device)
+        if device.gpu.unified and used is not None and last is not None and abs(used - last) < _UNIFIED_STEP:
+            return last
+        return used

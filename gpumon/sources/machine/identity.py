@@ -1,0 +1,95 @@
+"""What can be told of one process by looking at it."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import psutil
+
+from gpumon.decode.text import plain
+from gpumon.sources.machine.host import read_proc
+
+_NAME_LIMIT = 48
+_TITLE = re.compile(r"[\w.-]+::\S+")
+_PYTHON = re.compile(r"python[\d.]*", re.IGNORECASE)
+# VLLM_PROCESS_NAME_PREFIX replaces "VLLM", so the second half alone must be enough.
+_VLLM_TITLE = re.compile(r"VLLM::|(?!ray::)[\w.-]+::(?:EngineCore|Worker(?:_|$)|APIServer|DPCoordinator)")
+_NSPID = re.compile(r"^NSpid:\s*(.+)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Kin:
+    """The ids by which a process descends from others. An orphan loses its parent, but keeps the other two."""
+
+    parent: int
+    session: int
+    group: int
+
+
+def find(pid: int) -> psutil.Process | None:
+    """Two of these are equal only if they are the same process, even when its pid has been used again."""
+    try:
+        return psutil.Process(pid)
+    except (psutil.Error, ValueError, OverflowError):
+        return None
+
+
+def kin_of(process: psutil.Process) -> Kin | None:
+    try:
+        return Kin(process.ppid(), os.getsid(process.pid), os.getpgid(process.pid))
+    except (psutil.Error, OSError):
+        return None
+
+
+def arguments_of(process: psutil.Process) -> list[str]:
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
+def is_python(process: psutil.Process) -> bool:
+    return any(_PYTHON.fullmatch(PurePath(word).name) for word in arguments_of(process)[:1])
+
+
+def name_of(process: psutil.Process) -> str:
+    """Its title, or its program's name. Never its arguments, which may hold secrets."""
+    words = arguments_of(process) or [""]
+    name = ""
+    if title := _TITLE.match(words[0]):
+        name = title[0]
+    elif _PYTHON.fullmatch(PurePath(words[0]).name):
+        name = _python_program(words[1:])
+    if not name:
+        with suppress(psutil.Error):
+            name = process.name().partition(" ")[0]  # a retitled process may have arguments even here
+    return plain(name)[:_NAME_LIMIT]
+
+
+def _python_program(arguments: list[str]) -> str:
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if word == "-m":
+            return following
+        if not word.startswith("-"):
+            return PurePath(word).name
+        if not re.fullmatch(r"-[BEIOPSsu]+", word):  # any other option may take a value, or be followed by code
+            break
+    return ""
+
+
+def engine_of_title(name: str) -> str | None:
+    if name.startswith("sglang::"):
+        return "sglang"
+    return "vllm" if _VLLM_TITLE.match(name) else None
+
+
+def is_ray_title(name: str) -> bool:
+    return name.startswith("ray::")
+
+
+def inner_pid(pid: int) -> int:
+    """The pid that the process knows itself by, and so logs. It differs inside a container."""
+    match = _NSPID.search(read_proc(pid, "status"))
+    return int(match[1].split()[-1]) if match else pid

@@ -1,0 +1,157 @@
+"""Decides whose a process is. "other" is an accusation, so any doubt gives "unknown"."""
+
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from gpumon.records import Role
+from gpumon.sources.machine.cgroup import container_of
+from gpumon.sources.machine.family import Family
+from gpumon.sources.machine.identity import engine_of_title, find, inner_pid, is_ray_title, kin_of, name_of
+
+# Programs that hand the work to a daemon or another machine, so that it runs outside their tree.
+_DELEGATORS = {"docker", "docker-compose", "podman", "nerdctl", "ctr", "kubectl", "srun", "ssh", "systemd-run"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The engine to follow."""
+
+    top: psutil.Process | None = None  # for a container that gpumon launched, its client
+    container_top: psutil.Process | None = None
+    containerized: bool = False
+
+
+class Ownership:
+    def __init__(self) -> None:
+        self.family = Family()
+        self._target = Target()
+        self._began = 0.0
+        self._relatives: set[psutil.Process] = set()
+        self._group: int | None = None
+        self._container: str | None = None
+        self._logged: frozenset[int] = frozenset()
+        self._workers: set[psutil.Process] = set()  # outside the family, with an engine's or Ray's title
+        self._delegated = False
+
+    def update(self, target: Target, logged: frozenset[int], on_gpu: Collection[psutil.Process]) -> None:
+        if target != self._target:
+            self._follow(target)
+        if target == Target() and not logged:
+            return
+        strangers = self.family.update()
+        if logged != self._logged:
+            self._logged = logged
+            strangers = [process for pid in psutil.pids() if (process := find(pid))]  # titles are set late
+            self._workers.clear()
+        if logged:
+            self._workers = {worker for worker in self._workers if worker.is_running()}
+            self._workers.update(process for process in strangers if _has_worker_title(process))
+            self._adopt_logged({*self._workers, *on_gpu})
+
+    def note_member(self, name: str) -> None:
+        self._delegated |= name in _DELEGATORS
+
+    def role(self, process: psutil.Process, name: str) -> Role:
+        if self.family.members.get(process.pid) == process:
+            return "engine"
+        return "unknown" if self._may_be_the_users(process, name) else "other"
+
+    def _follow(self, target: Target) -> None:
+        """Members from before stay members, so that what an earlier launch left behind is still named as such."""
+        self._target, self._delegated = target, False
+        tops = [top for top in (target.top, target.container_top) if top]
+        for top in tops:
+            self.family.adopt(top)
+        self._relatives, self._group, self._container = set(), None, None
+        if not tops:
+            return
+        self._container = container_of(tops[-1].pid)
+        if self._container == container_of(os.getpid()):
+            self._container = None  # sharing it tells nothing
+        self.family.adopt_container(self._container if target.container_top else None)
+        self._group = kin.group if (kin := kin_of(tops[0])) else None
+        with suppress(psutil.Error):
+            self._began = min(top.create_time() for top in tops)
+            self._relatives = set(tops[0].parents())
+
+    def _adopt_logged(self, candidates: Iterable[psutil.Process]) -> None:
+        """A logged pid may be from another container or node, so a match needs more to go on, and must be alone."""
+        members = self.family.members
+        unclaimed = self._logged - {inner_pid(pid) for pid in members}
+        matches: dict[int, list[psutil.Process]] = {}
+        for process in candidates if unclaimed else ():
+            if process.pid not in members and (pid := inner_pid(process.pid)) in unclaimed:
+                matches.setdefault(pid, []).append(process)
+        for processes in matches.values():
+            plausible = [process for process in processes if self._could_have_logged(process)]
+            if len(plausible) == 1:
+                self.family.adopt(plausible[0])
+
+    def _could_have_logged(self, process: psutil.Process) -> bool:
+        if self._in_another_container(process):
+            return False
+        if self._is_younger(process):
+            return True
+        # Ray starts its workers ahead of need. Small pids recur in every container, so only a true pid will do.
+        is_true_pid = process.pid in self._logged and not self._target.containerized
+        return is_true_pid and (_has_worker_title(process) or _same_user(process, self._target.top))
+
+    def _may_be_the_users(self, process: psutil.Process, name: str) -> bool:
+        target = self._target
+        if not (target.top or target.container_top) or process in self._relatives or is_ray_title(name):
+            return True
+        if self._container and container_of(process.pid) == self._container:
+            return True
+        if self._in_another_container(process):
+            return False
+        if inner_pid(process.pid) in self._logged:
+            return True
+        out_of_sight = self._delegated or (target.containerized and not self._container)
+        if self._is_younger(process) and (out_of_sight or engine_of_title(name)):
+            return True
+        return self._is_from_the_same_job(process, name)
+
+    def _is_from_the_same_job(self, process: psutil.Process, name: str) -> bool:
+        """A worker that lost its parent, or a trainer that the engine's own script or Slurm job started."""
+        kin = kin_of(process)
+        same_group = kin is not None and kin.group == self._group
+        if same_group and engine_of_title(name):
+            return True
+        env = _environment(process)
+        job = env.get("SLURM_JOB_ID")
+        if job and self._target.top and job == _environment(self._target.top).get("SLURM_JOB_ID"):
+            return True
+        return "LOCAL_RANK" in env and _same_user(process, self._target.top)  # set by torchrun and its like
+
+    def _in_another_container(self, process: psutil.Process) -> bool:
+        container = container_of(process.pid)
+        return bool(self._container and container and container != self._container)
+
+    def _is_younger(self, process: psutil.Process) -> bool:
+        try:
+            return process.create_time() >= self._began
+        except psutil.Error:
+            return True
+
+
+def _has_worker_title(process: psutil.Process) -> bool:
+    name = name_of(process)
+    return is_ray_title(name) or engine_of_title(name) is not None
+
+
+def _environment(process: psutil.Process) -> dict[str, str]:
+    try:
+        return process.environ()
+    except (psutil.Error, OSError):
+        return {}
+
+
+def _same_user(process: psutil.Process, top: psutil.Process | None) -> bool:
+    try:
+        return process.uids().real == (top.uids().real if top and top.is_running() else os.getuid())
+    except psutil.Error:
+        return False
