@@ -2,9 +2,14 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 
+from gpumon.decode.text import plain
 from gpumon.errors import InputError
+from gpumon.report.outline import notes
+from gpumon.report.text import write_text
 from gpumon.run.hints import Hints
+from gpumon.run.run import Run
 from gpumon.sources.hints import read_hints, unknown_gpu
 
 
@@ -28,5 +33,15 @@ def refuse_engine_command(args: Namespace) -> None:
         raise InputError("this command launches nothing; give the engine's command as --command 'CMD', without --")
 
 
+def refuse_stdin_twice(names: Sequence[str | None]) -> None:
+    if names.count("-") > 1:
+        raise InputError("standard input can be read only once")
+
+
+def warn_of_notes(run: Run) -> None:
+    for note in notes(run):
+        warn(note)
+
+
 def warn(text: str) -> None:
-    print(f"gpumon: warning: {text}", file=sys.stderr)
+    write_text(f"gpumon: warning: {plain(text)}\n", sys.stderr)

@@ -1,4 +1,4 @@
-"""What a result says, apart from how it looks. The terminal and Markdown both draw these blocks.
+"""What a result says, apart from how it looks. Text, Markdown and SVG all draw these blocks.
 
 Every string in a block is plain text. Only the renderers make markup, so nothing from a log can become any.
 """
@@ -20,6 +20,12 @@ class Title(Struct, frozen=True):
 class Paragraph(Struct, frozen=True):
     text: str
     tone: Tone = "normal"
+
+
+class Steps(Struct, frozen=True):
+    """Things that follow each other. A line never breaks inside one."""
+
+    steps: Sequence[str]
 
 
 class Command(Struct, frozen=True):
@@ -67,4 +73,4 @@ class Section(Struct, frozen=True):
     aside: str = ""
 
 
-Block = Title | Paragraph | Command | Excerpt | Table | Point | Section
+Block = Title | Paragraph | Steps | Command | Excerpt | Table | Point | Section

@@ -1,9 +1,9 @@
-"""A report as a document: what the text and the Markdown say, and in which order."""
+"""A report as a document: what every format for people says, and in which order."""
 
 from collections.abc import Iterator, Sequence
 
 from gpumon.report import words
-from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Table, Title, Tone
+from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title, Tone
 from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.schema import Diagnosis, Finding, Fix, Plan, Report
 from gpumon.run.run import Run
@@ -24,13 +24,42 @@ _TONES: dict[str, Tone] = {
 
 def outline(report: Report, run: Run | None = None) -> list[Block]:
     """With the run, evidence is quoted and not only numbered, and the run's notices are told."""
-    diagnosis = report.diagnosis
+    memory = Section("Memory per GPU", _ledger(report) + ledger_remarks(report), aside=words.limits_text(report))
+    return [*opening(report), phases(report), memory, *answer(report, run)]
+
+
+def opening(report: Report) -> list[Block]:
     tone = _TONES.get(report.plan.verdict if report.plan else report.outcome, "normal")
     return [
         Title(words.status_text(report), tone, words.subject_text(report)),
         Section("Plan", list(_plan(report.plan)) if report.plan else []),
-        Section("Phases", _phases(report)),
-        Section("Memory per GPU", list(_memory(report)), aside=words.limits_text(report)),
+    ]
+
+
+def phases(report: Report) -> Section:
+    steps = [words.phase_text(phase) for phase in report.phases]
+    if len(steps) > _MOST_PHASES:
+        steps[_MOST_PHASES - 4 : -3] = [f"({len(steps) - _MOST_PHASES + 1} more)"]
+    return Section("Phases", [Steps(steps)] if steps else [])
+
+
+def ledger_remarks(report: Report) -> list[Block]:
+    remarks: list[Block] = []
+    total = sum(entry.gib for entry in report.ledger)
+    if report.capacity_gib and total - report.capacity_gib > 0.01:
+        remarks.append(
+            Paragraph(f"That is {words.gib_text(total - report.capacity_gib)} more than the GPU has.", "bad")
+        )
+    if logged := _figures(report):
+        remarks.append(Paragraph(words.sentence("; ".join(logged)), "muted"))
+    if report.tightest and (rank := words.rank_text(report.tightest)):
+        remarks.append(Paragraph(f"Tightest: {rank}."))
+    return remarks
+
+
+def answer(report: Report, run: Run | None) -> list[Block]:
+    diagnosis = report.diagnosis
+    return [
         _cause(report, run),
         Section("Fixes", fix_points(diagnosis.fixes), aside="best first" if len(diagnosis.fixes) > 1 else ""),
         Section("Missing", [Point("•", text) for text in diagnosis.missing], aside="would sharpen the answer"),
@@ -47,7 +76,7 @@ def fix_points(fixes: Sequence[Fix]) -> list[Block]:
     ]
 
 
-def figures(report: Report) -> list[str]:
+def _figures(report: Report) -> list[str]:
     """The logged facts, but for those that the ledger repeats."""
     facts = report.facts
     booked = {(entry.item, entry.gib) for entry in report.ledger}
@@ -89,34 +118,18 @@ def _plan(plan: Plan) -> Iterator[Block]:
     yield from (Point("•", assumption, "muted") for assumption in plan.assumptions)
 
 
-def _phases(report: Report) -> list[Block]:
-    # No-break spaces keep a phase and its time on one line.
-    steps = [words.phase_text(phase).replace(" ", "\N{NO-BREAK SPACE}") for phase in report.phases]
-    if len(steps) > _MOST_PHASES:
-        steps[_MOST_PHASES - 4 : -3] = [f"({len(steps) - _MOST_PHASES + 1} more)"]
-    return [Paragraph(" → ".join(steps))] if steps else []
-
-
-def _memory(report: Report) -> Iterator[Block]:
-    total = sum(entry.gib for entry in report.ledger)
-    scale = max(total, report.capacity_gib or 0) or 1
+def _ledger(report: Report) -> list[Block]:
+    scale = max(sum(entry.gib for entry in report.ledger), report.capacity_gib or 0) or 1
     rows: list[Sequence[str | Bar]] = [
         (
             words.ITEM_LABELS[entry.item],
             words.gib_text(entry.gib),
             Bar(entry.gib / scale, ITEM_COLORS[entry.item]),
-            entry.origin + (f", line {entry.line}" if entry.line else ""),
+            words.origin_text(entry),
         )
         for entry in report.ledger
     ]
-    if rows:
-        yield Table("<><<", ("Item", "Size", "", "Origin"), rows, headed=False)
-    if report.capacity_gib and total - report.capacity_gib > 0.01:
-        yield Paragraph(f"That is {words.gib_text(total - report.capacity_gib)} more than the GPU has.", "bad")
-    if logged := figures(report):
-        yield Paragraph(words.sentence("; ".join(logged)), "muted")
-    if report.tightest and (rank := words.rank_text(report.tightest)):
-        yield Paragraph(f"Tightest: {rank}.")
+    return [Table("<><<", ("Item", "Size", "", "Origin"), rows, headed=False)] if rows else []
 
 
 def _cause(report: Report, run: Run | None) -> Section:

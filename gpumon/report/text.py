@@ -1,16 +1,18 @@
 """Draws a document as text, for a terminal or a file."""
 
 import os
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
 from gpumon.decode.text import plain
-from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Table, Title
+from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title
 
 _WIDEST = 100
 _BAR_CELLS = 24
+_WORKFLOW_COMMAND = re.compile(r"^\s*::|##\[", re.MULTILINE)  # a quoted log must not drive GitHub's runner
 _BOLD = "1"
 _STYLES = {"normal": "", "muted": "2", "good": "32", "warning": "33", "bad": "31", "command": "36"}
 _ASCII = str.maketrans(
@@ -27,8 +29,20 @@ def print_text(blocks: Sequence[Block], file: TextIO) -> None:
     terminal = file.isatty()
     columns = (os.get_terminal_size(file.fileno()).columns or 80) if terminal else _WIDEST + 1
     color = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    unicode = (file.encoding or "utf-8").lower().startswith("utf")
+    write_text(_Typesetter(min(columns - 1, _WIDEST), color, unicode).page(blocks), file)
+
+
+def write_text(text: str, file: TextIO) -> None:
+    """Writes text that may quote a log."""
+    if os.environ.get("GITHUB_ACTIONS") == "true" and _WORKFLOW_COMMAND.search(text):
+        token = os.urandom(16).hex()
+        text = f"::stop-commands::{token}\n{text}::{token}::\n"
+    write_encodable(text, file)
+
+
+def write_encodable(text: str, file: TextIO) -> None:
     encoding = file.encoding or "utf-8"
-    text = _Typesetter(min(columns - 1, _WIDEST), color, encoding.lower().startswith("utf")).page(blocks)
     file.write(text.encode(encoding, "backslashreplace").decode(encoding))
     file.flush()
 
@@ -40,8 +54,7 @@ class _Typesetter:
     unicode: bool = True
 
     def page(self, blocks: Sequence[Block]) -> str:
-        lines = (line.replace("\N{NO-BREAK SPACE}", " ").rstrip() for line in self._blocks(blocks, ""))
-        return "".join(f"{line}\n" for line in lines)
+        return "".join(f"{line}\n" for line in self._blocks(blocks, ""))
 
     def _blocks(self, blocks: Sequence[Block], indent: str) -> Iterator[str]:
         shown = [block for block in blocks if not isinstance(block, Section) or block.body]
@@ -60,6 +73,10 @@ class _Typesetter:
                 yield from self._blocks(block.body, indent + "  ")
             case Paragraph():
                 yield from self._wrapped(block.text, indent, indent, _STYLES[block.tone])
+            case Steps():
+                glued = f" {self._clean('→')} ".join(self._clean(step).replace(" ", "\0") for step in block.steps)
+                for line in textwrap.wrap(glued, max(self.width - len(indent), 20), break_on_hyphens=False):
+                    yield indent + line.replace("\0", " ")
             case Point():
                 inner = indent + " " * (len(block.marker) + 1)
                 first = f"{indent}{self._clean(block.marker)} "
@@ -123,7 +140,7 @@ class _Typesetter:
         )
 
     def _clean(self, text: str) -> str:
-        text = plain(text.replace("\n", " "))
+        text = plain(text)
         return text if self.unicode else text.translate(_ASCII)
 
     def _painted(self, text: str, *styles: str) -> str:

@@ -157,6 +157,11 @@ def ledger_text(ledger: Iterable[Entry]) -> str:
     return ", ".join(f"{ITEM_LABELS[entry.item]} {entry.gib:.2f}" for entry in ledger) + " GiB"
 
 
+def origin_text(entry: Entry) -> str:
+    """`logged, line 41`."""
+    return entry.origin + (f", line {entry.line}" if entry.line else "")
+
+
 def limits_text(report: Report) -> str:
     """`capacity 79.18 GiB, budget 71.26 GiB`, as far as they are known."""
     limits = {"capacity": report.capacity_gib, "budget": report.budget_gib}

@@ -1,37 +1,76 @@
-"""Reads what the user names: one recording, or the logs of one launch."""
+"""Reads what the user names: one recording, the logs of one launch, or a saved JSON report."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from io import BufferedReader
-from typing import cast
+from typing import BinaryIO, cast
+
+import msgspec
 
 from gpumon.command.command import Command
+from gpumon.decode.text import plain
 from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.errors import InputError
 from gpumon.records import Record
+from gpumon.report.schema import Report
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
 from gpumon.sources.logs import open_input, read_logs
 from gpumon.sources.model_files import local_setup
-from gpumon.sources.recording import is_recording, read_recording
+from gpumon.sources.recording import LONGEST_RECORD, is_recording, read_recording, scrubbed
 
 Paths = Sequence[str | os.PathLike[str]]
+
+_JSON_REPORT = re.compile(rb'\s*\{(\s*"schema"\s*:|.*"diagnosis"\s*:\s*\{)', re.DOTALL)
 
 
 def read_records(paths: Paths, *, every_line: bool) -> Iterator[Record]:
     """Without `every_line`, a log's lines that cannot matter to a diagnosis may be left out."""
     with ExitStack() as stack:
-        inputs = [(name, stack.enter_context(open_input(name))) for name in dict.fromkeys(map(os.fspath, paths))]
-        recordings = [name for name, stream in inputs if is_recording(cast(BufferedReader, stream).peek(4096))]
-        if recordings and len(inputs) > 1:
-            raise InputError(f"{recordings[0]} is a recording, which holds a whole run; give it alone")
-        yield from read_recording(*inputs[0]) if recordings else read_logs(inputs, every_line=every_line)
+        names = dict.fromkeys(os.fspath(path) for path in paths)
+        yield from _records([(name, stack.enter_context(open_input(name))) for name in names], every_line)
 
 
 def load_run(paths: Paths, hints: Hints) -> Run:
+    return _fold(read_records(paths, every_line=False), hints)
+
+
+def load_report(name: str, hints: Hints, number: int | None = None) -> tuple[Report, Run | None]:
+    """A report to compare with: a saved one, or that of a log or a recording, with its run."""
+    with open_input(name) as stream:
+        if _JSON_REPORT.match(_start(stream)):
+            return _saved_report(name, stream, number), None
+        run = _fold(_records([(name, stream)], every_line=False), hints)
+    return analyse_launch(run, number).report, run
+
+
+def analyse_launch(run: Run, number: int | None) -> Analysis:
+    """`analyse`, for a number that the user gave."""
+    if number is not None and not 1 <= number <= len(run.launches):
+        raise InputError(f"there is no launch {number}: the input holds {len(run.launches)}, counted from 1")
+    return analyse(run, number)
+
+
+def _start(stream: BinaryIO) -> bytes:
+    return cast(BufferedReader, stream).peek(4096)[:4096]
+
+
+def _records(inputs: Sequence[tuple[str, BinaryIO]], every_line: bool) -> Iterator[Record]:
+    for name, stream in inputs:
+        if is_recording(_start(stream)):
+            if len(inputs) > 1:
+                raise InputError(f"{name} is a recording, which holds a whole run; give it alone")
+            return read_recording(name, stream)
+        if _JSON_REPORT.match(_start(stream)):
+            raise InputError(f"{name} is a JSON report; give the log or the recording that it was made from")
+    return read_logs(inputs, every_line=every_line)
+
+
+def _fold(records: Iterable[Record], hints: Hints) -> Run:
     run = Run(hints)
-    for record in read_records(paths, every_line=False):
+    for record in records:
         run.feed(record)
     # A recording says what its own machine held. Adding to it from this one would change its report.
     if run.header is None and hints.model_config is None:
@@ -43,8 +82,13 @@ def load_run(paths: Paths, hints: Hints) -> Run:
     return run
 
 
-def analyse_launch(run: Run, number: int | None) -> Analysis:
-    """`analyse`, for a number that the user gave."""
-    if number is not None and not 1 <= number <= len(run.launches):
-        raise InputError(f"there is no launch {number}: the input holds {len(run.launches)}, counted from 1")
-    return analyse(run, number)
+def _saved_report(name: str, stream: BinaryIO, number: int | None) -> Report:
+    try:
+        report = msgspec.convert(scrubbed(msgspec.json.decode(stream.read(LONGEST_RECORD))), Report)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"{name} is not a report that this gpumon can read: {plain(str(error))}") from None
+    if report.schema != 1:
+        raise InputError(f"{name} is a report of schema {report.schema}; this gpumon reads schema 1, so upgrade it")
+    if number not in (None, report.run):
+        raise InputError(f"{name} is a report on launch {report.run} alone")
+    return report

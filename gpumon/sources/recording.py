@@ -5,7 +5,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from io import FileIO
@@ -31,7 +31,7 @@ _GZIP = 16 + zlib.MAX_WBITS
 _HEADER = re.compile(rb'\{"type":"header"|(?=\{)(?=.*[{,] *"format" *:)(?=.*[{,] *"gpumon" *:)')
 
 
-class Damage(Notice, frozen=True):
+class _Damage(Notice, frozen=True):
     """Part of a recording could not be read, so a peak or an error may be missing from it."""
 
 
@@ -150,7 +150,12 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
         yield Notice(now, ending + (", before the engine did: how the engine ended is not known." if running else "."))
     if damaged:
         where = f"line {first_damaged}" + (f" and {damaged - 1} more" if damaged > 1 else "")
-        yield Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")
+        yield _Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")
+
+
+def damage(notices: Iterable[Notice]) -> str | None:
+    """What `read_recording` said of lines that it could not read."""
+    return next((notice.text for notice in notices if isinstance(notice, _Damage)), None)
 
 
 def _header(name: str, line: bytes) -> Header:
@@ -190,7 +195,7 @@ def _trusted(record: Record) -> Record:
         return record
     if isinstance(record, Line):
         return Line(record.t, record.number, redact_line(plain(record.text)), plain(record.source))
-    record = msgspec.convert(_cleaned(msgspec.to_builtins(record)), type(record))
+    record = msgspec.convert(scrubbed(msgspec.to_builtins(record)), type(record))
     if isinstance(record, Started):
         return replace(record, command=redact_argv(record.command), env=redact_mapping(record.env))
     if isinstance(record, Setup) and record.config_flags:
@@ -198,14 +203,13 @@ def _trusted(record: Record) -> Record:
     return record
 
 
-def _cleaned(value: Any, key: str = "") -> Any:
+def scrubbed(value: Any) -> Any:
+    """Parsed JSON, with no secret in its strings and no control character but the newlines that a script needs."""
     match value:
         case dict():
-            return {plain(name): _cleaned(item, name) for name, item in value.items()}
+            return {plain(name): scrubbed(item) for name, item in value.items()}
         case list() | tuple():
-            return [_cleaned(item, key) for item in value]
-        case str() if key == "command":  # a script given to `sh -c` needs its newlines
-            return "\n".join(map(plain, value.split("\n")))
+            return [scrubbed(item) for item in value]
         case str():
-            return redact_line(plain(value))
+            return "\n".join(redact_line(plain(line)) for line in value.split("\n"))
     return value

@@ -1,0 +1,42 @@
+"""Judges whether a launch would fit on another card."""
+
+from gpumon.check.result import Judgement, SmallestCard, Status
+from gpumon.diagnose.transfer import on_card
+from gpumon.model.cards import CARDS, Card
+from gpumon.report.schema import Fix, Verdict
+from gpumon.run.run import Run
+
+# A job that needs other flags would die if it were moved as it is.
+_STATUSES: dict[Verdict, Status] = {
+    "fits": "passed",
+    "may_fit": "failed",
+    "cannot_fit": "failed",
+    "unknown": "undecided",
+}
+
+
+def judge_card(run: Run, number: int, card: Card) -> Judgement:
+    transfer = on_card(run, number, card)
+    summary = transfer.summary
+    if transfer.kv_tokens is not None and f"{transfer.kv_tokens:,}" not in summary:
+        summary += f" The cache would hold about {transfer.kv_tokens:,} tokens."
+    if transfer.missing:
+        summary += f" Missing: {'; '.join(transfer.missing)}."
+    fixes = (Fix(transfer.changes, "estimated", ""),) if transfer.changes else ()
+    if "only memory" not in summary.lower():
+        summary += " Only memory was judged."
+    return Judgement("fits-on", _STATUSES[transfer.verdict], summary, fixes, card.name)
+
+
+def smallest_card(run: Run, number: int) -> SmallestCard:
+    with_changes: str | None = None
+    missing: tuple[str, ...] = ()
+    for card in CARDS:
+        transfer = on_card(run, number, card)
+        if transfer.verdict == "fits":
+            return SmallestCard(card.name, with_changes)
+        if transfer.verdict == "may_fit":
+            with_changes = with_changes or card.name
+        elif transfer.verdict == "unknown":
+            missing = transfer.missing or (transfer.summary,)
+    return SmallestCard(None, with_changes, missing)

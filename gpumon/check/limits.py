@@ -1,0 +1,88 @@
+"""Judges a launch's outcome, peak, headroom and cache."""
+
+from gpumon.check.advice import fixes_to_free, fixes_to_grow
+from gpumon.check.result import Judgement
+from gpumon.report import words
+from gpumon.report.schema import GpuPeak, Report
+from gpumon.report.words import gib_text
+from gpumon.run.launch import Launch
+from gpumon.units import gib
+
+_NOT_SAMPLED = "A log does not hold it; record the run on a machine with NVML: gpumon --record FILE -- CMD"
+
+
+def judge_launch(report: Report, launch: Launch) -> Judgement:
+    diagnosis = report.diagnosis
+    if report.outcome == "failed":
+        error = f" {diagnosis.error}" if diagnosis.error and not diagnosis.fixes else ""
+        error = "" if error.strip() in diagnosis.summary else error
+        summary = f"{words.status_text(report).replace('FAILED', 'It failed')}. {diagnosis.summary}{error}"
+        return Judgement("launch", "failed", summary, diagnosis.fixes)
+    if launch.ready:
+        trouble = "" if diagnosis.cause == "none" else f" {diagnosis.summary}"
+        return Judgement("launch", "passed", f"The engine came up.{trouble}")
+    if report.exit_status == 0 and not launch.stop:
+        return Judgement("launch", "passed", "The command ran to its end.")
+    if report.outcome == "stopped":
+        return Judgement("launch", "undecided", "It was stopped before it was ready, or done.")
+    if report.outcome == "starting" and report.engine:
+        phase = words.PHASE_ACTIVITIES[report.phases[-1].name if report.phases else "start"]
+        return Judgement("launch", "undecided", f"The input ends while the engine is {phase}; the rest is missing.")
+    return Judgement("launch", "undecided", f"The input does not show how it ended. {diagnosis.summary}")
+
+
+def judge_peak(report: Report, limit: int) -> Judgement:
+    most = gib(limit)
+    sampled = [(gpu.peak_gib, gpu) for gpu in report.gpus if gpu.peak_gib is not None]
+    peak, gpu = max(sampled, key=lambda pair: pair[0], default=(0.0, None))
+    if gpu and peak > most:
+        summary = f"GPU {gpu.index} peaked at {gib_text(peak)}, {gib_text(peak - most)} over the limit of "
+        summary += f"{gib_text(most)}.{_neighbours(report, gpu)}"
+        return Judgement("max-peak", "failed", summary, fixes_to_free(report, peak - most))
+    if not gpu or len(sampled) < len(report.gpus):
+        return Judgement("max-peak", "undecided", _unsampled("peak", report))
+    return Judgement("max-peak", "passed", f"GPU {gpu.index} peaked at {gib_text(peak)}, within {gib_text(most)}.")
+
+
+def judge_headroom(report: Report, limit: int) -> Judgement:
+    least = gib(limit)
+    sampled = [
+        (round(gpu.total_gib - gpu.peak_gib, 4), gpu)
+        for gpu in report.gpus
+        if gpu.total_gib and gpu.peak_gib is not None
+    ]
+    room, gpu = min(sampled, key=lambda pair: pair[0], default=(0.0, None))
+    if gpu and room < least:
+        summary = f"GPU {gpu.index} had {gib_text(room)} free at its peak, {gib_text(least - room)} short of "
+        summary += f"{gib_text(least)}.{_neighbours(report, gpu)}"
+        return Judgement("min-headroom", "failed", summary, fixes_to_free(report, least - room))
+    if not gpu or len(sampled) < len(report.gpus):
+        return Judgement("min-headroom", "undecided", _unsampled("headroom", report))
+    summary = f"GPU {gpu.index} had {gib_text(room)} free at its peak; {gib_text(least)} is required."
+    return Judgement("min-headroom", "passed", summary)
+
+
+def judge_kv_tokens(report: Report, least: int) -> Judgement:
+    tokens = report.facts.kv_tokens
+    if tokens is None:
+        summary = "The KV cache's size in tokens is missing: the input has no line that gives it."
+        return Judgement("min-kv-tokens", "undecided", summary)
+    if tokens < least:
+        summary = f"The cache holds {tokens:,} tokens, {least - tokens:,} short of {least:,}."
+        return Judgement("min-kv-tokens", "failed", summary, fixes_to_grow(report, least))
+    return Judgement("min-kv-tokens", "passed", f"The cache holds {tokens:,} tokens; {least:,} are required.")
+
+
+def _unsampled(figure: str, report: Report) -> str:
+    silent = [str(gpu.index) for gpu in report.gpus if gpu.peak_gib is None or not gpu.total_gib]
+    if silent:
+        return f"The sampled {figure} is missing: the driver gave no figures for GPU {', '.join(silent)}."
+    return f"The GPU's sampled {figure} is missing. {_NOT_SAMPLED}"
+
+
+def _neighbours(report: Report, gpu: GpuPeak) -> str:
+    others = [row for row in report.processes if row.gpu == gpu.index and row.role == "other" and row.peak_gib]
+    largest = max(others, key=lambda row: row.peak_gib or 0, default=None)
+    if not largest:
+        return ""
+    return f" Another process, {largest.name} (pid {largest.pid}), held up to {gib_text(largest.peak_gib)} of it."

@@ -1,0 +1,59 @@
+"""A check's result as a document."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpumon.check.result import CheckedLaunch, CheckResult, Judgement, Status
+from gpumon.report import words
+from gpumon.report.document import Block, Paragraph, Point, Section, Table, Title, Tone
+from gpumon.report.outline import fix_points
+
+_MARKS: dict[Status, tuple[str, Tone]] = {
+    "passed": ("✓", "good"),
+    "failed": ("✗", "bad"),
+    "undecided": ("?", "warning"),
+}
+
+
+def outline_check(result: CheckResult) -> list[Block]:
+    counts = Counter(judgement.status for launch in result.launches for judgement in launch.judgements)
+    tally = ", ".join(f"{counts[status]} {status}" for status in ("failed", "undecided", "passed") if counts[status])
+    subtitle = f"{words.count_text(counts.total(), 'check')} on {words.count_text(len(result.launches), 'launch')}"
+    return [
+        Title(f"Memory check {result.status.upper()}", _MARKS[result.status][1], f"{subtitle}: {tally}"),
+        *map(_launch, result.launches),
+        Section("Smallest known card", _smallest_cards(result.launches)),
+    ]
+
+
+def judgement_text(judgement: Judgement) -> str:
+    """For an annotation or a test's message: the finding, then the best fix."""
+    lines = [judgement.summary]
+    for fix in judgement.fixes[:1]:
+        lines.append(f"Fix: {words.changes_text(fix.changes)} ({'; '.join(filter(None, (fix.basis, fix.cost)))})")
+        lines += filter(None, (fix.note and words.sentence(fix.note), fix.command))
+    return "\n".join(lines)
+
+
+def _launch(launch: CheckedLaunch) -> Section:
+    points = [_judgement(judgement) for judgement in launch.judgements]
+    subject = " · ".join(filter(None, (words.engine_text(launch.report), launch.report.model)))
+    return Section(launch.name, points, aside=subject)
+
+
+def _judgement(judgement: Judgement) -> Point:
+    mark, tone = _MARKS[judgement.status]
+    if judgement.status == "passed":
+        return Point(mark, f"{judgement.name}: {judgement.summary}")
+    body = [Paragraph(judgement.summary), *fix_points(judgement.fixes)]
+    return Point(mark, judgement.name, tone, judgement.status, body)
+
+
+def _smallest_cards(launches: Sequence[CheckedLaunch]) -> list[Block]:
+    cards = [(launch.name, launch.smallest_card) for launch in launches if launch.smallest_card]
+    rows = [
+        (name, card.as_it_is or ("unknown" if card.missing else "none"), card.with_changes or "")
+        for name, card in cards
+    ]
+    note = Paragraph("Only memory was judged: not speed, and not whether the card has the kernels.", "muted")
+    return [Table("<<<", ("Launch", "As it is", "With other flags"), rows), note] if rows else []

@@ -1,0 +1,63 @@
+"""A launch as one picture: its timeline, phases, ledger and diagnosis."""
+
+from gpumon.diagnose.analysis import Analysis
+from gpumon.report import outline, palette, words
+from gpumon.report.schema import Report
+from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
+from gpumon.report.svg.page import draw_blocks
+from gpumon.report.svg.timeline import draw_timeline
+from gpumon.run.run import Run
+
+_BAR_HEIGHT = 32
+_LEGEND_COLUMNS = 7
+
+
+def render_run(run: Run, analysis: Analysis) -> str:
+    report, canvas = analysis.report, Canvas()
+    draw_blocks(canvas, outline.opening(report))
+    if not draw_timeline(canvas, run, analysis):
+        draw_blocks(canvas, [outline.phases(report)])
+    remarks = outline.ledger_remarks(report)
+    if report.ledger or remarks:
+        with canvas.panel("Memory per GPU", words.limits_text(report)):
+            if report.ledger:
+                _draw_bar(canvas, report)
+                _draw_legend(canvas, report)
+                canvas.y += 8 if remarks else 0
+            draw_blocks(canvas, remarks)
+    draw_blocks(canvas, outline.answer(report, run))
+    return canvas.svg(f"{words.status_text(report)}: {report.diagnosis.summary}")
+
+
+def _draw_bar(canvas: Canvas, report: Report) -> None:
+    entries = [entry for entry in report.ledger if entry.gib > 0]
+    total, capacity = sum(entry.gib for entry in entries), report.capacity_gib
+    scale = (RIGHT - LEFT) / (max(total, capacity or 0, report.budget_gib or 0) or 1)
+    top, x = canvas.y + 6, float(LEFT)
+    canvas.box(LEFT, top, RIGHT - LEFT, _BAR_HEIGHT, palette.BACKGROUND, rx=4)
+    for entry in entries:
+        width, label = entry.gib * scale, words.ITEM_LABELS[entry.item]
+        font = Font(12.5, palette.TEXT if entry.item == "free" else palette.BACKGROUND, bold=True)
+        canvas.box(x, top, max(width - 2, 1), _BAR_HEIGHT, palette.ITEM_COLORS[entry.item], rx=4)
+        if font.width(label) + 12 < width:
+            canvas.text(x + width / 2, top + _BAR_HEIGHT / 2, label, font, text_anchor="middle")
+        x += width
+    if report.budget_gib:
+        x = LEFT + report.budget_gib * scale
+        canvas.line(x, top - 6, x, top + _BAR_HEIGHT + 6, palette.WARNING, stroke_width=2, stroke_dasharray="4 3")
+    if capacity and total - capacity > 0.01:
+        x = LEFT + capacity * scale
+        outline_box = (x, top - 3, RIGHT - x + 1, _BAR_HEIGHT + 6)
+        canvas.box(*outline_box, palette.BAD, fill_opacity=0.35, stroke=palette.BAD, stroke_width=1.5, rx=4)
+    canvas.y = top + _BAR_HEIGHT + 14
+
+
+def _draw_legend(canvas: Canvas, report: Report) -> None:
+    for index, entry in enumerate(report.ledger):
+        row, column = divmod(index, _LEGEND_COLUMNS)
+        x, y = LEFT + column * (RIGHT - LEFT) / _LEGEND_COLUMNS, canvas.y + row * 66
+        canvas.box(x, y + 5, 10, 10, palette.ITEM_COLORS[entry.item], rx=2.5)
+        canvas.text(x + 16, y + 10, words.ITEM_LABELS[entry.item], Font(13))
+        canvas.text(x + 16, y + 30, words.gib_text(entry.gib), Font(16, bold=True))
+        canvas.text(x + 16, y + 49, words.origin_text(entry), SMALL)
+    canvas.y += (len(report.ledger) - 1) // _LEGEND_COLUMNS * 66 + 58
