@@ -20,10 +20,13 @@ def is_newest_first(block: Block) -> bool:
         for layer, text in (("engine", parts.stamp), ("carrier", parts.outer_stamp)):
             if stamp := read_stamp(text):
                 readings.setdefault((layer, stamp.form, *parts.stream), []).append(stamp.seconds)
-    steps = [later - earlier for each in readings.values() for earlier, later in pairwise(each)]
-    back = sum(-YEAR / 2 < step < 0 for step in steps)
-    # One step back is two ranks out of turn, or an error pasted above the lines that led to it.
-    return back >= 2 and back > 3 * sum(0 < step < YEAR / 2 for step in steps)
+    # One step back of the engine's clock is two ranks out of turn, or an error pasted above the lines that led to it.
+    back = forward = 0
+    for (layer, *_), seconds in readings.items():
+        weight = 1 if layer == "engine" else 2
+        back += weight * sum(-YEAR / 2 < later - earlier < 0 for earlier, later in pairwise(seconds))
+        forward += weight * sum(0 < later - earlier < YEAR / 2 for earlier, later in pairwise(seconds))
+    return back >= 2 and back > 3 * forward
 
 
 def reversed_blocks(blocks: list[Block]) -> Iterator[Block]:

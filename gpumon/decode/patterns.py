@@ -31,7 +31,7 @@ def _count(text: str) -> int:
 # A figure never starts or ends inside another, whatever stands beside it in the pattern.
 _DECIMAL = r"(?<![0-9]\.?)(?:(?<!\w)-)?[0-9]{1,20}+(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]{1,2})?+(?![0-9])"
 _COUNT = r"(?<![0-9])(?:(?<!\w)-)?(?>[0-9]{1,3}(?:,[0-9]{3}){1,6}(?![0-9])|[0-9]{1,20})(?![0-9])"
-_SIZE = _DECIMAL + r" *(?:[KkMGT]i?B|bytes|B\b)"
+_SIZE = _DECIMAL + r"\x20*(?:[KkMGT]i?B|bytes|B\b)"
 
 UNITS = {
     "GiB": Unit(_DECIMAL, lambda text: round(float(text) * GIB)),

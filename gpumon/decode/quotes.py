@@ -39,6 +39,7 @@ def is_source_line(parts: Parts, previous: Parts) -> bool:
     """Whether this is the code that a traceback shows beneath a frame."""
     return (
         parts.indent > previous.indent
+        and parts.prefixed == previous.prefixed
         and is_frame(previous.message)
         and not is_frame(parts.message)
         and not is_exception(parts.message)

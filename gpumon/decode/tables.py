@@ -106,13 +106,13 @@ def bundled_rows() -> tuple[Row, ...]:
 def triggers(rows: Iterable[Row]) -> dict[str, list[Row]]:
     """The rows to try when a line, with its line break, holds each literal.
 
-    A wrap may split a keyword, so the first words of a wrapping row's keyword count at the end of a line.
+    A wrap may split a keyword, so the start of a wrapping row's keyword counts at the end of a line.
     """
     found: dict[str, list[Row]] = {}
     for row in rows:
         literals = list(row.keywords)
         if row.wraps:
-            starts = [word[:at] for word in row.keywords for at in range(2, len(word)) if word[at] == " "]
+            starts = [word[:at] for word in row.keywords for at in range(2, len(word)) if word[at] == " " or at > 9]
             literals += [start + end for start in starts for end in ("\n", " \n")]
         for literal in dict.fromkeys(literals):
             found.setdefault(literal, []).append(row)

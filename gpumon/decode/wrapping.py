@@ -51,6 +51,7 @@ class OpenMessage:
         if not parts.message:
             return []
         unfinished = len(self._last) >= _NARROWEST and not self._spaced.endswith(_FINISHED)
+        goes_on = unfinished and parts.message[0].islower()
         in_number = self._last[-1:].isdigit() and parts.message[0].isdigit()
         self._spaced += " " + parts.message
         self._glued += (" " if self._last.endswith(" ") or parts.indent else "") + parts.message
@@ -64,7 +65,7 @@ class OpenMessage:
                 continue
             message, values = max(matches, key=lambda match: _amount(match[1]))
             gain = 1 if before is None else _amount(values) - _amount(before)
-            if gain > 0 or (gain == 0 and unfinished and values != before):
+            if gain > 0 or (gain == 0 and (goes_on or (unfinished and values != before))):
                 self._values[row] = values
                 better.append((row, message, values))
         return better
