@@ -1,0 +1,22 @@
+"""The ways into the screen."""
+
+from gpumon.monitor import Monitor
+from gpumon.sources.playback import Playback
+from gpumon.tui.engines import FindEngines
+from gpumon.tui.leaving import Leaving
+from gpumon.tui.overview_app import OverviewApp
+from gpumon.tui.replay_app import ReplayApp
+from gpumon.tui.watch_app import WatchApp
+
+
+def watch(monitor: Monitor, *, title: str | None = None) -> Leaving:
+    """Blocks until the user leaves, or until an engine that gpumon started has ended without failing."""
+    source = monitor.source
+    app = ReplayApp(monitor, source, title) if isinstance(source, Playback) else WatchApp(monitor, title)
+    # With no answer the screen itself has failed, and that is no reason to stop an engine.
+    return app.run() or (Leaving.ENDED if source.finished else Leaving.LEFT_RUNNING)
+
+
+def overview(monitor: Monitor, find_engines: FindEngines) -> int | None:
+    """Returns the pid to attach to, if the user chose one."""
+    return OverviewApp(monitor, find_engines).run()

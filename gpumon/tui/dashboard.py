@@ -1,0 +1,165 @@
+"""What the run's screen and the overview share: turning the monitor's crank, painting, and the common keys."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.geometry import Region
+
+from gpumon.tui import bindings, layout, theme
+from gpumon.tui.chart_panel import ChartPanel
+from gpumon.tui.help import Help
+from gpumon.tui.notice import notices
+from gpumon.tui.panel import Panel
+from gpumon.tui.scene import Scene
+
+_Result = TypeVar("_Result")
+
+_LIVE_S = 0.5
+_PLAYING_S = 0.08
+_BREATH_S = 0.008  # between batches: a key needs several turns of the event loop to reach the screen
+
+
+class Dashboard(App[_Result]):
+    CSS_PATH = "gpumon.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings.TIMELINE, *bindings.GENERAL]
+    LAYOUT: ClassVar[layout.Layout]
+    STEPPED: ClassVar[str]  # the panel that takes the up and down keys, unless another is expanded
+
+    def __init__(self, scene: Scene, panels: list[Panel]) -> None:
+        super().__init__(ansi_color="NO_COLOR" in os.environ)  # else Textual paints greys in place of colours
+        self.scene = scene
+        self.panels = {panel.NAME: panel for panel in panels}
+        self.register_theme(theme.THEME)
+        self.theme = theme.THEME.name
+        self._woken = asyncio.Event()
+
+    def compose(self) -> ComposeResult:
+        yield from self.panels.values()
+
+    def on_mount(self) -> None:
+        self.run_worker(self._turn())
+
+    def on_resize(self) -> None:
+        self.call_later(self.paint)
+
+    def on_click(self) -> None:
+        self.paint()
+
+    def on_mouse_scroll_up(self) -> None:
+        self._wheel(-3)
+
+    def on_mouse_scroll_down(self) -> None:
+        self._wheel(3)
+
+    def tick(self, drained: bool) -> None:
+        """Called before each regular painting. `drained` says that no record is waiting."""
+
+    def help_sections(self) -> dict[str, list[Binding]]:
+        return {"Timeline": bindings.TIMELINE, "Everywhere": bindings.GENERAL}
+
+    def wake(self) -> None:
+        """Pumps now, without waiting for the next beat."""
+        self._woken.set()
+
+    def paint(self) -> None:
+        self._guarded("the screen", self._paint)
+
+    async def run_action(self, action: Any, default_namespace: Any = None, namespaces: Any = None) -> bool:
+        try:
+            handled = await super().run_action(action, default_namespace, namespaces)
+        except Exception as error:
+            self.scene.blame("that key", error)
+            handled = True
+        self.paint()
+        return handled
+
+    def action_cursor(self, columns: int) -> None:
+        axis, timeline = self.scene.axis, self.panels["timeline"]
+        if isinstance(timeline, ChartPanel):
+            step = timeline.window.step if axis.timed else max(timeline.window.step, 1)
+            self.scene.point_at(axis.last if axis.cursor is None else axis.cursor + columns * step)
+
+    def action_zoom(self, factor: float) -> None:
+        self.scene.axis.zoom(factor)
+
+    def action_gpu(self, step: int) -> None:
+        gpus = self.scene.run.hardware.gpus
+        if (gpu := self.scene.gpu) is not None:
+            self.scene.chosen_gpu = gpus[(gpus.index(gpu) + step) % len(gpus)].index
+
+    def action_step(self, rows: int) -> None:
+        self._stepped().step(rows)
+
+    def action_page(self, pages: int) -> None:
+        self.action_step(pages * max(self._stepped().place.height - 2, 1))
+
+    def action_expand(self, name: str) -> None:
+        self.scene.expanded = None if self.scene.expanded == name else name
+
+    async def action_back(self) -> None:
+        scene = self.scene
+        if scene.expanded is None:
+            scene.point_at(None)
+            scene.axis.span, scene.chosen_gpu, scene.search = None, None, ""
+        scene.expanded = None
+
+    def action_help(self) -> None:
+        header = self.scene.run.header
+        about = [f"This recording is a {header.origin}. {header.note}"] if header and header.origin != "real" else []
+        self.push_screen(Help(self.help_sections(), [*about, *notices(self.scene)]))
+
+    def action_interrupt(self) -> None:
+        self.exit()
+
+    def _stepped(self) -> Panel:
+        return self.panels[self.scene.expanded or self.STEPPED]
+
+    def _wheel(self, rows: int) -> None:
+        if len(self.screen_stack) == 1:
+            self.action_step(rows)
+            self.paint()
+
+    async def _turn(self) -> None:
+        painted_at = 0.0
+        while True:
+            busy = self._guarded("the input", self.scene.monitor.pump)
+            playback = self.scene.playback
+            beat = _PLAYING_S if playback and not (playback.paused or playback.finished) else _LIVE_S
+            if not busy or time.monotonic() - painted_at > 2 * beat:
+                self._guarded("the screen", lambda: self.tick(drained=not busy))  # noqa: B023 (called at once)
+                self.paint()
+                painted_at = time.monotonic()
+            if busy:
+                await asyncio.sleep(_BREATH_S)
+                continue
+            alarm = asyncio.get_running_loop().call_later(beat, self.wake)
+            await self._woken.wait()
+            self._woken.clear()
+            alarm.cancel()
+
+    def _paint(self) -> None:
+        scene = self.scene
+        scene.advance()
+        plan = layout.expanded(scene.expanded) if scene.expanded else self.LAYOUT
+        width = layout.inner_width(self.size)
+        places = plan.arrange(self.size, {name: panel.measure(width) for name, panel in self.panels.items()})
+        for name, panel in self.panels.items():
+            panel.paint(places.get(name, Region()))
+
+    def _guarded(self, feature: str, work: Callable[[], bool | None]) -> bool:
+        try:
+            return bool(work())
+        except Exception as error:
+            self.scene.blame(feature, error)
+            return False
+
+    def _fatal_error(self) -> None:
+        # Textual's own report prints every local variable, and a launcher's hold the command's secrets.
+        self.panic(Text(f"gpumon: a bug closed the screen ({type(self._exception).__name__}: {self._exception})"))

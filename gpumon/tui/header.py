@@ -1,0 +1,60 @@
+"""The top row: what is being watched, and how it is doing."""
+
+from gpumon.report.palette import OUTCOME_COLORS
+from gpumon.report.words import ENGINE_LABELS, engine_text, status_text
+from gpumon.tui import theme
+from gpumon.tui.axis import clock_text
+from gpumon.tui.panel import Panel
+from gpumon.tui.rows import Row, first_that_fits, gap, joined, span, spread, width_of
+
+_GLYPHS = {"starting": "◐", "serving": "●", "stopped": "■", "failed": "✖", "unknown": "?"}
+
+
+class Header(Panel):
+    NAME = "header"
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        brand = [span(" gpumon ", theme.ACCENT + theme.PILL), gap(1), *self._origin()]
+        right = joined([self._status(), self._clock()])
+        room = width - width_of(brand) - width_of(right) - 2
+        if room < 0:
+            return [spread(brand[2:] or brand, self._status(), width)]
+        return [spread([*brand, *first_that_fits(self._subjects(), room)], right, width)]
+
+    def _origin(self) -> Row:
+        header = self.scene.run.header
+        if header is None or header.origin == "real":
+            return []
+        return [span(f"{header.origin} ", theme.WARNING + theme.BOLD), span("· ", theme.MUTED)]
+
+    def _subjects(self) -> list[Row]:
+        """Ways to name the run, longest first."""
+        report, title = self.scene.report, [span(self.scene.title, theme.MUTED)] if self.scene.title else []
+        if report is None or not (report.engine or report.model):
+            return [title]
+        engine = [span(ENGINE_LABELS.get(report.engine, report.engine))] if report.engine else []
+        release = [span(engine_text(report))] if engine else []
+        model = [span(report.model, theme.STRONG)] if report.model else []
+        short = [span(report.model.rstrip("/").rpartition("/")[2], theme.STRONG)] if report.model else []
+        return [joined([release, model, title]), joined([release, model]), joined([engine, short]), short or engine]
+
+    def _status(self) -> Row:
+        report = self.scene.report
+        if report is None:
+            return []
+        if self.scene.stopping:
+            return [span("◐ stopping", theme.WARNING + theme.BOLD)]
+        style, launches = theme.ink(OUTCOME_COLORS[report.outcome]) + theme.BOLD, len(self.scene.run.launches)
+        number = f"launch {report.run}" + (f" of {launches}" if report.run < launches else "")
+        status = [span(f"{_GLYPHS[report.outcome]} {status_text(report)}", style)]
+        return joined([[span(number)] if launches > 1 else [], status])
+
+    def _clock(self) -> Row:
+        axis, playback = self.scene.axis, self.scene.playback
+        if not axis.timed:
+            return []
+        clock = [span(clock_text(axis.last), theme.MUTED)]
+        if playback is None or playback.finished:
+            return clock
+        pace = "paused" if playback.paused else f"▶ {playback.speed:.3g}×"
+        return [*clock, span(f"/{clock_text(playback.duration)} ", theme.MUTED), span(pace, theme.ACCENT)]

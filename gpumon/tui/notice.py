@@ -1,0 +1,31 @@
+"""One row for whatever stands between the user and the truth."""
+
+from gpumon.tui import theme
+from gpumon.tui.panel import Panel
+from gpumon.tui.rows import Row, span, spread
+from gpumon.tui.scene import Scene
+from gpumon.units import duration_text
+
+
+def notices(scene: Scene) -> list[str]:
+    """The most pressing first."""
+    machine = scene.run.hardware.machine
+    texts = list(scene.faults.values())
+    if (age := scene.sample_age) is not None:
+        texts.append(f"The driver is not answering: the GPU figures are {duration_text(round(age))} old.")
+    texts += [notice.text for notice in reversed(scene.run.notices)]
+    texts += [f"GPU {gpu.index}: {gpu.problem}" for gpu in machine.gpus if gpu.problem]
+    return list(dict.fromkeys([*texts, machine.problem] if machine.problem else texts))
+
+
+class NoticeLine(Panel):
+    NAME = "notice"
+
+    def heights(self, width: int) -> tuple[int, ...]:
+        return (1,) if notices(self.scene) else ()
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        first, *others = notices(self.scene) or [""]
+        more = f"? for {len(others)} more" if others else "?" if len(first) + 2 > width else ""
+        right = [span(more, theme.MUTED)] if more else []
+        return [spread([span("! ", theme.WARNING + theme.BOLD), span(first, theme.WARNING)], right, width)]

@@ -1,0 +1,99 @@
+"""The base of every widget: it draws rows from the scene, and repaints only those that changed."""
+
+from typing import ClassVar, TypeVar
+
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from gpumon.tui import theme
+from gpumon.tui.rows import Row, fit, span, width_of
+from gpumon.tui.scene import Scene
+
+_Line = TypeVar("_Line")
+
+
+class Panel(Widget):
+    ALLOW_SELECT = False
+    NAME: ClassVar[str]
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(id=self.NAME)
+        self.scene = scene
+        self.place = Region()
+        self.auto_links = False
+        self._rows: list[Row] = []
+        self._broken = False
+
+    @property
+    def expanded(self) -> bool:
+        return self.scene.expanded == self.NAME
+
+    @property
+    def coloured(self) -> bool:
+        return not self.app.no_color
+
+    def heights(self, width: int) -> tuple[int, ...]:
+        """The heights that it can make use of, from the least up. With none, it is not shown."""
+        return (1,)
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        raise NotImplementedError
+
+    def step(self, rows: int) -> None:
+        """Answers the up and down keys."""
+
+    def measure(self, width: int) -> tuple[int, ...]:
+        try:
+            return (1,) if self._broken else self.heights(width)
+        except Exception as error:
+            self._break(error)
+            return (1,)
+
+    def paint(self, place: Region) -> None:
+        moved, self.place = place != self.place, place
+        if moved:
+            self.display = bool(place)
+            self.styles.offset = place.offset
+            self.styles.width, self.styles.height = place.size
+        if not place:
+            return
+        old, self._rows = self._rows, self._draw_safely(*place.size)
+        if moved:
+            self.refresh()
+        elif changed := [self._changed(y, old[y], row) for y, row in enumerate(self._rows) if row != old[y]]:
+            self.refresh(*changed)
+
+    def render_line(self, y: int) -> Strip:
+        row = self._rows[y] if y < len(self._rows) else []
+        return Strip(fit(row, self.size.width), self.size.width).apply_style(self.rich_style)
+
+    def _draw_safely(self, width: int, height: int) -> list[Row]:
+        rows = [[span(f"The {self.NAME} panel cannot be shown.", theme.MUTED)]]
+        try:
+            rows = rows if self._broken else self.draw(width, height)[:height]
+        except Exception as error:
+            self._break(error)
+        return rows + [[]] * (height - len(rows))
+
+    def _break(self, error: Exception) -> None:
+        self._broken = True
+        self.scene.blame(f"the {self.NAME} panel", error)
+
+    def _changed(self, y: int, old: Row, new: Row) -> Region:
+        same = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), 0)
+        x = min(width_of(new[:same]), self.place.width - 1)
+        return Region(x, y, self.place.width - x, 1)
+
+
+class ScrollingPanel(Panel):
+    """One that may have more to show than fits, even when it is expanded."""
+
+    _top = 0
+
+    def step(self, rows: int) -> None:
+        self._top += rows
+
+    def in_view(self, rows: list[_Line], height: int) -> list[_Line]:
+        self._top = max(min(self._top, len(rows) - height), 0) if self.expanded else 0
+        return rows[self._top : self._top + height]

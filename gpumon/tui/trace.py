@@ -1,0 +1,81 @@
+"""Chooses the memory that the timeline draws: a GPU's, else the host's, else what the log says."""
+
+from dataclasses import dataclass, field
+
+from gpumon.records import Gpu
+from gpumon.run.series import Series
+from gpumon.tui.axis import Window
+from gpumon.tui.scene import Scene
+from gpumon.units import GIB
+
+
+@dataclass(frozen=True)
+class Trace:
+    name: str
+    used: Series
+    until: float  # nothing is known after this
+    notes: list[str] = field(default_factory=list)
+    capacity: float | None = None
+    budget: float | None = None
+    others: Series | None = None  # the part of `used` that is not the engine's
+    engine: Series | None = None  # or the part that is
+
+    def others_in(self, window: Window, used: list[float | None]) -> list[float | None]:
+        if self.engine:
+            engine = columns(self.engine, window, self.until)
+            return [all_of_it and all_of_it - (own or 0) for all_of_it, own in zip(used, engine, strict=True)]
+        return columns(self.others or Series(), window, self.until)
+
+
+def columns(series: Series, window: Window, until: float) -> list[float | None]:
+    """The peak in each of the window's columns, as far as `until`."""
+    known = min(max(window.column(until) + 1, 0), window.columns) if series else 0
+    peaks = series.columns(window.start, window.position(known), known) if known else []
+    return [*peaks, *[None] * (window.columns - known)]
+
+
+def short_name(gpu: Gpu) -> str:
+    return gpu.name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def choose_trace(scene: Scene) -> Trace:
+    hardware, gpu = scene.run.hardware, scene.gpu
+    if gpu is not None and hardware.sampled_at is not None:
+        return _of_gpu(scene, gpu)
+    if hardware.host_used:
+        total, engine = hardware.machine.host_total, hardware.host_used_by_engine
+        return Trace("Host memory", hardware.host_used, scene.axis.last, capacity=total, engine=engine)
+    return _from_log(scene)
+
+
+def _of_gpu(scene: Scene, gpu: Gpu) -> Trace:
+    hardware = scene.run.hardware
+    labels = {"unified memory, shared with the host": gpu.unified, "WSL": hardware.machine.wsl}
+    notes = [short_name(gpu), *(label for label, holds in labels.items() if holds)]
+    until = scene.axis.last - (scene.sample_age or 0)
+    if gpu.problem:
+        notes.append(gpu.problem)
+        until = min(until, hardware.machine.t)
+    budget = _budget(scene) if gpu in hardware.engine_gpus() else None
+    others = hardware.used_by_others[gpu.index] if scene.report else None
+    return Trace(f"GPU {gpu.index}", hardware.used[gpu.index], until, notes, gpu.total, budget, others)
+
+
+def _from_log(scene: Scene) -> Trace:
+    used = Series()
+    for _, _, analysis in scene.attempts:
+        for t, value in zip(analysis.logged_memory.times, analysis.logged_memory.values, strict=True):
+            used.add(t, value)
+    notes = ["from the logged figures"] if used else ["no samples or logged figures"]
+    if not scene.axis.timed:
+        notes.append("by line: no timestamps")
+    capacity = scene.report.capacity_gib if scene.report else None
+    return Trace("Memory", used, scene.axis.last, notes, capacity and capacity * GIB, _budget(scene))
+
+
+def _budget(scene: Scene) -> float | None:
+    """As a height on the chart, where the engine's share lies on top of the others'."""
+    report = scene.report
+    if report is None or report.budget_gib is None:
+        return None
+    return (report.budget_gib + sum(entry.gib for entry in report.ledger if entry.item == "others")) * GIB
