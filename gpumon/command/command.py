@@ -36,7 +36,8 @@ class Command:
         in_file = list(file_mentions(syntax, config_flags)) if config_file and config_flags else []
         flags = flag_values(syntax, [*in_file, *arguments.mentions])
         named = flags.get(syntax.model_flag)
-        model = arguments.positional or (named if isinstance(named, str) else None)
+        leads = invocation.words[invocation.arguments_at :][:1] == (arguments.positional,)
+        model = named if isinstance(named, str) and not leads else arguments.positional
         editor = FlagEditor(syntax, arguments, flag_values(syntax, in_file))
         return cls(argv, invocation, flags, model, config_file, config_flags, editor)
 

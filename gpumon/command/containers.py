@@ -81,12 +81,14 @@ def _options(words: Sequence[str], at: int) -> Iterator[Option]:
         else:
             # Short options may be run together: -itd, -p8000:8000, -de NAME=value.
             rest = word[1:].lstrip(_SHORT_SWITCHES)
-            switches = word[1 : len(word) - len(rest)]
+            switches = word[1:].removesuffix(rest)
             if rest.startswith("="):
                 switches, rest = switches[:-1], switches[-1:] + rest
             yield from (Option(f"-{letter}", None, at, at + 1) for letter in switches)
-            name, value = f"-{rest[:1]}", rest[1:].removeprefix("=")
-            complete = len(rest) != 1
+            if not rest:
+                at += 1
+                continue
+            name, value, complete = f"-{rest[0]}", rest[1:].removeprefix("="), len(rest) > 1
         if complete:
             yield Option(name, value or None, at, at + 1)
         else:

@@ -20,7 +20,7 @@ class Splice:
 
 
 def variable_edits(invocation: Invocation, name: str, value: Value) -> list[Splice] | None:
-    """Sets a variable, or removes it for None. None if the command does not set the one to be removed."""
+    """Sets a variable, or removes it for None. None where the command has no say in it."""
     variable = invocation.variables.get(name)
     if value is None:
         return [Splice(variable.start, variable.stop)] if variable else None
@@ -28,6 +28,8 @@ def variable_edits(invocation: Invocation, name: str, value: Value) -> list[Spli
     if variable:
         word = invocation.words[variable.stop - 1]
         return [Splice(variable.stop - 1, variable.stop, (word.removesuffix(variable.value) + text,))]
+    if not invocation.passes_variables:
+        return None
     at, container = invocation.variables_at, invocation.container
     option = ("-e",) if container and at == container.image_at else ()
     return [Splice(at, at, (*option, f"{name}={text}"))]

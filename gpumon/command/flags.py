@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 from gpumon.command.syntax import Kind, Syntax
@@ -40,7 +41,7 @@ class Mention:
 @dataclass(frozen=True)
 class Arguments:
     mentions: tuple[Mention, ...] = ()
-    positional: str | None = None  # the model, after `serve`
+    positional: str | None = None  # the first word that is no flag's value: after `serve`, the model
     end: int = 0  # where a new flag goes
 
 
@@ -60,8 +61,9 @@ def read_arguments(syntax: Syntax, words: Sequence[str], start: int) -> Argument
         if equals or negated or kind is Kind.SWITCH:
             most = 0
         else:
-            # An unknown flag may take several values, but not one that could be the model.
-            most = end if kind is Kind.LIST or (kind is None and positional) else 1
+            # An unknown flag may take several values, unless the second could be the model.
+            model_may_follow = syntax.flexible and not positional
+            most = end if kind is Kind.LIST or (kind is None and not model_may_follow) else 1
         stop = at + 1
         while stop < min(end, at + 1 + most) and not _FLAG.fullmatch(words[stop]):
             stop += 1
@@ -74,7 +76,8 @@ def read_arguments(syntax: Syntax, words: Sequence[str], start: int) -> Argument
 def file_mentions(syntax: Syntax, config_flags: Mapping[str, Any]) -> Iterator[Mention]:
     """The flags that the engine makes of its --config file."""
     for name, value in config_flags.items():
-        spelling = f"--{name}".replace("_", "-").partition(".")[0] + "".join(str(name).partition(".")[1:])
+        head, dot, tail = f"--{name}".partition(".")
+        spelling = head.replace("_", "-") + dot + tail
         flag, key, negated = _identify(syntax, spelling)
         if isinstance(value, bool) and not key:
             yield Mention(flag, spelling, negated=negated == value)
@@ -112,6 +115,10 @@ def _identify(syntax: Syntax, spelling: str) -> tuple[str, tuple[str, ...], bool
     name, *key = spelling.removesuffix("+").split(".", _MAX_KEY_DEPTH)
     negated = name.startswith(("--no-", "--no_"))
     flag = syntax.canonical("--" + name[len("--no-") :] if negated else name)
+    # From 0.35, vLLM takes --disable-x for --no-enable-x, and the reverse.
+    for prefix, inverse in permutations(("--enable-", "--disable-")):
+        if flag not in syntax.flags and flag.replace(prefix, inverse) in syntax.flags:
+            flag, negated = flag.replace(prefix, inverse), not negated
     if flag in syntax.shorthands:
         flag, *key = syntax.shorthands[flag].split(".")
     return flag, tuple(key), negated

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gpumon.command.containers import CLIENTS, Container, read_container
 from gpumon.command.engines import SYNTAXES
-from gpumon.command.shell import ASSIGNMENT, Word, literal_commands
+from gpumon.command.shell import ASSIGNMENT, Word, simple_commands
 from gpumon.command.syntax import Syntax
 
 # Programs that run the rest of their arguments: their subcommand, and how many operands come first.
@@ -20,6 +20,7 @@ _SETTERS = {
     "env": ("-C", "--chdir", "-u", "--unset"),
     "sudo": ("-C", "-D", "--chdir", "-g", "--group", "-h", "-p", "-R", "-r", "-T", "-t", "-U", "-u", "--user"),
 }
+_REMOTE = (*CLIENTS, "docker-compose", "kubectl", "ssh", "systemctl")
 _SHELLS = ("bash", "dash", "sh", "zsh")
 _PYTHON = re.compile(r"python[\d.]*t?")
 _CHDIR = re.compile(r"(--chdir|--cwd|--directory)(=.*)?|-[CD]")
@@ -57,6 +58,12 @@ class Invocation:
     container: Container | None = None
     script: Script | None = None
     changes_directory: bool = False
+
+    @property
+    def passes_variables(self) -> bool:
+        """False for the likes of `docker compose up` and `ssh`, whose engine has an environment of its own."""
+        remote = any(posixpath.basename(word) in _REMOTE for word in self.words)
+        return bool(self.syntax or self.container) or not remote
 
 
 def find_invocation(argv: tuple[str, ...]) -> Invocation:
@@ -132,9 +139,9 @@ def _enter_setter(found: Invocation, name: str, at: int) -> int | None:
     options = words[start:at]
     found.changes_directory |= any(map(_CHDIR.fullmatch, options))
     if name == "env":
-        cleared = {"-", "-i", "--ignore-environment"} & set(options)
+        cleared = any(option in ("-", "-i", "--ignore-environment") for option in options)
     else:
-        cleared = {name} if not {"-E", "--preserve-env"} & set(options) else set()
+        cleared = not any(re.fullmatch(r"-\w*E\w*|--preserve-env", option) for option in options)
     found.variables = {} if cleared else {key: kept for key, kept in found.variables.items() if key not in options}
     return _read_variables(found, min(at, len(words)))
 
@@ -170,10 +177,8 @@ def _enter_container(found: Invocation, container: Container) -> int | None:
                 found.variables[name] = outside[name]
     found.variables_at = container.image_at
     at = container.image_at + 1
-    if entrypoints := container.values("--entrypoint"):
-        return _enter(found, entrypoints[-1], at)
-    if any(option.name == "--entrypoint" for option in container.options):
-        return at
+    if entrypoints := [option.value for option in container.options if option.name == "--entrypoint"]:
+        return _enter(found, entrypoints[-1], at) if entrypoints[-1] else at
     image, first = container.image.lower(), next(iter(found.words[at:]), "")
     starts_program = bool(_engine(found.words, first, at + 1)) or posixpath.basename(first) in (*_SHELLS, *_SETTERS)
     for syntax in SYNTAXES.values():
@@ -192,9 +197,9 @@ def _enter_script(found: Invocation, at: int) -> int | None:
     if at >= len(words) or not any(re.fullmatch(r"-\w*c\w*", option) for option in words[start:at]):
         return None
     engines = [
-        command for command in literal_commands(words[at]) if find_invocation(tuple(w.text for w in command)).syntax
+        command for command in simple_commands(words[at]) if find_invocation(tuple(w.text for w in command)).syntax
     ]
-    if len(engines) != 1:
+    if len(engines) != 1 or not all(word.literal for word in engines[0]):
         return None
     found.script = Script(at, tuple(engines[0]))
     found.changes_directory |= bool(_SCRIPT_CHDIR.search(words[at]))

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL | re.ASCII)
 
-_NAMED = re.compile(r"([\w.+-]+=)(.+)", re.DOTALL | re.ASCII)
+_BARE_START = re.compile(r"(?:[\w.+-]+=(?:~/)?|~/)(?=.)", re.DOTALL | re.ASCII)
 _TOKEN = re.compile(
     r"""
       (?P<blank>(?:[ \t]|\\\n)+|\#[^\n]*)
     | (?P<redirect>(?!<redacted>)(?:\d*[<>]|&>)[>&]?[ \t]*[\w./${}~-]+)
     | (?P<separator>&&|\|\||\|&?|[;&\n])
-    | (?P<word>(?:<redacted>|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>()`])+)
+    | (?P<word>(?:<redacted>|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\;&|<>()`])+)
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -26,27 +26,22 @@ class Word:
     text: str
     start: int
     stop: int
+    literal: bool  # the shell will not expand it
 
 
 def quote(word: str) -> str:
     """One word, with a leading `NAME=` or `~/` left bare so that the shell still sees it."""
-    if named := _NAMED.fullmatch(word):
-        return named[1] + shlex.quote(named[2])
-    if word.startswith("~/") and len(word) > 2:
-        return "~/" + shlex.quote(word[2:])
-    return shlex.quote(word)
+    bare = _BARE_START.match(word)
+    return bare[0] + shlex.quote(word[bare.end() :]) if bare else shlex.quote(word)
 
 
 def join(words: Sequence[str]) -> str:
     return " ".join(map(quote, words))
 
 
-def literal_commands(script: str) -> list[list[Word]]:
-    """The script's simple commands whose words the shell would not expand.
-
-    Empty if it has subshells, here-documents or anything else that only a shell can follow.
-    """
-    commands: list[list[re.Match[str]]] = [[]]
+def simple_commands(script: str) -> list[list[Word]]:
+    """Empty if the script has subshells, here-documents or anything else that only a shell can follow."""
+    commands: list[list[Word]] = [[]]
     at = 0
     while at < len(script):
         token = _TOKEN.match(script, at)
@@ -55,13 +50,10 @@ def literal_commands(script: str) -> list[list[Word]]:
         if token.lastgroup == "separator":
             commands.append([])
         elif token.lastgroup == "word":
-            commands[-1].append(token)
+            literal = not _EXPANDS.search(_INERT.sub("", token[0]))
+            commands[-1].append(Word(shlex.split(token[0])[0], at, token.end(), literal))
         at = token.end()
-    return [
-        [Word(shlex.split(token[0])[0], *token.span()) for token in tokens]
-        for tokens in commands
-        if tokens and not any(_EXPANDS.search(_INERT.sub("", token[0])) for token in tokens)
-    ]
+    return list(filter(None, commands))
 
 
 def spliced(script: str, words: Sequence[Word], start: int, stop: int, new: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ figure is the lowest seen in engines' logs or, for a card that none was seen for
 
 import re
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import Literal
 
 from gpumon.units import GIB
@@ -111,8 +112,9 @@ _OTHER_NAMES = {
 }
 _OPTIONAL_WORDS = {"rtx", "rx", "jetson", "agx"}
 # Words that make it another card, with another size.
-_VARIANTS = {"laptop", "ti", "mig", "nano", "nx"}
-_SIZE = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d+)?) ?g(?:i?b)?\b(?!\.\d)")
+_VARIANTS = {"laptop", "ti", "nano", "nx"}
+_SIZE = re.compile(r"\b(?:\dg\.)?(\d{1,4}(?:\.\d+)?) ?g(?:i?b)?\b")  # MIG's 3g.40gb too
+_RUN_TOGETHER = re.compile(r"(?<=\d{4})(?=ti|super|d\b|ada)|(?<=rtx)\B|(?<=\d00)(?=nvl|sxm|pcie)|(?<=\b\dx)\B")
 
 
 def find_card(text: str) -> Card | None:
@@ -124,7 +126,7 @@ def find_card(text: str) -> Card | None:
     longest = max(length for length, _ in matches)
     named = [card for length, card in matches if length == longest]
     card = next((card for card in named if card.nominal_gb == stated), named[0])
-    if stated in (None, card.nominal_gb):
+    if stated is None or stated == card.nominal_gb:
         return card if stated or words & _VARIANTS <= _read_name(card.name)[0] else None
     if card.name.startswith("GH200") and stated == 480:  # the driver's name gives the CPU's memory
         return card
@@ -142,14 +144,14 @@ def card_of_size(size: int) -> Card:
     totals = [
         card.total for card in CARDS if card.nominal_gb == nominal and card.vendor == "nvidia" and not card.unified
     ]
-    total = totals[len(totals) // 2] if totals else int(max(size * 0.985 - GIB / 4, size * 0.9))
+    total = median_low(totals) if totals else int(max(size * 0.985 - GIB / 4, size * 0.9))
     return Card(f"{nominal:g}GB GPU", total, nominal_gb=nominal)
 
 
 def _read_name(text: str) -> tuple[set[str], float | None]:
     """The words that tell one card from another, and the size in GB if one is stated."""
     name = re.sub(r"[^a-z\d.]+", " ", text.lower())
-    name = re.sub(r"(?<=\d{4})(?=ti|super|d\b|ada)|(?<=rtx)(?=\w)|(?<=\d00)(?=nvl|sxm|pcie)", " ", name)
+    name = _RUN_TOGETHER.sub(" ", name)
     for other, usual in _OTHER_NAMES.items():
         name = re.sub(rf"\b{other}\b", usual, name)
     sizes = [float(size) for size in _SIZE.findall(name) if float(size)]

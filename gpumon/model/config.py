@@ -27,18 +27,25 @@ _OTHER_NAMES = {
     "mamba_n_groups": ("n_groups",),
     "mamba_ssm_dtype": ("mamba_ssm_cache_dtype",),
 }
-_SECTIONS = {*TEXT_SECTIONS, *ENCODER_SECTIONS, "quantization_config", "rope_scaling", "rope_parameters"}
+_SECTIONS = (
+    *TEXT_SECTIONS,
+    *ENCODER_SECTIONS,
+    "quantization_config",
+    "kv_cache_scheme",
+    "rope_scaling",
+    "rope_parameters",
+)
 _MORE_FIELDS = """
     architectures model_type vocab_size tie_word_embeddings num_key_value_heads multi_query v_head_dim
     layer_types layers_block_type hybrid_override_pattern attn_layer_indices full_attention_interval
-    sliding_window use_sliding_window max_window_layers attention_chunk_size no_rope_layers num_kv_shared_layers
+    sliding_window use_sliding_window max_window_layers attention_chunk_size num_kv_shared_layers
     global_head_dim num_global_key_value_heads attention_k_eq_v attn_output_gate is_causal use_bidirectional_attention
     kv_lora_rank q_lora_rank qk_nope_head_dim qk_rope_head_dim index_head_dim
     linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim linear_num_key_heads linear_num_value_heads
     moe_intermediate_size shared_expert_intermediate_size n_shared_experts first_k_dense_replace
     decoder_sparse_step mlp_only_layers moe_layer_freq
     rope_type type factor original_max_position_embeddings
-    quant_method kv_cache_quant_algo kv_cache_scheme
+    quant_method kv_cache_quant_algo num_bits
 """
 _FIELDS = {*_MORE_FIELDS.split(), *_OTHER_NAMES, *(name for names in _OTHER_NAMES.values() for name in names)}
 _NAME = re.compile(r"[\w.*+-]{1,200}", re.ASCII)
@@ -54,9 +61,7 @@ class UnsureError(Exception):
 def memory_fields(config: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     """The config without anything else, such as paths and prompts, so that it can go in a recording."""
     kept = {name: value for name, value in config.items() if name in _FIELDS and _is_plain(value)}
-    if isinstance(config.get("kv_cache_scheme"), dict):
-        kept["kv_cache_scheme"] = True
-    for name in sorted(_SECTIONS) if depth < _MOST_DEPTH else ():
+    for name in _SECTIONS if depth < _MOST_DEPTH else ():
         if isinstance(config.get(name), dict):
             kept[name] = memory_fields(config[name], depth + 1)
     return kept
@@ -90,6 +95,10 @@ class Fields:
         if value is None or type(value) is not int or value < 0:
             raise UnsureError(name)
         return value
+
+    def section(self, name: str) -> dict[str, Any]:
+        value = self._values.get(name)
+        return value if isinstance(value, dict) else {}
 
     def items(self, name: str) -> list[Any]:
         """A list, or a pattern of one letter a layer. Empty where it is absent."""

@@ -17,6 +17,16 @@ _LARGE_ENCODER = 700_000_000  # parameters; the common towers have 400 to 700 mi
 
 
 @dataclass(frozen=True)
+class Context:
+    """The lengths that a config gives, in tokens."""
+
+    stated: int
+    original: int  # before the rotary embedding was scaled
+    scaled: int  # as vLLM's _get_and_verify_max_len derives it in 0.12
+    scaling: str
+
+
+@dataclass(frozen=True)
 class Shape:
     family: str
     stack: tuple[Layer, ...]
@@ -26,12 +36,12 @@ class Shape:
     heads: int
     kv_heads: int
     latent: bool
-    max_length: int | None
+    context: Context | None
     multimodal: bool
     dtype_bytes: int  # as the checkpoint is stored; both engines load 32-bit weights as 16-bit unless told otherwise
     state_dtype: str | None
     quantization: str | None
-    fp8_cache: bool  # the checkpoint asks for an fp8 KV cache
+    cache_bits: int | None  # where the checkpoint asks for a quantized KV cache
     embedding_parameters: int
     draft_layers: int
     draft_parameters: int | None  # of one draft layer
@@ -40,6 +50,10 @@ class Shape:
     @property
     def layers(self) -> int:
         return len(self.stack)
+
+    @property
+    def max_length(self) -> int | None:
+        return self.context.scaled if self.context else None
 
     @property
     def has_state(self) -> bool:
@@ -99,7 +113,7 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
         layers = sum(layer_parameters(family, fields, layer, index) for index, layer in enumerate(stack))
         parameters = embedding_parameters(fields) + layers
         draft = draft_parameters(family, fields, Layer(attention[0]))
-    quantization = _section(fields, "quantization_config")
+    quantization = fields.section("quantization_config")
     hidden = fields.count("hidden_size")
     return Shape(
         family=name,
@@ -110,12 +124,13 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
         heads=fields.count("num_attention_heads"),
         kv_heads=kv_heads(fields),
         latent=family.latent,
-        max_length=_max_length(name, fields),
+        context=_context(name, fields),
         multimodal=any(section in fields.outer for section in ENCODER_SECTIONS),
-        dtype_bytes=4 if fields.get("dtype") == "float32" else 2,
+        # Old checkpoints that name no type are in 32 bits.
+        dtype_bytes=4 if fields.get("dtype") in ("float32", None) and not quantization else 2,
         state_dtype=str(fields.get("mamba_ssm_dtype") or "") or None,
         quantization=str(quantization.get("quant_method", "quantized")) if quantization else None,
-        fp8_cache=quantization.get("kv_cache_scheme") is True or quantization.get("kv_cache_quant_algo") == "FP8",
+        cache_bits=_cache_bits(quantization),
         embedding_parameters=embedding_parameters(fields),
         draft_layers=min(fields.count("num_nextn_predict_layers", 0), len(stack)),
         draft_parameters=draft,
@@ -123,17 +138,20 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
     )
 
 
-def _max_length(name: str, fields: Fields) -> int | None:
-    """As vLLM's _get_and_verify_max_len derives it. Some kinds of scaling are in the stated length already."""
-    length = fields.count("max_position_embeddings", 0)
-    rope = _section(fields, "rope_scaling")
-    kind, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
-    if name == "gemma3" or kind in ("su", "longrope", "llama3") or not isinstance(factor, int | float) or factor < 1:
-        return length or None
-    original = rope.get("original_max_position_embeddings")
-    return int((original if kind == "yarn" and isinstance(original, int) and original > 0 else length) * factor) or None
+def _context(name: str, fields: Fields) -> Context | None:
+    stated = fields.count("max_position_embeddings", 0)
+    rope = Fields(fields.section("rope_scaling"))
+    original = rope.count("original_max_position_embeddings", fields.count("original_max_position_embeddings", stated))
+    scaling, factor = str(rope.get("rope_type") or rope.get("type")), rope.get("factor")
+    # Some kinds of scaling are in the stated length already.
+    if name == "gemma3" or scaling in ("su", "longrope", "llama3") or not isinstance(factor, int | float):
+        factor = 1
+    longest = int((original if scaling == "yarn" and factor > 1 else stated) * max(factor, 1))
+    return Context(stated, original, longest, scaling) if stated else None
 
 
-def _section(fields: Fields, name: str) -> dict[str, Any]:
-    section = fields.get(name)
-    return section if isinstance(section, dict) else {}
+def _cache_bits(quantization: Mapping[str, Any]) -> int | None:
+    scheme = quantization.get("kv_cache_scheme")
+    if isinstance(scheme, dict):
+        return 4 if scheme.get("num_bits") == 4 else 8
+    return {"FP8": 8, "NVFP4": 4}.get(str(quantization.get("kv_cache_quant_algo")).upper())

@@ -14,7 +14,7 @@ from gpumon.report.schema import Value
 Flags = Mapping[str, Value]
 
 _DEFAULT_WINDOW_RATIO = 0.8
-# Those that get a sliding-window pool in every release that has one (is_hybrid_swa_model, 0.5.10 and 1.0).
+# These get a sliding-window pool by name (is_hybrid_swa_model). In 1.0 so does any other model that mixes the kinds.
 _WINDOW_POOL_FAMILIES = ("gptoss", "llama4", "gemma4")
 _FP4_BYTES = 1 / 2 + 1 / 16  # with a scale for every 16 elements
 
@@ -71,7 +71,7 @@ def _kv_element_bytes(shape: Shape, flags: Flags) -> float:
         return _FP4_BYTES
     if dtype == "mxfp8":
         return 1 + 1 / 32
-    if dtype == "auto" and shape.fp8_cache and str(shape.quantization).startswith("modelopt"):
+    if dtype == "auto" and shape.cache_bits == 8 and str(shape.quantization).startswith("modelopt"):
         return 1
     return element_bytes(dtype) or model_bytes(flags)
 
@@ -79,7 +79,7 @@ def _kv_element_bytes(shape: Shape, flags: Flags) -> float:
 def _window_ratio(shape: Shape, flags: Flags) -> float:
     """The tokens that a windowed layer keeps for each token of a full one."""
     if shape.family not in _WINDOW_POOL_FAMILIES or flags.get("--disable-hybrid-swa-memory"):
-        return 1
+        return 1  # for those others in 1.0 this overstates the cost, which is the safe side
     ratio = flags.get("--swa-full-tokens-ratio")
     return ratio if isinstance(ratio, int | float) and 0 < ratio <= 1 else _DEFAULT_WINDOW_RATIO
 

@@ -24,13 +24,13 @@ SYNTAX = Syntax(
             --enable-torch-compile --trust-remote-code
         """,
         integer="""
-            --attn-dp-size --base-gpu-id --cpu-offload-gb --cuda-graph-max-bs --cuda-graph-max-bs-decode
-            --cuda-graph-max-bs-prefill --dp-size --ep-size --gpu-id-step --hicache-size --max-device-loras
-            --max-loras-per-batch --max-mamba-cache-size --max-running-requests --nnodes --page-size
+            --attn-dp-size --base-gpu-id --chunked-prefill-size --cpu-offload-gb --cuda-graph-max-bs
+            --cuda-graph-max-bs-decode --cuda-graph-max-bs-prefill --dp-size --ep-size --gpu-id-step --hicache-size
+            --max-device-loras --max-loras-per-batch --max-mamba-cache-size --max-running-requests --nnodes --page-size
             --piecewise-cuda-graph-max-tokens --port --pp-size --speculative-eagle-topk
             --speculative-num-draft-tokens --speculative-num-steps --tp-size
         """,
-        amount="--chunked-prefill-size --context-length --max-prefill-tokens --max-total-tokens",
+        amount="--context-length --max-prefill-tokens --max-total-tokens",
         number="--hicache-ratio --mamba-full-memory-ratio --mem-fraction-static --swa-full-tokens-ratio",
         text="""
             --attention-backend --config --device --download-dir --dtype --host --kv-cache-dtype --load-format
@@ -41,7 +41,9 @@ SYNTAX = Syntax(
         json="--cuda-graph-config --json-model-override-args",
     ),
     aliases={
+        "--attention-data-parallel-size": "--attn-dp-size",
         "--data-parallel-size": "--dp-size",
+        "--enable-hicache": "--enable-hierarchical-cache",
         "--ep": "--ep-size",
         "--expert-parallel-size": "--ep-size",
         "--model": "--model-path",

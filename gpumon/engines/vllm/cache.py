@@ -5,88 +5,45 @@ are put in groups of equal size, every layer's page is made the same size, and a
 a group. All groups draw their blocks from one pool.
 """
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gpumon.command.values import json_object
+from gpumon.engines.vllm.blocks import Layout, Pages, divide_up
+from gpumon.model.families import FAMILIES
 from gpumon.model.layers import Attention, Layer, State
 from gpumon.model.settings import count, element_bytes, model_bytes
 from gpumon.model.shape import Shape
 from gpumon.report.schema import Value
 
+__all__ = ["Layout", "cache_layout", "default_length"]
+
 Flags = Mapping[str, Value]
 Release = tuple[int, int]
 
-# The first release in which each rule is known to hold.
+# The release from which each rule holds, read from the source on both sides of it.
 _WINDOWS_SAVE_BLOCKS = (0, 8)
 _KINDS_MIX = (0, 9)
 _STATE_IN_BLOCKS = (0, 10)
+_LONGROPE_DEFAULTS_SHORT = (0, 11)
 _NEAR_EQUAL_GROUPS = (0, 12)
-_CHECK_COUNTS_PADDING = (0, 13)
+_CHECK_COUNTS_PADDING = (0, 14)
+_CHUNKS_SAVE_BLOCKS = (0, 14)
 _STATE_PREFIX_CACHING = (0, 15)
 _FP8_FROM_CHECKPOINT = (0, 15)
-_WIDER_GROUP_SLACK = (0, 17)
+_WIDER_GROUP_SLACK = (0, 18)
 _TOKENS_FROM_CONCURRENCY = (0, 20)
-_BATCHES_IN_FLIGHT = (0, 25)
+_BATCHES_IN_FLIGHT = (0, 26)
 _STATE_CACHING_BY_DEFAULT = (0, 28)
-_CHUNKS_SAVE_BLOCKS = (0, 28)
 _CHECK_RESERVES_BLOCK = (0, 29)
+_YARN_IS_IN_STATED_LENGTH = (0, 31)
+_MAMBA2_CHECKPOINTS = (0, 32)
+_GATED_DELTA_CHECKPOINTS = (0, 34)
 _BLOCKS_OF_64 = (0, 34)
 
-_LONGEST = 1 << 30
 _NO_DRAFT_LAYERS = ("ngram", "ngram_gpu", "suffix", "medusa", "mlp_speculator")
-
-
-@dataclass(frozen=True)
-class Pages:
-    """How one layer uses its pages."""
-
-    token_bytes: int  # 0 for a recurrent state
-    block_tokens: int
-    reach: int | None = None  # the most tokens that a windowed or chunked layer holds
-    extra_blocks: int = 0
-
-    def blocks(self, length: int, context_shards: int) -> int:
-        if not self.token_bytes:
-            return self.extra_blocks
-        held = min(self.reach, length) if self.reach else _divide_up(length, context_shards)
-        return _divide_up(held, self.block_tokens) + self.extra_blocks
-
-
-@dataclass(frozen=True)
-class Layout:
-    bytes_per_token: int  # of the layers that grow with a request's length
-    block_tokens: int
-    block_bytes: int
-    groups: tuple[tuple[Pages, int], ...]  # each with the bytes that the start-up check charges for a block of it
-    reserved_blocks: int
-    context_shards: int
-    tokens_from_concurrency: bool
-
-    def blocks(self, available: float) -> int:
-        return max(0, int(available // self.block_bytes))
-
-    def request_blocks(self, length: int) -> int:
-        return sum(pages.blocks(length, self.context_shards) for pages, _ in self.groups)
-
-    def need(self, length: int) -> int:
-        """The least memory that passes the start-up check. The engine's message leaves the reserved block out."""
-        held = sum(pages.blocks(length, self.context_shards) * charged for pages, charged in self.groups)
-        return held + self.reserved_blocks * self.block_bytes
-
-    def longest(self, available: float) -> int:
-        """The longest context that passes. It is not capped at the model's own, and windows may allow any."""
-        return bisect_right(range(1, _LONGEST + 1), available, key=self.need)
-
-    def tokens(self, available: float, length: int) -> int:
-        """The "KV cache size" that the engine logs with this context length."""
-        blocks = self.blocks(available)
-        if self.tokens_from_concurrency:
-            return int(blocks / self.request_blocks(max(length, 1)) * length)
-        return blocks // len(self.groups) * self.block_tokens * self.context_shards
 
 
 def cache_layout(
@@ -96,7 +53,8 @@ def cache_layout(
     speculation = json_object(str(flags.get("--speculative-config"))) or {}
     draft_layers = _draft_layers(shape, speculation)
     element = _kv_element_bytes(shape, flags, release)
-    if draft_layers is None or element is None or (shape.has_state and release < _STATE_IN_BLOCKS):
+    state_blocks = _state_blocks(shape, flags, release) if shape.has_state else 0
+    if draft_layers is None or element is None or state_blocks is None:
         return None
     stack = _as_managed([*shape.stack, *[Layer(shape.draft_attention)] * draft_layers], flags, release)
     tp, drafted = count(flags, "--tensor-parallel-size"), count(speculation, "num_speculative_tokens", 0)
@@ -106,7 +64,7 @@ def cache_layout(
     block = count(flags, "--block-size", _default_block(shape, release, cpu))
     if state:
         # _align_hybrid_block_size: blocks grow until an attention page holds one request's state.
-        block *= _divide_up(_state_bytes(state, shape, flags, drafted), block * max(costs.values()))
+        block *= divide_up(_state_bytes(state, shape, flags, drafted), block * max(costs.values()))
     page = block * max(costs.values())
     in_flight = batched_tokens * _batches_in_flight(flags, release, cpu)
     kinds: dict[Pages, list[int]] = defaultdict(list)
@@ -114,12 +72,22 @@ def cache_layout(
         if layer.attention:
             kinds[_attention_pages(layer.attention, costs[layer.attention], block, page, in_flight)].append(index)
         if layer.state:
-            kinds[Pages(0, block, extra_blocks=_state_blocks(flags, release) + drafted)].append(index)
+            kinds[Pages(0, block, extra_blocks=state_blocks + drafted)].append(index)
 
     groups = _groups(kinds, release)
     stages = _stages(shape.layers, draft_layers, count(flags, "--pipeline-parallel-size"))
     layouts = (_stage_layout(groups, stage, page, flags, release) for stage in stages)
     return max(layouts, key=lambda layout: (layout.block_bytes, layout.bytes_per_token))
+
+
+def default_length(shape: Shape, release: Release) -> int | None:
+    """The context when --max-model-len is not given (_get_and_verify_max_len)."""
+    context = shape.context
+    if context is None:
+        return None
+    if context.scaling == "longrope" and release >= _LONGROPE_DEFAULTS_SHORT:
+        return context.original
+    return context.stated if context.scaling == "yarn" and release >= _YARN_IS_IN_STATED_LENGTH else context.scaled
 
 
 def _stage_layout(
@@ -175,7 +143,7 @@ def _groups(kinds: Mapping[Pages, list[int]], release: Release) -> list[tuple[Pa
     size = most if most < fewest * slack else fewest
     groups = []
     for pages, layers in kinds.items():
-        number = _divide_up(len(layers), size)
+        number = divide_up(len(layers), size)
         groups += [(pages, layers[first::number]) for first in range(number)]
     return groups
 
@@ -201,7 +169,9 @@ def _draft_layers(shape: Shape, speculation: Mapping[str, Any]) -> int | None:
 def _kv_element_bytes(shape: Shape, flags: Flags, release: Release) -> int | None:
     dtype = flags.get("--kv-cache-dtype") or "auto"
     if dtype == "auto":
-        return 1 if shape.fp8_cache and release >= _FP8_FROM_CHECKPOINT else model_bytes(flags)
+        if shape.cache_bits and release >= _FP8_FROM_CHECKPOINT:
+            return 1 if shape.cache_bits == 8 else None
+        return model_bytes(flags)
     return 1 if dtype == "fp8_ds_mla" else element_bytes(dtype)
 
 
@@ -220,9 +190,18 @@ def _state_bytes(state: State, shape: Shape, flags: Flags, drafted: int) -> int:
     return state.conv_elements(tp, drafted) * conv + state.recurrent_elements(tp) * recurrent
 
 
-def _state_blocks(flags: Flags, release: Release) -> int:
-    caching = flags.get("--enable-prefix-caching", release >= _STATE_CACHING_BY_DEFAULT)
-    return 2 if caching and release >= _STATE_PREFIX_CACHING else 1
+def _state_blocks(shape: Shape, flags: Flags, release: Release) -> int | None:
+    """The states that a request holds: its own and, with prefix caching, the one before and a checkpoint."""
+    if release < _STATE_IN_BLOCKS:
+        return None
+    if not flags.get("--enable-prefix-caching", release >= _STATE_CACHING_BY_DEFAULT):
+        return 1
+    if FAMILIES[shape.family].state == "gated_delta":
+        return 1 + (release >= _STATE_PREFIX_CACHING) + (release >= _GATED_DELTA_CHECKPOINTS)
+    # Mode "all", once the default for Mamba2, keeps a state for every block, in blocks of a size of its own.
+    if flags.get("--mamba-cache-mode", "align" if release >= _STATE_CACHING_BY_DEFAULT else "all") == "all":
+        return None
+    return 2 + (release >= _MAMBA2_CHECKPOINTS)
 
 
 def _default_block(shape: Shape, release: Release, cpu: bool) -> int:
@@ -237,7 +216,3 @@ def _batches_in_flight(flags: Flags, release: Release, cpu: bool) -> int:
     if release < _BATCHES_IN_FLIGHT:
         return 1
     return count(flags, "--pipeline-parallel-size") + (not cpu and flags.get("--async-scheduling") is not False)
-
-
-def _divide_up(amount: int, unit: int) -> int:
-    return -(-amount // unit)

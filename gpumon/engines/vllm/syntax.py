@@ -42,7 +42,6 @@ SYNTAX = Syntax(
     ),
     aliases={
         "--device-memory-utilization": "--gpu-memory-utilization",
-        "-O": "--compilation-config",  # up to 0.10
         "-cc": "--compilation-config",
         "-dcp": "--decode-context-parallel-size",
         "-dp": "--data-parallel-size",
