@@ -26,6 +26,7 @@ class DeviceWatch:
         self.readings: dict[Device, int | None] = {}  # replaced whole, so other threads may read it
         self.lists_host_pids = False
         self.answered = Event()  # the first sample, or why there is none, has been sent
+        self.sweeps_asked = self.sweeps_done = 0  # a sweep passes from here to the lists, and on to the processes
         self._clock = clock
         self._emit = emit
         self._moved = moved
@@ -40,21 +41,20 @@ class DeviceWatch:
 
     def step(self) -> float | None:
         self._asked_at = began = time.monotonic()
+        sweeps, before = self.sweeps_asked, (self.sweeps_done, self.readings)
         try:
             self._open_if_due(began)
-            self._sample(began)
+            self._sample(began, forced=sweeps != self.sweeps_done)
         except NoDriverError as error:
             self._problem = str(error)
             self.announce()
             return _REOPEN_PERIOD if self._devices else None
         finally:
-            self._asked_at = None
+            self._asked_at, self.sweeps_done = None, sweeps
             self.answered.set()
+            if (sweeps, self.readings) != before:
+                self._moved()
         return max(PERIOD - (time.monotonic() - began), PERIOD / 5)
-
-    def send_next(self) -> None:
-        """Has the next sample sent even if nothing moved."""
-        self._sent_at = float("-inf")
 
     def set_engine(self, env: Mapping[str, str], *, containerized: bool) -> None:
         with self._lock:
@@ -98,18 +98,16 @@ class DeviceWatch:
                 device.gpu = replace(known[device.gpu.index], problem=device.gpu.problem)  # it keeps its name
         self._devices = devices
 
-    def _sample(self, now: float) -> None:
+    def _sample(self, now: float, *, forced: bool) -> None:
         readings = {device: self._steadied(device, device.used()) for device in self._devices}
         moved = readings != self.readings
         self.readings = readings
-        if moved or now - self._sent_at > _HEARTBEAT - PERIOD / 2:
+        if moved or forced or now - self._sent_at > _HEARTBEAT - PERIOD / 2:
             self._sent_at = now
             with self._lock:
                 self._problem = self._asked_at = None
                 self.announce()
                 self._emit(Memory(self._clock(), tuple(readings.values())))
-        if moved:
-            self._moved()
 
     def _steadied(self, device: Device, used: int | None) -> int | None:
         last = self.readings.get(device)

@@ -31,8 +31,7 @@ class Family:
             self._container = container
             self._look_again()
 
-    def update(self) -> list[psutil.Process]:
-        """Returns the processes that have appeared and are not members."""
+    def update(self) -> None:
         self._bury()
         newcomers = self._newcomers()
         outside = {process: kin for process in newcomers if (kin := kin_of(process))}
@@ -44,7 +43,6 @@ class Family:
                 del outside[process]
             joining = []
         self._forget_empty_lines()
-        return list(outside)
 
     def _descends(self, kin: Kin) -> bool:
         return not self._lineage.isdisjoint((kin.parent, kin.session, kin.group))

@@ -18,7 +18,7 @@ _SHORTEST_PERIOD = 0.25
 _PERIOD_WHEN_STILL = 5.0
 _PERIOD_WHEN_UNIFIED = 1.0  # there a process may come and go without the total showing it
 _RARER_LISTS: tuple[ListKind, ...] = ("Graphics", "MPSCompute")
-_UNEXPLAINED_STEP = 16 * MIB
+_UNEXPLAINED_STEP = 2 * MIB
 
 
 class Allowance:
@@ -40,6 +40,7 @@ class Allowance:
 @dataclass
 class _Listing:
     at: float = float("-inf")
+    sweep: int = 0
     used: int | None = None  # the GPU's figure at that time
     unexplained: int = 0  # the part that no list held, when all were last read
     lists: dict[ListKind, Holders] = field(default_factory=dict)
@@ -48,17 +49,15 @@ class _Listing:
 class HolderWatch:
     def __init__(self, devices: DeviceWatch, changed: Callable[[], None]) -> None:
         self.holders: dict[int, Holders] = {}  # by GPU index; replaced whole, so other threads may read it
+        self.sweeps_done = 0
         self._devices = devices
         self._changed = changed
         self._listings: dict[int, _Listing] = {}
         self._allowance = Allowance(time.monotonic())
-        self._stale_before = float("-inf")
-
-    def refresh(self) -> None:
-        """Has every GPU listed again, as soon as the allowance lets it."""
-        self._stale_before = time.monotonic()
+        self._sweep = 0
 
     def step(self) -> float | None:
+        self._sweep = self._devices.sweeps_done
         readings = self._devices.readings
         self._listings = {device.gpu.index: self._listings.get(device.gpu.index, _Listing()) for device in readings}
         for device in sorted(readings, key=self._due_at):
@@ -68,8 +67,9 @@ class HolderWatch:
             self._list(device, began)
             self._allowance.spend(min(time.monotonic() - began, 2 * _BURST))  # a hang is no debt to wait out
         holders = {index: merged(*listing.lists.values()) for index, listing in self._listings.items()}
-        if holders != self.holders:
-            self.holders = holders
+        swept = min((listing.sweep for listing in self._listings.values()), default=self._sweep)
+        if (holders, swept) != (self.holders, self.sweeps_done):
+            self.holders, self.sweeps_done = holders, swept
             self._changed()
         if not readings:
             return None
@@ -78,13 +78,15 @@ class HolderWatch:
 
     def _due_at(self, device: Device) -> float:
         listing = self._listings[device.gpu.index]
-        if listing.at < self._stale_before or listing.used != self._devices.readings.get(device):
+        if listing.sweep != self._sweep:
+            return listing.at
+        if listing.used != self._devices.readings.get(device):
             return listing.at + _SHORTEST_PERIOD
         return listing.at + (_PERIOD_WHEN_UNIFIED if device.gpu.unified else _PERIOD_WHEN_STILL)
 
     def _list(self, device: Device, now: float) -> None:
         listing = self._listings[device.gpu.index]
-        listing.at, listing.used = now, self._devices.readings.get(device)
+        listing.at, listing.sweep, listing.used = now, self._sweep, self._devices.readings.get(device)
 
         def read(*kinds: ListKind) -> int:
             """Returns how much of the GPU's memory the lists then leave unexplained."""
@@ -95,6 +97,6 @@ class HolderWatch:
                     listing.lists[kind] = holders
             return (listing.used or 0) - sum(size or 0 for size in merged(*listing.lists.values()).values())
 
-        in_use = [kind for kind in _RARER_LISTS if listing.lists.get(kind)]
+        in_use = [kind for kind in _RARER_LISTS if listing.lists.get(kind) or device.gpu.unified]
         if abs(read("Compute", *in_use) - listing.unexplained) >= _UNEXPLAINED_STEP:
             listing.unexplained = read(*(kind for kind in _RARER_LISTS if kind not in in_use))

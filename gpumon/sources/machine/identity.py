@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePath
 
 import psutil
@@ -89,7 +90,8 @@ def is_ray_title(name: str) -> bool:
     return name.startswith("ray::")
 
 
-def inner_pid(pid: int) -> int:
+@lru_cache(maxsize=1024)
+def inner_pid(process: psutil.Process) -> int:
     """The pid that the process knows itself by, and so logs. It differs inside a container."""
-    match = _NSPID.search(read_proc(pid, "status"))
-    return int(match[1].split()[-1]) if match else pid
+    match = _NSPID.search(read_proc(process.pid, "status"))
+    return int(match[1].split()[-1]) if match else process.pid

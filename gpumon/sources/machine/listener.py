@@ -3,7 +3,9 @@
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from ipaddress import ip_address
+from pathlib import Path
 
 from gpumon.sources.machine.host import proc_path
 
@@ -11,20 +13,31 @@ _LISTENING = "0A"
 _LOOPBACK = {4: "127.0.0.1", 6: "::1"}
 
 
+@dataclass(frozen=True)
 class Listener:
-    def __init__(self) -> None:
-        self._confirmed: dict[str, str] = {}
+    address: str
+    port: int
+    socket: str
+    link: Path  # the file descriptor by which the engine holds it
 
-    def address(self, port: int, pids: Iterable[int]) -> str | None:
-        """Where to reach the port, if these processes, and no others, listen on it.
+    def is_open(self) -> bool:
+        try:
+            return str(self.link.readlink()) == self.socket
+        except OSError:
+            return False
 
-        vLLM sets SO_REUSEPORT, so two servers can share a port, and then either might answer.
-        """
-        sockets = dict(_listeners(port))
-        if sockets != self._confirmed:
-            ours = _open_files(pids) if sockets else set()
-            self._confirmed = sockets if sockets.keys() <= ours else {}
-        return min(self._confirmed.values(), default=None)
+
+def find_listener(port: int, pids: Iterable[int]) -> Listener | None:
+    """None unless these processes, and no others, listen on the port. The kernel takes some 10 ms to answer.
+
+    vLLM sets SO_REUSEPORT, so two servers can share a port, and then either might answer.
+    """
+    addresses = dict(_listeners(port))
+    links = _open_files(pids) if addresses else {}
+    if not addresses or not addresses.keys() <= links.keys():
+        return None
+    socket = min(addresses, key=addresses.__getitem__)
+    return Listener(addresses[socket], port, socket, links[socket])
 
 
 def _listeners(port: int) -> Iterator[tuple[str, str]]:
@@ -44,11 +57,11 @@ def _reachable(digits: str) -> str:
     return _LOOPBACK[address.version] if address.is_unspecified else str(address)
 
 
-def _open_files(pids: Iterable[int]) -> set[str]:
-    names = set()
+def _open_files(pids: Iterable[int]) -> dict[str, Path]:
+    links: dict[str, Path] = {}
     for pid in pids:
         with suppress(OSError):
             for link in proc_path(pid, "fd").iterdir():
                 with suppress(OSError):
-                    names.add(str(link.readlink()))
-    return names
+                    links.setdefault(str(link.readlink()), link)
+    return links

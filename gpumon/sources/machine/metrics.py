@@ -11,14 +11,15 @@ import psutil
 from gpumon.records import Record
 from gpumon.sources.machine.engines import http_port
 from gpumon.sources.machine.exposition import parse_metrics
-from gpumon.sources.machine.listener import Listener
+from gpumon.sources.machine.listener import Listener, find_listener
 
 PERIOD = 3.0  # every poll adds an access line to the engine's log
 TIME_LIMIT = 5.0
 SIZE_LIMIT = 8 << 20
 
-_SEARCH_PERIOD = 2.0
-_LONGEST_REST = 60.0  # for a server that is too busy to answer
+_SHORTEST_SEARCH_REST = 1.0
+_LONGEST_SEARCH_REST = 10.0
+_LONGEST_REST = 60.0
 _REST_WHEN_ABSENT = 600.0  # SGLang without --enable-metrics
 
 
@@ -30,32 +31,35 @@ class MetricsWatch:
         self._clock = clock
         self._emit = emit
         self._engine = engine
-        self._listener = Listener()
-        self._ports: dict[psutil.Process, int | None] = {}
-        self._server: tuple[str, int] | None = None
-        self._rest = 0.0
-        self._due = 0.0
+        self._listener: Listener | None = None
+        self._searched_for: object = None
+        self._search_rest = self._search_due = self._rest = self._due = 0.0
 
     def step(self) -> float:
-        server = self._find_server()
-        if server != self._server:
-            self._server, self._rest, self._due = server, PERIOD, 0.0
-        if server is None:
-            return _SEARCH_PERIOD
+        listener = self._find_listener(time.monotonic())
+        if listener != self._listener:
+            self._listener, self._rest, self._due = listener, PERIOD, 0.0
+        if listener is None:
+            return _SHORTEST_SEARCH_REST
         if time.monotonic() >= self._due:
-            self._rest = self._poll(*server)
+            self._rest = self._poll(listener.address, listener.port)
             self._due = time.monotonic() + self._rest
         return min(self._due - time.monotonic(), PERIOD)
 
-    def _find_server(self) -> tuple[str, int] | None:
+    def _find_listener(self, now: float) -> Listener | None:
         """The engine's other ports are for ZMQ, NCCL and torch's store, which a stray request can upset."""
-        engine = self._engine()
-        self._ports = {process: self._ports.get(process) or http_port(process) for process in engine}
-        ports = [self.logged_port] if self.logged_port else sorted(set(filter(None, self._ports.values())))
-        for port in ports if engine else ():
-            if address := self._listener.address(port, (process.pid for process in engine)):
-                return address, port
-        return None
+        engine, logged_port = self._engine(), self.logged_port
+        wanted = (engine[:1], logged_port)
+        if wanted != self._searched_for or (self._listener and not self._listener.is_open()):
+            self._searched_for, self._search_rest = wanted, _SHORTEST_SEARCH_REST
+        elif now < self._search_due:
+            return self._listener
+        ports = [logged_port] if logged_port and engine else sorted(set(filter(None, map(http_port, engine))))
+        pids = [process.pid for process in engine]
+        listener = next(filter(None, (find_listener(port, pids) for port in ports)), None)
+        self._search_due = now + (_LONGEST_REST if listener else self._search_rest)
+        self._search_rest = min(1.25 * self._search_rest, _LONGEST_SEARCH_REST)
+        return listener
 
     def _poll(self, address: str, port: int) -> float:
         """Returns the seconds until the next poll."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import psutil
 
@@ -23,6 +24,7 @@ class Target:
     top: psutil.Process | None = None  # for a container that gpumon launched, its client
     container_top: psutil.Process | None = None
     containerized: bool = False
+    launched: bool = False  # by gpumon, which then inherits its orphans
 
 
 class Ownership:
@@ -34,7 +36,6 @@ class Ownership:
         self._group: int | None = None
         self._container: str | None = None
         self._logged: frozenset[int] = frozenset()
-        self._workers: set[psutil.Process] = set()  # outside the family, with an engine's or Ray's title
         self._delegated = False
 
     def update(self, target: Target, logged: frozenset[int], on_gpu: Collection[psutil.Process]) -> None:
@@ -42,15 +43,16 @@ class Ownership:
             self._follow(target)
         if target == Target() and not logged:
             return
-        strangers = self.family.update()
-        if logged != self._logged:
-            self._logged = logged
-            strangers = [process for pid in psutil.pids() if (process := find(pid))]  # titles are set late
-            self._workers.clear()
-        if logged:
-            self._workers = {worker for worker in self._workers if worker.is_running()}
-            self._workers.update(process for process in strangers if _has_worker_title(process))
-            self._adopt_logged({*self._workers, *on_gpu})
+        self.family.update()
+        for process in on_gpu if target.launched else ():
+            if process.pid not in self.family.members and self._is_younger(process) and _descends_from_us(process):
+                self.family.adopt(process)
+        unclaimed = logged - {inner_pid(member) for member in self.family.members.values()} if logged else logged
+        candidates = set(on_gpu)
+        if unclaimed - self._logged:  # a process has its title by the time it logs, so one search is enough
+            candidates.update(filter(_has_worker_title, filter(None, map(find, psutil.pids()))))
+        self._logged = logged
+        self._adopt_logged(unclaimed, candidates)
 
     def note_member(self, name: str) -> None:
         self._delegated |= name in _DELEGATORS
@@ -78,13 +80,11 @@ class Ownership:
             self._began = min(top.create_time() for top in tops)
             self._relatives = set(tops[0].parents())
 
-    def _adopt_logged(self, candidates: Iterable[psutil.Process]) -> None:
+    def _adopt_logged(self, unclaimed: frozenset[int], candidates: Iterable[psutil.Process]) -> None:
         """A logged pid may be from another container or node, so a match needs more to go on, and must be alone."""
-        members = self.family.members
-        unclaimed = self._logged - {inner_pid(pid) for pid in members}
         matches: dict[int, list[psutil.Process]] = {}
         for process in candidates if unclaimed else ():
-            if process.pid not in members and (pid := inner_pid(process.pid)) in unclaimed:
+            if (pid := inner_pid(process)) in unclaimed:
                 matches.setdefault(pid, []).append(process)
         for processes in matches.values():
             plausible = [process for process in processes if self._could_have_logged(process)]
@@ -108,7 +108,7 @@ class Ownership:
             return True
         if self._in_another_container(process):
             return False
-        if inner_pid(process.pid) in self._logged:
+        if inner_pid(process) in self._logged:
             return True
         out_of_sight = self._delegated or (target.containerized and not self._container)
         if self._is_younger(process) and (out_of_sight or engine_of_title(name)):
@@ -141,6 +141,14 @@ class Ownership:
 def _has_worker_title(process: psutil.Process) -> bool:
     name = name_of(process)
     return is_ray_title(name) or engine_of_title(name) is not None
+
+
+@lru_cache(maxsize=1024)
+def _descends_from_us(process: psutil.Process) -> bool:
+    try:
+        return any(parent.pid == os.getpid() for parent in process.parents())
+    except psutil.Error:
+        return False
 
 
 def _environment(process: psutil.Process) -> dict[str, str]:

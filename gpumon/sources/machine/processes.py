@@ -7,6 +7,7 @@ import psutil
 
 from gpumon.records import Process, Processes, Record, Role
 from gpumon.sources.machine.devices import DeviceWatch
+from gpumon.sources.machine.driver import Holders
 from gpumon.sources.machine.holders import HolderWatch
 from gpumon.sources.machine.identity import find, name_of
 from gpumon.sources.machine.ownership import Ownership, Target
@@ -45,11 +46,12 @@ class ProcessWatch:
         self._ownership = Ownership()
         self._looks: dict[psutil.Process, _Look] = {}
         self._grounds: object = None
+        self._sweeps_done = 0
         self._sent = Processes(float("-inf"), ())
         self._peaks: dict[tuple[int, int | None], int] = {}
 
     def step(self) -> float:
-        now, holders = self._clock(), self._holders.holders
+        now, sweeps, holders = self._clock(), self._holders.sweeps_done, self._holders.holders
         pids = set() if self._devices.lists_host_pids else {pid for listed in holders.values() for pid in listed}
         on_gpu = [process for pid in pids if (process := find(pid))]
         target, logged = self.target, self.logged_pids
@@ -65,9 +67,9 @@ class ProcessWatch:
         self.engine = tuple(process for process, look in self._looks.items() if look.role == "engine")
         self.engine_resident = sum(self._looks[process].resident or 0 for process in self.engine) or None
 
-        rows = tuple(self._rows(looks, earlier))
-        if self._is_news(rows, now):
-            self._sent = Processes(now, rows)
+        rows = tuple(self._rows(holders, looks, earlier))
+        if sweeps != self._sweeps_done or self._is_news(rows, now):
+            self._sent, self._sweeps_done = Processes(self._clock(), rows), sweeps
             self._peaks = {_key(row): max(row.used or 0, self._peaks.get(_key(row), 0)) for row in rows}
             self._emit(self._sent)
         return _PERIOD
@@ -95,10 +97,12 @@ class ProcessWatch:
             self._ownership.note_member(name)
         return _Look(now, name, self._ownership.role(process, name), resident)
 
-    def _rows(self, looks: dict[int, _Look], earlier: dict[int, _Look]) -> Iterator[Process]:
+    def _rows(
+        self, holders: dict[int, Holders], looks: dict[int, _Look], earlier: dict[int, _Look]
+    ) -> Iterator[Process]:
         sent = {_key(row): row for row in self._sent.rows}
         placed = set()
-        for gpu, listed in self._holders.holders.items():
+        for gpu, listed in holders.items():
             for pid, used in sorted(listed.items()):
                 if (look := looks.get(pid)) and not self._devices.lists_host_pids:
                     placed.add(pid)

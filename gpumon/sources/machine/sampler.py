@@ -59,16 +59,25 @@ class Sampler:
             worker.stop()
 
     def follow(
-        self, pid: int | None, *, env: Mapping[str, str], container_pid: int | None = None, containerized: bool = False
+        self,
+        pid: int | None,
+        *,
+        env: Mapping[str, str],
+        container_pid: int | None = None,
+        containerized: bool = False,
+        launched: bool = False,
     ) -> None:
-        """Says which engine is ours. A new `pid` is a new launch, whose logged pids and port are yet to come."""
+        """Says which engine is ours. A new `pid` is a new launch, whose logged pids and port are yet to come.
+
+        With `launched`, gpumon started it and inherits its orphans, so whatever descends from gpumon is the engine's.
+        """
         containerized = containerized or container_pid is not None
         top, last_top = find(pid) if pid else None, self._processes.target.top
         if last_top and last_top.pid == pid:
             top = top or last_top
         elif last_top:
             self._processes.logged_pids, self._metrics.logged_port = frozenset(), None
-        self._processes.target = Target(top, find(container_pid) if container_pid else None, containerized)
+        self._processes.target = Target(top, find(container_pid) if container_pid else None, containerized, launched)
         self._devices.set_engine(env, containerized=containerized)
         self._process_worker.wake()
 
@@ -92,11 +101,10 @@ class Sampler:
         return {pid for listed in self._holders.holders.values() for pid in listed}
 
     def sample_now(self) -> None:
-        """Asks for a prompt sweep. It is safe to ask often: the driver's lists keep to their allowance."""
-        self._devices.send_next()
-        self._holders.refresh()
-        for worker in (self._device_worker, self._holder_worker, self._process_worker):
-            worker.wake()
+        """Asks for fresh Memory and Processes records, in that order, even if nothing has moved."""
+        self._devices.sweeps_asked += 1
+        self._device_worker.wake()
+        self._process_worker.wake()  # which keeps the engine's pids fresh even if the driver hangs
 
     def _sample_host(self) -> float:
         if self._host is None:
