@@ -23,6 +23,11 @@ test-engines: $(READY) $(if $(GPUMON_VLLM_ENV),,.engines/vllm/.ready) $(if $(GPU
 	tests/real/install-engine $* $(@D)
 	touch $@
 
+# `make bench ROWS="cpu flood"` measures only those rows. It needs tmux.
+bench: $(READY)
+	$(BIN)/pip install -q nvitop
+	$(BIN)/python -m benchmarks $(ROWS)
+
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[dev]'
