@@ -1,9 +1,21 @@
 """From a run to its report."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpumon.report.schema import Report
+from gpumon.decode.event import Event
+from gpumon.diagnose.case import Case, examine
+from gpumon.diagnose.findings import sampled_findings
+from gpumon.diagnose.forecast import forecast
+from gpumon.diagnose.solver import MOST_FIXES
+from gpumon.errors import InputError
+from gpumon.report.schema import Diagnosis, Entry, Facts, Finding, GpuPeak, Phase, ProcessPeak, Rank, Report
+from gpumon.run.launch import Launch
+from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.units import GIB, gib
+
+_ERROR_SHOWN = 600  # characters
 
 
 @dataclass(frozen=True)
@@ -13,3 +25,189 @@ class Analysis:
     report: Report
     logged_memory: Series  # memory in use as the log's figures give it, for a run with no samples
     failed_at: float | None
+
+
+def analyse(run: Run, number: int | None = None) -> Analysis:
+    """Of launch `number`, from 1; by default the last that served or failed."""
+    number, case = pick_launch(run, number)
+    return Analysis(describe(run, number, case), _logged_memory(case), _failed_at(case))
+
+
+def pick_launch(run: Run, number: int | None) -> tuple[int, Case]:
+    count = len(run.launches)
+    if number is not None:
+        if not 1 <= number <= count:
+            raise InputError(f"there is no launch {number}: the input has {count}")
+        return number, examine(run, run.launches[number - 1])
+    for candidate in range(count, 0, -1):
+        case = examine(run, run.launches[candidate - 1])
+        if case.scene.launch.ready or case.outcome == "failed":
+            return candidate, case
+    return count, examine(run, run.launches[-1])
+
+
+def describe(run: Run, number: int, case: Case) -> Report:
+    launch, command, reading, oom = case.scene.launch, case.scene.command, case.reading, case.scene.oom
+    status = launch.exit.status if launch.exit else None
+    capacity = reading.capacity if reading else case.scene.platform.total and case.scene.platform.total.size
+    return Report(
+        engine=case.dialect.name if case.dialect else None,
+        version=reading.version if reading else None,
+        model=launch.model or (command.model if command else None),
+        runs=len(run.launches),
+        run=number,
+        outcome=case.outcome,
+        exit_status=128 - status if status is not None and status < 0 else status,
+        command=command.shell() if command else None,
+        flags=dict(sorted(reading.sizing.flags.items())) if reading else {},
+        phases=tuple(_phases(case)),
+        facts=reading.facts
+        if reading
+        else Facts(gpu_total_gib=_gib(oom and oom.total), oom_request_gib=_gib(oom and oom.request)),
+        capacity_gib=_gib(capacity),
+        budget_gib=_gib(reading and reading.budget),
+        tightest=_tightest(case),
+        ledger=_ledger(case),
+        findings=tuple(_findings(run, case)),
+        gpus=tuple(_gpus(run, launch)),
+        processes=tuple(_processes(run, launch)),
+        diagnosis=_diagnosis(case),
+    )
+
+
+def _gib(size: float | None) -> float | None:
+    return gib(size) if size else None
+
+
+def _diagnosis(case: Case) -> Diagnosis:
+    verdict = case.verdict
+    advice, error = verdict.advice, verdict.error
+    fixes = tuple(case.fixes()[:MOST_FIXES])
+    # A fix that moves a flag together with others is no reason to drop the warning against moving it alone.
+    alone = {(fix.changes[0].flag, fix.changes[0].direction) for fix in fixes if len(fix.changes) == 1}
+    return Diagnosis(
+        cause=verdict.cause,
+        summary=advice.summary,
+        phase=None if verdict.cause == "none" else case.scene.phase,
+        error=error.message[:_ERROR_SHOWN] if error else None,
+        evidence=tuple(sorted({*verdict.evidence, *([error.line] if error else [])})),
+        missing=tuple(dict.fromkeys(advice.missing)),
+        fixes=fixes,
+        avoid=tuple(avoid for avoid in advice.avoid if (avoid.flag, avoid.direction) not in alone),
+    )
+
+
+def _phases(case: Case) -> Iterator[Phase]:
+    launch = case.scene.launch
+    spans = [(span.name, span.start) for span in launch.phases.spans]
+    end = launch.ended_at if launch.start else launch.last_logged_at
+    if case.outcome == "failed":
+        failure = case.scene.root or launch.fatal
+        end = failure.t if failure else end
+        # The frames may show that it had gone on to a phase which prints nothing.
+        phase = case.scene.phase
+        if phase and not launch.ready and not launch.stop and (not spans or spans[-1][0] != phase):
+            spans.append((phase, end))
+    elif case.outcome in ("starting", "serving"):
+        end = None
+    for (name, start), (_, following) in zip(spans, [*spans[1:], (None, end)], strict=False):
+        finish = following if following is None or start is None else max(following, start)
+        yield Phase(name, _seconds(start), _seconds(finish))
+
+
+def _seconds(t: float | None) -> float | None:
+    return None if t is None else round(t, 2)
+
+
+def _tightest(case: Case) -> Rank | None:
+    ranks = case.reading.rank_figures if case.reading else ()
+    failed = case.scene.root if case.scene.oom else None
+    event = failed if failed and failed.rank else next(iter(ranks), None)
+    several = len({(each.node, each.rank) for each in ranks}) > 1
+    if event is None or not several:
+        return None
+    return Rank(event.node if len({each.node for each in ranks}) > 1 else None, event.rank or None)
+
+
+def _ledger(case: Case) -> tuple[Entry, ...]:
+    """After a failed allocation, what no line accounts for went to the phase that failed."""
+    entries, oom = case.reading.ledger if case.reading else (), case.scene.oom
+    if oom is None:
+        return entries
+    sizes = {entry.item: entry for entry in entries if entry.item != "free"}
+    if not oom.total or oom.free is None:
+        return tuple(sizes.values())
+    if oom.neighbours > GIB:
+        sizes["others"] = Entry("others", gib(oom.neighbours), "derived")
+    rest = gib(oom.total - oom.free) - sum(entry.gib for entry in sizes.values())
+    item = case.scene.phase if case.scene.phase in ("weights", "draft") else None
+    if item or ("weights" in sizes and rest > 0):
+        item = item if item in ("weights", "draft") and (item == "weights" or "weights" in sizes) else "overhead"
+        before = sizes[item].gib if item in sizes else 0
+        sizes[item] = Entry(item, round(before + max(rest, 0), 4), "derived")
+    return (*sizes.values(), Entry("free", gib(oom.free), "logged")) if sizes else ()
+
+
+def _findings(run: Run, case: Case) -> Iterator[Finding]:
+    launch, reading = case.scene.launch, case.reading
+    if (
+        case.outcome == "starting"
+        and reading
+        and (coming := forecast(reading.sizing))
+        and coming.verdict == "cannot_fit"
+    ):
+        advice = coming.advice()
+        changes = next((fix.changes for fix in case.fixes_for(advice, coming.unlucky_sizing)), ())
+        yield Finding("cannot_start", f"This start cannot succeed, even at best. {advice.summary}", changes)
+    yield from sampled_findings(run, launch, reading)
+    if launch.pressure.felt and case.verdict.cause != "kv_pressure":
+        yield Finding("earlier_pressure", "Earlier, requests waited or were thrown back for want of cache.")
+    if reading and (launch.ready or case.verdict.cause == "none"):
+        yield from reading.findings
+
+
+def _span(run: Run, launch: Launch) -> tuple[float, float]:
+    """Until the next launch begins, so that each answers for its own peak."""
+    later = run.launches[run.launches.index(launch) + 1 :]
+    start = 0.0 if launch is run.launches[0] else launch.started_at or 0.0
+    return start, next((each.started_at for each in later if each.started_at is not None), float("inf"))
+
+
+def _gpus(run: Run, launch: Launch) -> Iterator[GpuPeak]:
+    for gpu in run.hardware.gpus:
+        peak = run.hardware.used[gpu.index].peak(*_span(run, launch))
+        yield GpuPeak(gpu.index, gpu.name, None if peak is None else gib(peak), _gib(gpu.total), gpu.unified)
+
+
+def _processes(run: Run, launch: Launch) -> Iterator[ProcessPeak]:
+    start, end = _span(run, launch)
+    for row in sorted(run.hardware.processes.values(), key=lambda row: -(row.peak or 0)):
+        process = row.process
+        if row.first_seen < end and (row.ended is None or row.ended > start):
+            yield ProcessPeak(process.pid, process.gpu, process.role, _gib(row.peak), process.name)
+
+
+def _position(event: Event) -> float:
+    """A log with no times is drawn by line number."""
+    return event.line if event.t is None else event.t
+
+
+def _logged_memory(case: Case) -> Series:
+    series, oom, root = Series(), case.scene.oom, case.scene.root
+    timed = case.scene.launch.last_logged_at is not None
+    levels = list(case.reading.levels if case.reading else ())
+    if root and oom and oom.total and oom.free is not None:
+        levels.append((root, oom.total - oom.free))
+    for event, level in levels:
+        series.add((event.t or 0) if timed else event.line, level)
+    return series
+
+
+def _failed_at(case: Case) -> float | None:
+    if case.outcome != "failed":
+        return None
+    launch = case.scene.launch
+    event = case.scene.root or launch.fatal or case.verdict.error
+    if event and (event.t is not None or launch.last_logged_at is None):
+        return _position(event)
+    return launch.ended_at or launch.last_logged_at

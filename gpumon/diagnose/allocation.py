@@ -1,0 +1,100 @@
+"""A failed allocation, and the neighbour that may explain it."""
+
+from gpumon.diagnose.verdict import Verdict, doing
+from gpumon.engines.changes import act
+from gpumon.engines.oom import OOM_CAUSES, Oom
+from gpumon.engines.reading import Reading
+from gpumon.engines.scene import Scene
+from gpumon.engines.sizing import Advice, Proposal
+from gpumon.report.schema import Change
+from gpumon.run.run import Run
+from gpumon.units import GIB, size_text
+
+_EXPLAINS = 0.15  # of the GPU: a neighbour this large is the cause, whatever the phase
+_WORTH_FREEING = 0.05
+_ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_REFUSE_EXPANDABLE = ("--enable-sleep-mode", "--kv-transfer-config", "--enable-memory-saver")
+
+
+def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
+    oom = scene.oom or Oom()
+    cause = OOM_CAUSES.get(scene.phase) if reading else None
+    advice = reading.sizing.advise(cause) if reading and cause else Advice()
+    where = f" {doing(scene.phase)}" if reading else ""
+    advice.summary = f"The GPU ran out of memory{where}{_figures(oom)}. {advice.summary}".strip()
+    if cause is None:
+        advice.missing.append("the lines before the error, which show the phase and so the fix")
+    if oom.fragmented and _takes_expandable_segments(scene, reading):
+        note = f"torch holds {size_text(oom.unallocated)} in pieces that are each too small."
+        change = Change("env", _ALLOCATOR[0], "set", None, "expandable_segments:True")
+        advice.proposals.insert(1, Proposal((change,), "none to speak of", note))
+    return neighbour_outranks(run, scene, reading, Verdict(cause or "unknown", advice, error=scene.root))
+
+
+def _figures(oom: Oom) -> str:
+    if oom.request is None:
+        return ""
+    asked = f": it asked for {size_text(oom.request)}"
+    if oom.exceeds_card:
+        return f"{asked} in one piece, more than the whole GPU"
+    return (
+        asked
+        if oom.free is None or not oom.total
+        else f"{asked} with {size_text(oom.free)} of {size_text(oom.total)} free"
+    )
+
+
+def _takes_expandable_segments(scene: Scene, reading: Reading | None) -> bool:
+    already = any("expandable_segments" in scene.platform.env.get(name, "") for name in _ALLOCATOR)
+    refused = reading is not None and any(reading.sizing.flags.get(flag) for flag in _REFUSE_EXPANDABLE)
+    return not (already or refused or scene.platform.wsl or (scene.oom and scene.oom.hip))
+
+
+def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict: Verdict) -> Verdict:
+    """Names whoever else holds the GPU, and makes them the cause where they explain the failure."""
+    oom, advice = scene.oom, verdict.advice
+    total = (oom.total if oom else None) or (reading.capacity if reading else None)
+    held = _held_by_others(run, scene, reading)
+    if verdict.cause == "gpu_in_use":
+        advice.summary += f" It is held by {names}." if (names := _names(run, oom)) else ""
+        return verdict
+    if not total or held < max(1.5 * GIB, _WORTH_FREEING * total, (oom.shortfall or 0) if oom else 0):
+        return verdict
+    if oom is None and verdict.cause not in ("no_room_for_kv", "state_cache_too_large", "context_too_long"):
+        return verdict
+    holder = _names(run, oom) or "something else, which may be another engine or a trainer of yours"
+    sentence = f"{size_text(held)} of the GPU is held by {holder}."
+    # A check that flags can still pass stays the cause; the neighbour is then only one way out.
+    explains = held >= _EXPLAINS * total and (oom is not None or not any(each.modelled for each in advice.proposals))
+    advice.proposals.insert(
+        0 if explains else 1, act("free-gpu", "whatever else runs there", None if explains else sentence)
+    )
+    if explains:
+        verdict.cause, advice.summary = "gpu_in_use", f"{sentence} {advice.summary}"
+    return verdict
+
+
+def _held_by_others(run: Run, scene: Scene, reading: Reading | None) -> int:
+    if scene.platform.unified:
+        return 0  # the operating system's share is no neighbour
+    at_start = next((int(entry.gib * GIB) for entry in reading.ledger if entry.item == "others"), 0) if reading else 0
+    if scene.oom is None:
+        return at_start
+    gpu, t = run.hardware.tightest(), scene.root.t if scene.root else None
+    sampled = run.hardware.used_by_others[gpu.index].at(t) if gpu and t is not None else None
+    return max(scene.oom.neighbours, int(sampled or 0)) or (0 if scene.oom.total and not scene.oom.hip else at_start)
+
+
+def _names(run: Run, oom: Oom | None) -> str:
+    ours = {gpu.index for gpu in run.hardware.engine_gpus()}
+    rows = [
+        row
+        for row in run.hardware.processes.values()
+        if row.process.role != "engine" and row.process.gpu in ours and (row.peak or 0) > GIB / 4
+    ]
+    named = [
+        f"{row.process.name} (pid {row.process.pid}, {size_text(row.peak or 0)}"
+        + (")" if row.process.role == "other" else ", which may be your own)")
+        for row in sorted(rows, key=lambda row: -(row.peak or 0))
+    ]
+    return " and ".join(named[:2] or [f"process {pid}" for pid in (oom.neighbour_pids[:2] if oom else ())])

@@ -1,0 +1,45 @@
+"""One launch, examined: the steps that every kind of verdict shares."""
+
+from dataclasses import dataclass, replace
+
+from gpumon.diagnose import ending
+from gpumon.diagnose.causes import find_cause
+from gpumon.diagnose.scenes import build_scene, command_of, dialect_of
+from gpumon.diagnose.solver import solve
+from gpumon.diagnose.verdict import Verdict
+from gpumon.engines.dialect import Dialect
+from gpumon.engines.reading import Reading
+from gpumon.engines.scene import Scene
+from gpumon.engines.sizing import Advice, Sizing
+from gpumon.report.schema import Fix, Outcome
+from gpumon.run.launch import Launch
+from gpumon.run.run import Run
+
+
+@dataclass(frozen=True)
+class Case:
+    dialect: Dialect | None
+    scene: Scene
+    reading: Reading | None
+    outcome: Outcome
+    verdict: Verdict
+
+    def fixes(self) -> list[Fix]:
+        return self.fixes_for(self.verdict.advice, self.reading.sizing if self.reading else None)
+
+    def fixes_for(self, advice: Advice, sizing: Sizing | None) -> list[Fix]:
+        return solve(advice.proposals, sizing, self.scene, self.dialect)
+
+
+def examine(run: Run, launch: Launch) -> Case:
+    command = command_of(run, launch)
+    dialect = dialect_of(launch, command)
+    root = ending.root_error(launch)
+    outcome = ending.outcome(launch, root, has_engine=dialect is not None)
+    scene = build_scene(run, launch, command, dialect, root if outcome == "failed" else None)
+    reading = dialect.read(scene) if dialect else None
+    if outcome == "starting" and reading and reading.refusal and not ending.is_running(launch):
+        outcome = "failed"  # the log stops before the error, but its figures leave no doubt
+    if outcome == "unknown" and root:
+        scene = replace(scene, root=root.event)
+    return Case(dialect, scene, reading, outcome, find_cause(run, scene, reading, outcome))

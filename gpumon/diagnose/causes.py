@@ -1,0 +1,124 @@
+"""Names the cause: the engine's own refusal, a failed allocation, an end from outside, or none."""
+
+import re
+
+from gpumon.diagnose import ending
+from gpumon.diagnose.allocation import failed_allocation, neighbour_outranks
+from gpumon.diagnose.outside import ended_from_outside, host_shortage
+from gpumon.diagnose.verdict import Verdict, doing
+from gpumon.engines.changes import act
+from gpumon.engines.reading import Reading
+from gpumon.engines.scene import Scene
+from gpumon.engines.sizing import Advice
+from gpumon.report.schema import Outcome
+from gpumon.run.run import Run
+from gpumon.units import size_text
+
+_PRESSURE_FADES_S = 600
+_ABOUT_MEMORY = re.compile(r"(?i)memory|\balloc|\boom\b|CUDA error|CUBLAS|CUDNN|Bus error")
+
+
+def find_cause(run: Run, scene: Scene, reading: Reading | None, outcome: Outcome) -> Verdict:
+    if outcome == "failed":
+        return _failure(run, scene, reading)
+    if reading and reading.refusal:
+        return _refusal(run, scene, reading)
+    if not scene.launch.ready and (stopped := ended_from_outside(scene)) and reading:
+        return stopped
+    if reading and is_under_pressure(run, scene, outcome):
+        return _pressure(scene, reading)
+    return _nothing_wrong(scene, reading, outcome)
+
+
+def is_under_pressure(run: Run, scene: Scene, outcome: Outcome) -> bool:
+    """On a live screen, pressure that has passed is history, not the diagnosis."""
+    pressure = scene.launch.pressure
+    passed = ending.is_running(scene.launch) and run.now - (pressure.last_at or 0) > _PRESSURE_FADES_S
+    return pressure.felt and outcome != "failed" and not passed
+
+
+def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
+    root = scene.root
+    if scene.oom:
+        return failed_allocation(run, scene, reading)
+    if reading and reading.refusal and _explains_failure(scene, reading):
+        return _refusal(run, scene, reading)
+    if shortage := host_shortage(run, scene):
+        return shortage
+    if root and root.name == "profiling_race":
+        return _race(scene)
+    if root and root.name == "pool_exhausted" and reading:
+        return _pressure(scene, reading)
+    if (root is None or ending.is_echo(root)) and (killed := ended_from_outside(scene)):
+        return killed
+    if root is None:
+        summary = f"It failed {doing(scene.phase)}, but the log does not hold the error that began it."
+        return Verdict(
+            "unknown", Advice(summary, missing=["the whole log, stdout and stderr"]), error=scene.launch.fatal
+        )
+    if root.name == "look_alike":
+        return Verdict(
+            "not_memory", Advice("This error is no shortage of GPU memory, and no memory flag cures it."), error=root
+        )
+    if reading is None or ending.is_echo(root) or _ABOUT_MEMORY.search(root.message):
+        return Verdict(
+            "unknown", Advice(f"It failed {doing(scene.phase)}, on an error that gpumon cannot place."), error=root
+        )
+    return Verdict("not_memory", Advice(f"It failed {doing(scene.phase)}, and not for want of memory."), error=root)
+
+
+def _explains_failure(scene: Scene, reading: Reading) -> bool:
+    """A request refused while serving explains a crash only if the crash comes right after it."""
+    last, fatal = reading.refusal.evidence[-1:] if reading.refusal else (), scene.launch.fatal
+    if not last or last[0].name != "request_refused":
+        return scene.root is None or scene.root.name != "exception" or not scene.launch.ready
+    return fatal is not None and 0 <= fatal.line - last[0].line <= 16
+
+
+def _refusal(run: Run, scene: Scene, reading: Reading) -> Verdict:
+    assert reading.refusal
+    cause, evidence = reading.refusal.cause, [event.line for event in reading.refusal.evidence]
+    error = scene.root if scene.root and scene.root.name != "exception" else None
+    return neighbour_outranks(run, scene, reading, Verdict(cause, reading.sizing.advise(cause), evidence, error))
+
+
+def _race(scene: Scene) -> Verdict:
+    before, after = (scene.launch.value("profiling_race", key) for key in ("free", "free_now"))
+    moved = f" from {size_text(before)} to {size_text(after)}" if before and after else ""
+    summary = f"Free memory rose{moved} while the engine measured: another process let go of some. Nothing is short."
+    note = "Start again with the same flags, once the other process is steady or gone."
+    advice = Advice(summary, [act("free-gpu", "starting engines on this GPU one at a time", note)])
+    return Verdict("memory_changed_during_profiling", advice, error=scene.root)
+
+
+def _pressure(scene: Scene, reading: Reading) -> Verdict:
+    pressure, advice = scene.launch.pressure, reading.sizing.advise("kv_pressure")
+    signs = [
+        f"it reached {pressure.peak_usage:.0%}" * (pressure.peak_usage >= 0.9),
+        f"up to {pressure.most_waiting:,} requests waited" * (pressure.most_waiting > 1),
+        "a request waited" * (pressure.most_waiting == 1),
+        f"running requests were thrown back {pressure.preemptions:,} times" * (pressure.preemptions > 1),
+        "a running request was thrown back" * (pressure.preemptions == 1),
+    ]
+    told = ", ".join(filter(None, signs)) or "its slots ran out, although the GPU's memory did not"
+    advice.summary = f"The cache is too small for the load: {told}."
+    error = scene.root if scene.root and scene.root.name == "pool_exhausted" else None
+    return Verdict("kv_pressure", advice, list(pressure.lines), error)
+
+
+def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> Verdict:
+    launch = scene.launch
+    if reading is None or not (launch.engine or launch.ready):
+        if ending.is_running(launch):
+            return Verdict("unknown", Advice("No vLLM or SGLang lines so far."))
+        return Verdict("unknown", Advice("There are no vLLM or SGLang lines to judge by."), error=scene.root)
+    if outcome == "serving":
+        return Verdict("none", Advice("The engine is serving, and its memory is fine."))
+    if outcome == "stopped" and launch.ready:
+        return Verdict("none", Advice("The engine served and was stopped. Its memory was fine."))
+    if outcome == "starting" and launch.saw("engine_ready", "listening"):
+        return Verdict("none", Advice("The engine has its memory, and is about to serve."))
+    if ending.is_running(launch):
+        return Verdict("unknown", Advice("The engine is starting. Nothing has gone wrong so far."))
+    summary = f"The log ends {doing(scene.phase)}, with no error."
+    return Verdict("unknown", Advice(summary, missing=["the rest of the log, stdout and stderr"]))

@@ -1,0 +1,80 @@
+"""How a launch stands or ended, judged from its log and the signals sent. Engines exit 0 after a crash, and -9 after
+cleaning up, so the exit status only decides where nothing else does."""
+
+import re
+import signal
+
+from gpumon.decode.event import Event
+from gpumon.report.schema import Outcome
+from gpumon.run.errors import Error
+from gpumon.run.launch import Launch
+
+# What the other ranks say when one of them is gone.
+_ECHO = re.compile(
+    r"NCCL|Dist\w+Error|EOFError|Connection\w*Error|BrokenPipe|Timeout|Cancelled|cancelled|gloo|ZMQError"
+)
+_POLITE = (-signal.SIGINT, -signal.SIGTERM)
+
+
+def is_echo(error: Event) -> bool:
+    return bool(_ECHO.search(error.message))
+
+
+def root_error(launch: Launch) -> Error | None:
+    """The first real error beneath the cascade."""
+    errors = launch.errors.standing
+    if recognised := next((error for error in errors if error.recognised), None):
+        return recognised
+    if launch.stop:
+        return None
+    announced = (
+        [] if launch.fatal and launch.fatal.name == "child_died" else [each for each in errors if each.announced]
+    )
+    # A start prints tracebacks that it survives, so of those that came with no warning only the last counts.
+    candidates = [*announced, *[error for error in errors if not error.announced][-1:]]
+    if launch.fatal and launch.ready and not announced and candidates and not _just_before(candidates[0], launch.fatal):
+        return None
+    return next((error for error in candidates if not is_echo(error.event)), next(iter(candidates), None))
+
+
+def _just_before(error: Error, fatal: Event) -> bool:
+    return error.event.t is None or fatal.t is None or fatal.t - error.event.t < 30
+
+
+def exit_status(launch: Launch) -> int | None:
+    """Negative for a signal, whether gpumon saw it or a supervisor logged it."""
+    status: int | None = launch.exit.status if launch.exit else launch.value("exited", "status")
+    if status is None and (number := launch.value("exited", "signal") or (launch.saw("shell_killed") and 9)):
+        return -int(number)
+    return 128 - status if status is not None and 128 < status < 160 else status
+
+
+def server_vanished(launch: Launch) -> bool:
+    """Its workers were stopped, but the process above them never said that it was stopping."""
+    orphaned = isinstance(launch.stop, Event) and launch.stop.name == "core_signalled" and launch.saw("core_stopped")
+    return launch.ready and orphaned and launch.saw("http_ready") and not launch.saw("server_stopping", "http_stopping")
+
+
+def is_running(launch: Launch) -> bool:
+    return launch.start is not None and launch.exit is None and not launch.succeeded
+
+
+def outcome(launch: Launch, root: Error | None, *, has_engine: bool) -> Outcome:
+    status, recognised = exit_status(launch), root is not None and root.recognised
+    if launch.fatal or launch.saw("time_limit") or server_vanished(launch):
+        return "failed"
+    if launch.stop:
+        return "failed" if recognised else "stopped"
+    if is_running(launch):
+        attached = launch.start is not None and launch.start.attached
+        return "serving" if launch.ready else "unknown" if attached and not launch.phases.spans else "starting"
+    if status is not None:
+        clean = status == 0 and (launch.ready or not has_engine or root is None)
+        return "stopped" if clean or (status in _POLITE and not recognised) else "failed"
+    if recognised or (root and has_engine and not launch.ready):
+        return "failed"
+    if launch.exit or not launch.engine:
+        return "unknown"
+    if launch.succeeded:
+        return "stopped" if launch.ready else "failed"
+    return "serving" if launch.ready else "starting"

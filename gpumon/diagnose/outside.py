@@ -1,0 +1,143 @@
+"""Ends that came from outside the GPU: the host's memory, signals, probes and time limits."""
+
+import signal
+
+from gpumon.decode.event import Event
+from gpumon.diagnose import ending
+from gpumon.diagnose.verdict import Verdict, doing
+from gpumon.engines.changes import act, lower, smaller_model
+from gpumon.engines.scene import Scene
+from gpumon.engines.sizing import Advice, Proposal
+from gpumon.records import Signal
+from gpumon.report.schema import Change
+from gpumon.run.launch import Launch
+from gpumon.run.run import Run
+from gpumon.units import duration_text
+
+_COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
+_HOST_HUNGRY = ("weights", "draft", "profile", "compile")
+_HOST_FLAGS = {"swap_too_large": "--swap-space", "host_cache_too_large": "--hicache-ratio"}
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
+
+
+def host_shortage(run: Run, scene: Scene) -> Verdict | None:
+    root, launch, when = scene.root, scene.launch, doing(scene.phase)
+    name = root.name if root else None
+    if name == "shm":
+        note = "For Docker, --ipc=host or --shm-size; in Kubernetes, an emptyDir with medium Memory at /dev/shm."
+        advice = Advice("/dev/shm is too small for the ranks' shared memory. The GPU is not short.")
+        advice.proposals.append(act("more-shm", "host memory", note))
+        return Verdict("host_oom", advice, error=root)
+    if name in _HOST_FLAGS:
+        proposals = [Proposal((lower(_HOST_FLAGS[name]),), "a smaller cache in host memory"), *_host_fixes(scene)[:1]]
+        return Verdict(
+            "host_oom", Advice("The cache asked for in host memory does not fit there.", proposals), error=root
+        )
+    if name == "host_allocation":
+        return Verdict(
+            "host_oom", Advice(f"The host's memory ran out {when}, not the GPU's.", _host_fixes(scene)), error=root
+        )
+    if name == "oom_killer" or (launch.exit and launch.exit.oom_kills):
+        victim = launch.value("oom_killer", "process") or "it"
+        summary = f"The host's memory ran out {when}, and the OOM killer ended {victim}."
+        return Verdict("host_oom", Advice(summary, _host_fixes(scene)), error=root if name == "oom_killer" else None)
+    if (root is None or ending.is_echo(root)) and _signal(launch) == signal.SIGKILL and _host_is_suspect(run, scene):
+        summary = f"A process was killed {when} with no error of its own: most likely the host's memory ran out."
+        return Verdict("host_oom", Advice(summary, _host_fixes(scene), missing=[_KERNEL_LOG]), error=_death(launch))
+    return None
+
+
+def _host_is_suspect(run: Run, scene: Scene) -> bool:
+    """Probes and time limits end the whole tree; the kernel picks one process, usually while weights pass through."""
+    launch, hardware = scene.launch, run.hardware
+    if launch.stop or (launch.exit and launch.exit.oom_kills == 0):
+        return False
+    if hardware.machine.host_total and (peak := hardware.host_used.peak(run.now - 10)):
+        return peak > 0.95 * hardware.machine.host_total
+    return scene.phase in _HOST_HUNGRY and launch.saw("child_died", "shell_killed")
+
+
+def _host_fixes(scene: Scene) -> list[Proposal]:
+    proposals = [act("more-host-memory", "more RAM, or a higher limit on the container or job")]
+    if scene.launch.value("oom_killer", "process") in _COMPILERS:
+        jobs = Change("env", "MAX_JOBS", "lower", None, 1)
+        proposals.insert(0, Proposal((jobs,), "a slower first start", "Each kernel compiler takes several GiB."))
+    if scene.platform.unified:
+        proposals.append(smaller_model("The GPU and the host share this memory."))
+    return proposals
+
+
+def ended_from_outside(scene: Scene) -> Verdict | None:
+    launch, number = scene.launch, _signal(scene.launch)
+    when = f"{doing(scene.phase)}{_elapsed(launch)}"
+    if number in _CRASHES and not launch.stop:
+        summary = f"A process crashed with {_signal_name(number)} {when}."
+        return Verdict("not_memory", Advice(summary), error=_death(launch))
+    if number == signal.SIGBUS:
+        summary = f"A process died of SIGBUS {when}. A full /dev/shm is one cause of that."
+        return Verdict("unknown", Advice(summary, missing=["the size of /dev/shm"]), error=_death(launch))
+    how = _how(launch, number)
+    if how is None:
+        return None
+    advice = Advice(f"{how} {when}. Nothing points to the GPU's memory.")
+    if number == signal.SIGKILL or (launch.fatal and number is None):
+        ruled_out = launch.exit is not None and launch.exit.oom_kills == 0
+        advice.summary += " It was not the host's OOM killer." * ruled_out
+        advice.missing += [_KERNEL_LOG] * (not ruled_out)
+    elif not launch.ready and not how.endswith("SIGINT"):
+        advice.summary += " If a probe or a time limit ended it, allow the start more time."
+    stop = launch.stop if isinstance(launch.stop, Event) else None
+    return Verdict("killed", advice, error=launch.latest("time_limit") or stop or _death(launch))
+
+
+def _how(launch: Launch, number: int | None) -> str | None:
+    stop = launch.stop
+    if limit := launch.latest("time_limit"):
+        return f"It was ended by a {limit.values.get('probe', 'time limit')}"
+    if ending.server_vanished(launch):
+        return "The server process was killed, leaving its workers behind,"
+    if isinstance(stop, Signal):
+        return f"It was stopped with {stop.name}"
+    if stop:
+        interrupted = stop.name == "interrupted" and "terminated" not in stop.values
+        return f"It was stopped with {stop.values.get('signal', 'SIGINT' if interrupted else 'SIGTERM')}"
+    if number:
+        return f"{launch.value('child_died', 'process') or 'It'} was killed by {_signal_name(number)}"
+    if launch.fatal and launch.fatal.name in ("child_died", "core_lost") and launch.ready and launch.saw("arguments"):
+        return f"{launch.value('child_died', 'process') or 'The engine'} died without a word"
+    return "It was restarted" if launch.succeeded and not launch.fatal else None
+
+
+def _death(launch: Launch) -> Event | None:
+    return launch.latest("child_died") or launch.latest("shell_killed") or launch.latest("exited") or launch.fatal
+
+
+def _signal(launch: Launch) -> int | None:
+    """That ended a process. After any other sign of going down, the top one's SIGKILL is the engine's own clean-up."""
+    statuses = [event.values.get("status") for event in launch.named("child_died", "child_status")]
+    if launch.fatal is None:
+        statuses.append(ending.exit_status(launch))
+    elif launch.fatal.name == "crashed":
+        return None
+    return next((-status for status in statuses if status is not None and status < 0), None)
+
+
+def _signal_name(number: int | None) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
+def _elapsed(launch: Launch) -> str:
+    end = launch.stop.t if launch.stop else launch.ended_at or launch.last_logged_at
+    if end is None or launch.started_at is None or end <= launch.started_at:
+        return ""
+    elapsed = f", {duration_text(end - launch.started_at)} after it began"
+    downloaded = max((event.values["seconds"] for event in launch.named("download_end")), default=0)
+    begun = launch.latest("download_begin")
+    if (
+        begun
+        and begun.t is not None
+        and not launch.saw("download_end", "shards_loading", "weights_read", "weights_end")
+    ):
+        downloaded = end - begun.t
+    return f"{elapsed} ({duration_text(downloaded)} of that downloading)" if downloaded >= 1 else elapsed

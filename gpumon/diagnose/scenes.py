@@ -1,0 +1,133 @@
+"""Gathers what is known around a launch."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gpumon.command.command import Command
+from gpumon.engines.dialect import Dialect
+from gpumon.engines.dialects import DIALECTS
+from gpumon.engines.oom import Oom, read_oom
+from gpumon.engines.scene import Figure, Platform, Scene
+from gpumon.model.cards import Card, card_of_size, find_card
+from gpumon.model.shape import estimated_weights, read_shape
+from gpumon.report.schema import PhaseName
+from gpumon.run.errors import Error
+from gpumon.run.launch import Launch
+from gpumon.run.run import Run
+from gpumon.run.series import Series
+from gpumon.units import GIB
+
+_OUT_OF_MEMORY = ("oom", "driver_oom", "sampler_oom", "weights_oom")
+_IDLE_BELOW = GIB
+
+_find_card = lru_cache(maxsize=16)(find_card)
+
+
+def command_of(run: Run, launch: Launch) -> Command | None:
+    argv = run.hints.command or (launch.start.command if launch.start else None)
+    return Command.parse(argv, launch.setup.config_flags) if argv else None
+
+
+def dialect_of(launch: Launch, command: Command | None) -> Dialect | None:
+    if name := launch.engine or (command.engine if command else None):
+        return DIALECTS[name]
+    traces = [*launch.errors.all_frames(), *(event.rank for event in launch.events)]
+    return next((each for each in DIALECTS.values() if any(re.search(each.signature, text) for text in traces)), None)
+
+
+def build_scene(
+    run: Run, launch: Launch, command: Command | None, dialect: Dialect | None, root: Error | None
+) -> Scene:
+    config = run.hints.model_config or launch.setup.model_config
+    checkpoint = launch.setup.checkpoint or (estimated_weights(config) if config else None)
+    oom = _oom(run, launch) if root and root.event.name in _OUT_OF_MEMORY else None
+    return Scene(
+        launch=launch,
+        command=command,
+        platform=_platform(run, launch, command),
+        shape=read_shape(config) if config else None,
+        checkpoint=Figure(checkpoint, "derived") if checkpoint else None,
+        root=root.event if root else None,
+        oom=oom,
+        phase=_phase(launch, dialect, root, oom),
+        clues=tuple(root.frames or root.later_frames) if root else (),
+    )
+
+
+def _oom(run: Run, launch: Launch) -> Oom:
+    """One failure is printed several times, and not every copy has the figures."""
+    events = [error.event for error in launch.errors.standing if error.event.name == "oom"]
+    fullest = next((event for event in events if "total" in event.values), None) or next(iter(events), None)
+    ours = {row.process.pid for row in run.hardware.processes.values() if row.process.role == "engine"}
+    return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom()
+
+
+def _phase(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom | None) -> PhaseName | None:
+    """Frames are surer than the lines before them: much of a start-up is silent, and a paste leaves lines out."""
+    spans = [span.name for span in launch.phases.spans if span.name != "shutdown"]
+    logged = root.phase if root and root.phase else next(reversed(spans), None)
+    if launch.ready or root is None or dialect is None:
+        return logged
+    framed = _match(dialect, root.frames + root.later_frames)
+    if "draft" in (logged, framed) and "weights" in (logged, framed):
+        return "draft"
+    if framed == "weights" and launch.saw("weights_read") and not launch.saw("weights_end"):
+        return "draft" if any("speculat" in frame or "spec_decode" in frame for frame in root.frames) else framed
+    if framed == "profile" and logged == "compile":
+        return logged
+    starting = launch.saw("start_failed", "listening") or logged not in (None, "start")
+    if framed and not (framed == "serving" and starting):
+        return framed
+    if logged not in (None, "start"):
+        return logged
+    around = _match(dialect, [*launch.errors.all_frames(), *(event.name for event in launch.events)])
+    if around and not (around == "serving" and starting):
+        return around
+    if launch.saw("sampler_oom") or (oom and oom.after_graphs):
+        return "warmup" if launch.saw("sampler_oom", "start_failed") else "serving"
+    # "Start" is only believed of a whole log, since a paste may have skipped from the banner to the error.
+    return logged if oom is None or launch.start else None
+
+
+def _match(dialect: Dialect, clues: Sequence[str]) -> PhaseName | None:
+    return next((phase for phase, pattern in dialect.phase_clues if any(re.search(pattern, c) for c in clues)), None)
+
+
+def _platform(run: Run, launch: Launch, command: Command | None) -> Platform:
+    hardware, hints = run.hardware, run.hints
+    env = {**(launch.start.env if launch.start else {}), **(command.env if command else {})}
+    card = _find_card(hints.gpu) if hints.gpu else None
+    total = in_use = idle = None
+    if hints.gpu_memory:
+        size = card_of_size(hints.gpu_memory)
+        card = Card(card.name, size.total, card.unified, card.compute, card.vendor) if card else size
+    if card:
+        total = Figure(card.total, "assumed")
+    elif (gpu := hardware.tightest()) and gpu.total:
+        known = _find_card(gpu.name)
+        card = Card(gpu.name, gpu.total, gpu.unified, known.compute if known else None, "nvidia")
+        total = Figure(gpu.total, "sampled")
+        in_use, idle = _use_at_start(run, launch)
+    host_in_use = _before(hardware.host_used, launch) if launch.start and not launch.start.attached else None
+    return Platform(card, total, in_use, idle, hardware.machine.wsl, env, hardware.machine.host_total, host_in_use)
+
+
+def _use_at_start(run: Run, launch: Launch) -> tuple[int | None, int | None]:
+    """The most in use on any of the engine's GPUs before it began, and how many more GPUs it could have."""
+    hardware = run.hardware
+    if launch.start is None or launch.start.attached:
+        return None, None
+    ours = hardware.engine_gpus()
+    seen = any(row.process.role == "engine" and row.process.gpu is not None for row in hardware.processes.values())
+    ours = ours if seen else ours[:1]  # until it is seen on one, an engine takes the first that it may use
+    visible = hardware.machine.visible
+    spare = [gpu for gpu in hardware.gpus if gpu not in ours and (visible is None or gpu.index in visible)]
+    idle = sum((hardware.used[gpu.index].last or 0) < _IDLE_BELOW and not gpu.problem for gpu in spare)
+    used = [size for gpu in ours if (size := _before(hardware.used[gpu.index], launch)) is not None]
+    return max(used, default=None), idle
+
+
+def _before(series: Series, launch: Launch) -> int | None:
+    value = series.at(launch.started_at or 0) if series else None
+    return int(series.values[0] if value is None else value) if series else None

@@ -1,0 +1,34 @@
+"""A cause, before any fix is worked out."""
+
+from dataclasses import dataclass, field
+
+from gpumon.decode.event import Event
+from gpumon.engines.sizing import Advice
+from gpumon.report.schema import Cause, PhaseName
+
+_DOING: dict[PhaseName | None, str] = {
+    "start": "while starting",
+    "weights": "while loading the weights",
+    "draft": "while loading the draft model",
+    "profile": "in the profile run",
+    "compile": "while compiling",
+    "kv_cache": "while allocating the cache",
+    "graphs": "while capturing CUDA graphs",
+    "warmup": "in warm-up",
+    "serving": "while serving",
+    "sleep": "while asleep or waking",
+    "shutdown": "while shutting down",
+    None: "in a phase that the log does not show",
+}
+
+
+@dataclass
+class Verdict:
+    cause: Cause
+    advice: Advice
+    evidence: list[int] = field(default_factory=list)
+    error: Event | None = None
+
+
+def doing(phase: PhaseName | None) -> str:
+    return _DOING[phase]

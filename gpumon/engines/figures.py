@@ -1,0 +1,95 @@
+"""Picking figures out of events and flags."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gpumon.decode.event import Event
+from gpumon.engines.scene import Figure
+from gpumon.engines.sizing import Flags
+from gpumon.report.schema import Entry, Item, Value
+from gpumon.units import GIB, gib
+
+ROUNDING = GIB // 200  # a figure printed to two places of a GiB is this far off at most
+CUDA_CONTEXT = GIB // 2  # what a process holds before the engine first measures; 0.3 to 0.6 GiB in logs
+
+
+def having(events: Iterable[Event], key: str) -> list[Event]:
+    return [event for event in events if key in event.values]
+
+
+def least(events: Iterable[Event], key: str) -> Figure | None:
+    return _figure(min(having(events, key), key=lambda event: event.values[key], default=None), key)
+
+
+def most(events: Iterable[Event], key: str) -> Figure | None:
+    return _figure(max(having(events, key), key=lambda event: event.values[key], default=None), key)
+
+
+def _figure(event: Event | None, key: str) -> Figure | None:
+    return Figure(event.values[key], "logged", event.line) if event else None
+
+
+def size_of(figure: Figure | None) -> int | None:
+    return figure.size if figure else None
+
+
+def gib_of(figure: Figure | None) -> float | None:
+    return gib(figure.size) if figure else None
+
+
+def derived(size: float) -> Figure:
+    return Figure(int(size), "derived")
+
+
+def assumed(size: float) -> Figure:
+    return Figure(int(size), "assumed")
+
+
+def as_flags(settings: Mapping[str, Any]) -> dict[str, Value]:
+    """A settings dump under the names of its flags. A setting of None is one that was left to the engine."""
+    return {f"--{key.replace('_', '-')}": value for key, value in settings.items() if value is not None}
+
+
+def number(flags: Flags, name: str) -> float | None:
+    value = flags.get(name)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return value if is_number and isinstance(value, int | float) and abs(value) < 2**62 else None
+
+
+def count(flags: Flags, name: str) -> int | None:
+    """The flag's value, if that is a positive number."""
+    value = number(flags, name)
+    return int(value) if value is not None and value >= 1 else None
+
+
+def floor_fraction(value: float) -> float:
+    return math.floor(value * 100 + 1e-9) / 100
+
+
+def ceil_fraction(value: float) -> float:
+    return math.ceil(value * 100 - 1e-9) / 100
+
+
+def fractions_down(start: float, stop: float = 0.0) -> list[float]:
+    """The hundredths from `start` down to, but not including, `stop`."""
+    first, last = round(floor_fraction(min(start, 1.0)) * 100), round(floor_fraction(max(stop, 0.0)) * 100)
+    return [step / 100 for step in range(first, last, -1)]
+
+
+def ledger(parts: Mapping[Item, Figure | None], total: int | None) -> tuple[Entry, ...]:
+    """The known parts, and what they leave of `total`. Pass no total unless the parts are all there is."""
+    known = {item: part for item, part in parts.items() if part and part.size > 0}
+    entries = [Entry(item, gib(part.size), part.origin, part.line) for item, part in known.items()]
+    left = (total or 0) - sum(part.size for part in known.values())
+    return (*entries, Entry("free", gib(left), "derived")) if entries and left > 0 else tuple(entries)
+
+
+def before_start(total: int | None, free: Figure | None) -> tuple[Figure | None, int]:
+    """Memory gone before the engine measured: what others hold, and the engine's own context."""
+    if total is None or free is None:
+        return None, 0
+    gone = max(total - free.size, 0)
+    if free.origin == "sampled":
+        return Figure(gone - CUDA_CONTEXT, "sampled"), CUDA_CONTEXT
+    return (Figure(gone, "derived", free.line), 0) if gone > max(GIB, 0.025 * total) else (None, gone)

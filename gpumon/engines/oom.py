@@ -1,0 +1,74 @@
+"""The figures in torch's out-of-memory message."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gpumon.decode.event import Event
+from gpumon.report.schema import Cause, PhaseName
+from gpumon.units import GIB
+
+OOM_CAUSES: dict[PhaseName | None, Cause] = {
+    "weights": "weights_too_large",
+    "draft": "draft_oom",
+    "profile": "profiling_oom",
+    "compile": "profiling_oom",
+    "kv_cache": "kv_allocation_oom",
+    "graphs": "graph_capture_oom",
+    "warmup": "warmup_oom",
+    "serving": "runtime_oom",
+    "sleep": "runtime_oom",
+}
+
+# Contexts, NCCL and kernels, which torch does not count. Generous, so that a neighbour is never invented.
+_UNCOUNTED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Oom:
+    request: int | None = None
+    total: int | None = None
+    free: int | None = None
+    unallocated: int = 0  # reserved by torch, but in pieces
+    neighbours: int = 0
+    neighbour_pids: tuple[int, ...] = ()
+    after_graphs: bool = False
+    hip: bool = False
+
+    @property
+    def shortfall(self) -> int | None:
+        """A lower bound: whatever was to be allocated next is unknown."""
+        return None if self.request is None else max(self.request - (self.free or 0), 0)
+
+    @property
+    def exceeds_card(self) -> bool:
+        return self.request is not None and self.total is not None and self.request > self.total
+
+    @property
+    def fragmented(self) -> bool:
+        return self.request is not None and self.unallocated >= max(self.request, GIB, 0.03 * (self.total or 0))
+
+
+def read_oom(event: Event, own_pids: Collection[int]) -> Oom:
+    values = event.values
+    total, free = values.get("total"), values.get("free")
+    held = values.get("allocated", 0) + values.get("unallocated", 0)
+    shares = dict(zip(values.get("pids", ()), values.get("shares", ()), strict=False))
+    own = values.get("own")
+    if not own or own < 0.9 * held:
+        # In a container torch cannot tell which pid is its own: it is the nearest that holds what torch does.
+        mine = min((pid for pid in shares if shares[pid] >= 0.98 * held), key=shares.__getitem__, default=None)
+        own = shares.pop(mine) if mine is not None and held else None
+    if own is None and held and total:
+        own = held + int(_UNCOUNTED_SHARE * total)
+    siblings = sum(shares.pop(pid) for pid in list(shares) if pid in own_pids)
+    neighbours = max(total - free - own - siblings, 0) if total and free is not None and own else 0
+    return Oom(
+        request=values.get("request"),
+        total=total,
+        free=free,
+        unallocated=values.get("unallocated", 0),
+        neighbours=neighbours,
+        neighbour_pids=tuple(pid for pid, share in shares.items() if share >= neighbours / 4 and neighbours),
+        after_graphs=bool(values.get("graph_pools")),
+        hip=values.get("platform") == "HIP",
+    )

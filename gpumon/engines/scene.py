@@ -1,0 +1,71 @@
+"""All that is known around one launch, from the log, the samples, the files and the user."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpumon.model.cards import Card
+
+if TYPE_CHECKING:
+    from gpumon.command.command import Command
+    from gpumon.decode.event import Event
+    from gpumon.engines.oom import Oom
+    from gpumon.model.shape import Shape
+    from gpumon.report.schema import Origin, PhaseName, Value
+    from gpumon.run.launch import Launch
+
+
+class Figure(NamedTuple):
+    size: int
+    origin: Origin
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Platform:
+    """The machine, as far as it decides which fixes can work."""
+
+    card: Card | None = None
+    total: Figure | None = None
+    in_use_at_start: int | None = None  # sampled
+    idle_gpus: int | None = None
+    wsl: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    host_total: int | None = None
+    host_in_use_at_start: int | None = None
+
+    def on_host(self) -> Platform:
+        """For an engine that runs on the CPU, whatever GPUs there are."""
+        if self.host_total is None:
+            return Platform(env=self.env)
+        card = Card("host", self.host_total, unified=True)
+        return Platform(card, Figure(self.host_total, "sampled"), self.host_in_use_at_start, env=self.env)
+
+    @property
+    def unified(self) -> bool:
+        return self.card is not None and self.card.unified
+
+
+@dataclass(frozen=True)
+class Scene:
+    launch: Launch
+    command: Command | None
+    platform: Platform
+    shape: Shape | None
+    checkpoint: Figure | None  # the weights as they lie on disk, for all GPUs together
+    root: Event | None  # the error beneath the cascade
+    oom: Oom | None
+    phase: PhaseName | None  # in which the launch failed, or else the one that it is in
+    clues: tuple[str, ...]  # the root error's frames
+
+    def mentions(self, pattern: str) -> bool:
+        return any(re.search(pattern, clue) for clue in self.clues)
+
+    @property
+    def in_encoder(self) -> bool:
+        return self.mentions(r"vision|vit_|visual|_encoder|embed_mm|multimodal_embed|embed_multimodal|image_feature")
+
+    def command_flags(self, engine: str) -> dict[str, Value]:
+        return dict(self.command.flags) if self.command and self.command.engine == engine else {}

@@ -1,0 +1,224 @@
+"""What to change when SGLang cannot size its pools, or they are too small for the load."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, act, lift, lower, move
+from gpumon.engines.figures import ceil_fraction, count, floor_fraction, fractions_down, number
+from gpumon.engines.sglang import levers
+from gpumon.engines.sglang.advice_oom import advise_on_crash
+from gpumon.engines.sglang.pools import draft_tokens, replicas
+from gpumon.engines.sglang.settings import (
+    CONTEXT,
+    FRACTION,
+    REQUESTS,
+    SLOTS,
+    SPECULATION,
+    STATE_DTYPE,
+    STATE_RATIO,
+    TOKENS,
+    Era,
+)
+from gpumon.engines.sizing import Advice, Proposal
+from gpumon.report.schema import Avoid, Cause
+from gpumon.units import GIB, size_text
+
+if TYPE_CHECKING:
+    from gpumon.engines.sglang.sizing import SglangSizing
+
+_LESS_SLACK = "less room for graphs and activations"
+_NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
+_NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
+
+
+def advise(sizing: SglangSizing, cause: Cause) -> Advice:
+    if sizing.crash:
+        return advise_on_crash(sizing, sizing.crash)
+    match cause:
+        case "gpu_in_use" if sizing.refusal and sizing.refusal.name == "unbalanced":
+            return _unbalanced(sizing)
+        case "no_room_for_kv" | "weights_too_large" | "gpu_in_use":
+            return _no_room(sizing)
+        case "state_cache_too_large" | "draft_oom" | "graph_capture_oom":
+            return _state_too_large(sizing)
+        case "context_too_long":
+            return _pool_too_short(sizing)
+        case "kv_pressure":
+            return _pressure(sizing)
+    return Advice()
+
+
+def _logged(sizing: SglangSizing, key: str) -> float | None:
+    value: float | None = sizing.refusal.values.get(key) if sizing.refusal else None
+    return value
+
+
+def _unbalanced(sizing: SglangSizing) -> Advice:
+    poorest, local = _logged(sizing, "poorest"), _logged(sizing, "local")
+    sizes = f": {size_text(poorest)} on one, against {size_text(local)}" if poorest and local else ""
+    summary = (
+        f"The GPUs differ in free memory by more than SGLang allows{sizes}. The rank that reports it is not the one."
+    )
+    note = "Look for another process on the GPU with the least free memory."
+    avoid = Avoid(FRACTION, "lower", "The check comes before the fraction is used.")
+    return Advice(summary, [act("free-gpu", "whatever else runs there", note)], [avoid])
+
+
+def _no_room(sizing: SglangSizing) -> Advice:
+    advice = Advice(avoid=[_NOT_LOWER, Avoid(CONTEXT, "lower", "The context length plays no part in sizing the pool.")])
+    old, scale, start, left = sizing.settings.fraction, sizing.settings.scale, sizing.start, sizing.left
+    if sizing.refusal and sizing.refusal.name == "window_pool_too_large":
+        advice.summary = "The sliding-window pool for this many requests leaves no room for the full-attention pool."
+        advice.proposals = [Proposal((lower(REQUESTS, count(sizing.flags, REQUESTS)),), "fewer requests at once")]
+        return advice
+    if old is None or start is None or left is None:
+        return _no_room_without_figures(sizing, advice)
+
+    reserved = f"a fraction of {old * scale:.3g} keeps {size_text(start.size * (1 - old * scale))} out of the pools"
+    advice.summary = f"{size_text(max(left, 0))} is left after the weights, and {reserved}."
+    if scale < 1:
+        advice.summary += f" The engine multiplies the fraction that it is given by {scale:g}."
+    floor = ceil_fraction((1 - (left - sizing.media_reserve) / start.size) / scale)
+    # The engine's own minimum leaves a pool of no tokens, so share what is left between pool and slack.
+    slack = max(min(0.2 * start.size, 0.55 * left), 0.12 * start.size * sizing.platform.unified)
+    shared = floor_fraction((1 - slack / start.size) / scale)
+    roomy = [
+        value for value in fractions_down(shared, max(old, floor)) if levers.is_comfortable(sizing, {FRACTION: value})
+    ]
+    tight = shared > max(old, floor) and slack >= max(GIB, 0.03 * start.size) and not sizing.slot
+    new = roomy[0] if roomy else levers.best_fraction(sizing, {}) or (min(shared, 1.0) if tight else None)
+    if new is not None and new > old:
+        note = f"The pool is empty up to about {floor}."
+        advice.proposals = [Proposal((levers.fraction(sizing, new),), _LESS_SLACK, note, modelled=True)]
+    elif not (combined := levers.most_requests(sizing)):
+        why = f"The log advises it, but the pool is empty up to {floor}, and above that nothing is left to run in."
+        advice.avoid.insert(0, Avoid(FRACTION, "raise", why))
+        advice.summary += " No fraction works."
+    else:
+        advice.proposals = combined
+    if sizing.settings.draft_loads_first:
+        advice.proposals += levers.no_speculation(sizing, "The draft model's weights count against the budget.")
+    if not advice.proposals or left < 0.15 * start.size:
+        advice.proposals += levers.fewer_weights(sizing)
+    return advice
+
+
+def _no_room_without_figures(sizing: SglangSizing, advice: Advice) -> Advice:
+    old, floor, rest = sizing.settings.fraction, _logged(sizing, "floor"), _logged(sizing, "rest")
+    advice.summary = "The weights use up the share of memory that the fraction allows, so no pool fits."
+    if rest is not None and rest < 0:
+        advice.summary = (
+            f"The weights overrun the budget, by about {size_text(-rest)}, before any state or KV is reserved."
+        )
+    advice.missing += [_NEED_WEIGHT_LINES] + [NEED_COMMAND] * (old is None)
+    if floor is not None and floor < 0.94:
+        new = floor_fraction(min(max(0.8, floor + 0.45 * (1 - floor)) / sizing.settings.scale, 1))
+        note = f"The log's {floor} leaves a pool of no tokens. This assumes that the rest is enough to run in."
+        advice.proposals = [Proposal((lift(FRACTION, old, new),), _LESS_SLACK, note)]
+    elif floor is None and (old or 0) < 0.95:
+        note = "Far enough for a pool, while leaving several GiB for graphs and activations."
+        advice.proposals = [Proposal((lift(FRACTION, old),), _LESS_SLACK, note)]
+    advice.proposals += levers.fewer_weights(sizing)
+    return advice
+
+
+def _state_too_large(sizing: SglangSizing) -> Advice:
+    flags, slot, left = sizing.flags, sizing.slot, sizing.left
+    requests, drafts = (count(flags, REQUESTS) or 0) // replicas(flags), draft_tokens(flags)
+    charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or (sizing.era == Era.V0_5_10 and drafts > 0))
+    advice = Advice(_describe_state(sizing, requests if charged_by_request else 0, drafts))
+    if charged_by_request and drafts and slot and left and requests * drafts * slot >= left:
+        advice.avoid.append(Avoid(FRACTION, "raise", "The log advises it. No value fits, not even 1.0."))
+    elif charged_by_request and drafts:
+        why = "The log advises it, but the draft model loads afterwards, into what the fraction leaves."
+        advice.avoid.append(Avoid(FRACTION, "raise", why))
+    elif not count(flags, SLOTS) and not flags.get("--disable-radix-cache"):
+        why = "Alone it cannot help: the number of slots does not depend on it."
+        advice.avoid += [Avoid(REQUESTS, "lower", why), _NOT_LOWER]
+
+    if slot and sizing.run(flags):
+        advice.proposals = [*levers.most_requests(sizing), *levers.most_requests(sizing, pin_slots=True)]
+        if not requests and (value := levers.best_fraction(sizing, {})):
+            advice.proposals = [Proposal((levers.fraction(sizing, value),), _LESS_SLACK, modelled=True)]
+    else:
+        advice.missing += [NEED_CONFIG] * (not slot) + [_NEED_WEIGHT_LINES] * (left is None)
+    if not advice.proposals:
+        advice.proposals = _less_state(sizing, charged_by_request)
+    advice.proposals += levers.no_speculation(sizing, "Each draft token holds a copy of every request's state.")
+    if flags.get(STATE_DTYPE) in (None, "float32"):
+        halved = move(STATE_DTYPE, flags.get(STATE_DTYPE), "bfloat16")
+        advice.proposals.append(Proposal((halved,), "some accuracy", "This nearly halves each slot."))
+    return advice
+
+
+def _describe_state(sizing: SglangSizing, requests: int, drafts: int) -> str:
+    slots, per_request, left = _logged(sizing, "slots"), _logged(sizing, "slots_per_request"), sizing.left
+    if slots is not None and per_request:
+        return f"Only {slots} state slots fit, and one request needs {per_request}."
+    rest = f"; {size_text(left)} is left after the weights" if left else ""
+    if requests and drafts and sizing.slot:
+        return f"Speculative state for {requests} requests needs {size_text(requests * drafts * sizing.slot)}{rest}."
+    if requests:
+        return f"The state reserved for {requests} requests leaves no room for the KV pool{rest}."
+    return f"The state of this hybrid model and its KV pool do not both fit in the budget{rest}."
+
+
+def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal]:
+    flags, slots, per_request = sizing.flags, _logged(sizing, "slots"), _logged(sizing, "slots_per_request")
+    if explicit := count(flags, SLOTS):
+        too_few = slots is not None and per_request is not None
+        change = lift(SLOTS, explicit, int(per_request or 0) * replicas(flags)) if too_few else lower(SLOTS, explicit)
+        return [Proposal((change,), "a smaller KV pool" if too_few else "fewer requests at once")]
+    if charged_by_request or sizing.era < Era.V0_5_10 or flags.get("--disable-radix-cache"):
+        note = "The draft model then needs room too, so the fraction may have to go down as well."
+        fewer = lower(REQUESTS, count(flags, REQUESTS))
+        return [Proposal((fewer,), "fewer requests at once", note if flags.get(SPECULATION) else None)]
+    proposals = []
+    ratio = number(flags, STATE_RATIO) or 0.9
+    if slots and per_request and 0 < (share := ratio / (1 + ratio) * (per_request + 1) / slots) < 0.85:
+        change = lift(STATE_RATIO, ratio, round(share / (1 - share), 1))
+        proposals.append(Proposal((change,), "a smaller KV pool", "This makes slots for one request at a time."))
+    strategy = sizing.settings.spelling("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy")
+    if strategy and (per_request or 0) > 3 and (slots or 0) >= 3 and not flags.get(SPECULATION):
+        change = move(strategy, flags.get(strategy), "no_buffer")
+        proposals.append(Proposal((change,), "no overlap scheduling", "A request then needs 3 slots."))
+    if sizing.run(flags) is None and (sizing.settings.fraction or 0) < 0.9:
+        proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), _LESS_SLACK))
+    return proposals
+
+
+def _pool_too_short(sizing: SglangSizing) -> Advice:
+    length, limit = int(_logged(sizing, "length") or 0), int(_logged(sizing, "limit") or 0)
+    summary = f"A request of {length:,} tokens was refused: the KV pool limits requests to {limit:,}"
+    summary += f", although the context is {sizing.context:,}." if sizing.context else "."
+    proposals = [*roomier_pool(sizing), *levers.fp8_cache(sizing), *levers.fewer_weights(sizing)[::-1]]
+    return Advice(
+        summary, proposals, [Avoid(CONTEXT, "raise", "The pool sets this limit, not the context."), _NOT_LOWER]
+    )
+
+
+def _pressure(sizing: SglangSizing) -> Advice:
+    old, crowd = count(sizing.flags, REQUESTS), sizing.crowd
+    new = max(int(crowd * 0.8), 1) * replicas(sizing.flags) if crowd else None
+    note = "Requests then wait their turn instead of being retracted and computed again."
+    cost = f"{new} requests at once" if new else "fewer requests at once"
+    fewer = [Proposal((lower(REQUESTS, old, new),), cost, note)] if not (new and old and new >= old) else []
+    return Advice("", [*roomier_pool(sizing), *fewer, *levers.fp8_cache(sizing)], [_NOT_LOWER])
+
+
+def roomier_pool(sizing: SglangSizing) -> list[Proposal]:
+    """For an engine that serves: whatever memory can safely be added to its pools."""
+    old, cap, start = sizing.settings.fraction, count(sizing.flags, TOKENS), sizing.run(sizing.flags)
+    if cap and (start is None or start.pools.tokens is None or start.pools.tokens >= 0.98 * cap):
+        return [Proposal((lift(TOKENS, cap),), "more memory", "This flag caps the pool, whatever the fraction.")]
+    if old is None or start is None or sizing.basis is None:
+        note = "Only as far as the log's available_gpu_mem leaves several GiB for activations."
+        return [Proposal((lift(FRACTION, old),), _LESS_SLACK, note)] if (old or 0) < 0.94 else []
+    # Activations are never logged, so keep about what the engine's own defaults keep.
+    surplus = start.spare - max(0.15 * sizing.basis, 3 * GIB)
+    new = floor_fraction(min(old + surplus / sizing.basis / sizing.settings.scale, 0.99))
+    if new <= old + 0.015:
+        return []
+    note = f"This assumes that {size_text(start.spare - surplus)} is enough for activations."
+    return [Proposal((levers.fraction(sizing, new),), _LESS_SLACK, note)]

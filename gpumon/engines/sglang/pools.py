@@ -1,0 +1,86 @@
+"""How SGLang shares its budget between state slots and the KV pool.
+
+Mirrors handle_max_mamba_cache and profile_max_num_token (0.5.3, 0.5.10), and _handle_max_mamba_cache and
+resolve_max_num_reqs (0.5.16 to 1.0).
+"""
+
+from dataclasses import dataclass
+
+from gpumon.engines.figures import count, number
+from gpumon.engines.sglang.settings import (
+    DRAFT_TOKENS,
+    NO_OVERLAP,
+    REQUESTS,
+    SLOTS,
+    SPECULATION,
+    STATE_RATIO,
+    TOKENS,
+    Era,
+)
+from gpumon.engines.sizing import Flags
+
+
+@dataclass(frozen=True)
+class Pools:
+    state: int  # allocated, which in 0.5.10 is more than was charged
+    kv: int
+    tokens: int | None
+    running: int | None  # the most requests at once, where state or a flag limits it
+
+    @property
+    def viable(self) -> bool:
+        return self.kv > 0 and self.running != 0
+
+
+def replicas(flags: Flags) -> int:
+    """DP-attention ranks, which share the request and slot limits between them."""
+    legacy = count(flags, "--dp-size") if flags.get("--enable-dp-attention") else None
+    return legacy or count(flags, "--attn-dp-size") or 1
+
+
+def draft_tokens(flags: Flags) -> int:
+    return (count(flags, DRAFT_TOKENS) or 4) if flags.get(SPECULATION) else 0
+
+
+def slots_per_request(flags: Flags, era: Era) -> int:
+    if flags.get("--disable-radix-cache") or era < Era.V0_5_10:
+        return 1
+    strategy = flags.get("--mamba-radix-cache-strategy") or flags.get("--mamba-scheduler-strategy") or "auto"
+    if strategy == "no_buffer" or (strategy == "auto" and era == Era.V0_5_10):
+        return 3
+    return 4 if flags.get(NO_OVERLAP) or strategy == "extra_buffer_lazy" else 5
+
+
+def size_pools(flags: Flags, era: Era, budget: int, *, cell: int | None, slot: int, per_request: int) -> Pools:
+    limit = count(flags, REQUESTS)
+    running = None if limit is None else limit // replicas(flags)
+    charged = allocated = 0
+    if slot:
+        drafts = draft_tokens(flags)
+        slots = _slots(flags, era, budget, slot, running, per_request)
+        asked = running or 0
+        running = max(min(slots // per_request, slots if running is None else running), 0)
+        allocated = slot * (max(slots, 0) + 1 + (running + 1) * drafts)
+        rows = {Era.V0_5_10: asked, Era.V0_5_16: running}.get(era, 0)
+        charged = allocated if era >= Era.V0_5_23 else slot * (max(slots, 0) + rows * drafts)
+        if not running:
+            allocated = charged
+    kv = budget - charged
+    if not cell or kv <= 0:
+        return Pools(allocated, kv, None, running)
+    page = count(flags, "--page-size") or 1
+    tokens = min(kv // cell, count(flags, TOKENS) or kv) // page * page
+    return Pools(allocated, tokens * cell, tokens, running)
+
+
+def _slots(flags: Flags, era: Era, budget: int, slot: int, requests: int | None, per_request: int) -> int:
+    if explicit := count(flags, SLOTS):
+        return explicit // replicas(flags)
+    if era < Era.V0_5_10 or (flags.get("--disable-radix-cache") and requests):
+        return requests or 512
+    ratio, drafts = max(number(flags, STATE_RATIO) or 0.9, 0.0), draft_tokens(flags)
+    share = ratio / (1 + ratio)
+    if era == Era.V0_5_10:
+        return int(share * (budget - slot * (requests or 0) * drafts) // slot)
+    spare = slot * (1 + drafts) if era >= Era.V0_5_23 else 0
+    return int((share * budget - spare) // (slot * (1 + drafts / per_request)))

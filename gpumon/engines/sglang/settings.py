@@ -1,0 +1,169 @@
+"""The flags in effect for an SGLang launch, and the era of its arithmetic. It logs no version, so lines decide."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from gpumon.engines.figures import as_flags, count, number
+from gpumon.engines.scene import Scene
+from gpumon.engines.sizing import Flags
+from gpumon.report.schema import Value
+from gpumon.units import GIB, MIB
+
+FRACTION = "--mem-fraction-static"
+REQUESTS = "--max-running-requests"
+TOKENS = "--max-total-tokens"
+CONTEXT = "--context-length"
+CHUNK = "--chunked-prefill-size"
+SLOTS = "--max-mamba-cache-size"
+STATE_RATIO = "--mamba-full-memory-ratio"
+STATE_DTYPE = "--mamba-ssm-dtype"
+KV_DTYPE = "--kv-cache-dtype"
+TENSOR_PARALLEL = "--tp-size"
+SPECULATION = "--speculative-algorithm"
+DRAFT_PATH = "--speculative-draft-model-path"
+DRAFT_TOKENS = "--speculative-num-draft-tokens"
+NO_OVERLAP = "--disable-overlap-schedule"
+
+_BEAR_ON_MEMORY = {
+    *(FRACTION, REQUESTS, TOKENS, CONTEXT, CHUNK, SLOTS, STATE_RATIO, STATE_DTYPE, KV_DTYPE, TENSOR_PARALLEL),
+    *(SPECULATION, DRAFT_PATH, DRAFT_TOKENS, "--speculative-num-steps", "--speculative-eagle-topk"),
+    *("--pp-size", "--dp-size", "--attn-dp-size", "--enable-dp-attention", "--page-size", "--device", "--dtype"),
+    *("--quantization", "--cpu-offload-gb", "--attention-backend", "--enable-lora", "--enable-memory-saver"),
+    *("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy", "--disable-radix-cache"),
+    *(NO_OVERLAP, "--swa-full-tokens-ratio", "--disable-hybrid-swa-memory"),
+    *("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode", "--disable-cuda-graph", "--disable-decode-cuda-graph"),
+}
+_AITER_SCALE = 0.85
+
+
+class Era(IntEnum):
+    """Named for the release that each was read from."""
+
+    V0_4 = 1
+    V0_5_3 = 2
+    V0_5_10 = 3
+    V0_5_16 = 4  # from here the draft loads before the pools are sized
+    V0_5_23 = 5
+    V1_0 = 6
+
+
+_FIRST_RELEASES = (
+    ((1, 0, 0), Era.V1_0),
+    ((0, 5, 20), Era.V0_5_23),
+    ((0, 5, 14), Era.V0_5_16),
+    ((0, 5, 4), Era.V0_5_10),
+    ((0, 5, 0), Era.V0_5_3),
+    ((0, 0, 1), Era.V0_4),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    flags: Flags  # the fraction is in the user's terms
+    era: Era | None
+    scale: float  # what the engine multiplies the user's fraction by
+    given: Flags | None  # the user's own flags, where the command is known
+    complete: bool
+    fraction_assumed: bool
+
+    @property
+    def fraction(self) -> float | None:
+        return number(self.flags, FRACTION)
+
+    @property
+    def draft_loads_last(self) -> bool:
+        return self.era is not None and self.era < Era.V0_5_16
+
+    @property
+    def draft_loads_first(self) -> bool:
+        return self.era is not None and self.era >= Era.V0_5_16
+
+    @property
+    def cpu(self) -> bool:
+        return self.flags.get("--device") == "cpu"
+
+    def spelling(self, until_0_5_10: str, later: str) -> str | None:
+        """A flag that was renamed; None where the release is unknown, as the wrong name stops the engine."""
+        return later if self.draft_loads_first else until_0_5_10 if self.draft_loads_last else None
+
+
+def read_settings(scene: Scene) -> Settings:
+    launch = scene.launch
+    dump = launch.value("arguments", "settings") or {}
+    given = scene.command_flags("sglang")
+    has_command = bool(scene.command and scene.command.engine == "sglang")
+    merged = {**given, **as_flags(dump)}
+    flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not False}
+    era = _era(scene, dump)
+    if count(given, CHUNK):
+        flags[CHUNK] = given[CHUNK]  # the dump's is divided among DP-attention ranks
+    if flags.get(SPECULATION) or launch.saw("speculative_default"):
+        flags.setdefault(REQUESTS, launch.value("speculative_default", "requests") or 48)
+        if era == Era.V0_5_10 and not dump:
+            flags[NO_OVERLAP] = True
+
+    in_effect = [launch.value(name, "fraction") for name in ("fraction_cut", "no_pool", "no_budget")]
+    effective = next((value for value in (*in_effect, number(flags, FRACTION)) if value is not None), None)
+    scale = _scale(scene, flags, number(given, FRACTION), effective)
+    if effective is not None:
+        flags[FRACTION] = number(given, FRACTION) or round(effective / scale, 3)
+    assume = effective is None and has_command and scene.platform.total is not None
+    if assume and scene.platform.total:
+        flags[FRACTION] = _default_fraction(flags, scene.platform.total.size, era, scene)
+    return Settings(flags, era, scale, given if has_command else None, has_command or bool(dump), assume)
+
+
+def _scale(scene: Scene, flags: Flags, given: float | None, effective: float | None) -> float:
+    """Multimodal models in 0.4, and AMD's aiter backend, cut even an explicit fraction."""
+    asked = number(flags, FRACTION) if scene.launch.saw("fraction_cut") else given
+    if asked and effective and 0.5 < effective / asked <= 1.001:
+        return min(round(effective / asked, 3), 1.0)
+    if scene.launch.saw("fraction_cut"):
+        return 0.9
+    context = count(flags, CONTEXT) or scene.launch.value("summary", "context")
+    return _AITER_SCALE if flags.get("--attention-backend") == "aiter" and (context or 1e9) > 8192 else 1.0
+
+
+def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
+    launch = scene.launch
+    version = re.match(r"v?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", launch.setup.engine_version or "")
+    release = tuple(map(int, version.groups())) if version else ()
+    installed = next((era for first, era in _FIRST_RELEASES if release >= first), None)
+    graphs = [event.values["graph"] for event in launch.named("graphs_begin")]
+    if launch.value("arguments", "as_dict") or launch.value("distributed_begin", "parallel"):
+        tagged = any(event.pid for event in launch.named("weights_begin"))
+        return Era.V1_0 if tagged or installed == Era.V1_0 else Era.V0_5_23
+    order = [event.phase for event in launch.named("weights_begin", "pools_end")]
+    draft_first = "draft" in order and "warmup" not in order[: order.index("draft")]
+    late_errors = launch.saw("no_budget", "no_slots", "requests_cut", "kv_backed", "window_pool_too_large")
+    if (
+        dump.keys() & {"cuda_graph_config", "cuda_graph_max_bs_decode"}
+        or any(graph.startswith("target") for graph in graphs)
+        or late_errors
+        or launch.value("few_slots", "slots") is not None
+        or (draft_first and not dump)
+    ):
+        return max(Era.V0_5_16, installed or Era.V0_5_16)
+    if dump.keys() & {"mamba_full_memory_ratio"}:
+        return Era.V0_5_10
+    if "cuda_graph_max_bs" in dump:
+        return Era.V0_5_3 if "max_mamba_cache_size" in dump else Era.V0_4
+    if "" in graphs or "draft" in order:
+        return Era.V0_5_10 if launch.value("weights_end", "seconds") is not None else Era.V0_5_3
+    return installed
+
+
+def _default_fraction(flags: Flags, total: int, era: Era | None, scene: Scene) -> float:
+    """Mirrors _handle_gpu_memory_settings (0.5.3 to 1.0) for one replica, to within a hundredth or so."""
+    ranks = (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pp-size") or 1)
+    if era == Era.V0_4:
+        return {1: 0.88, 2: 0.87, 4: 0.85, 8: 0.81}.get(ranks, 0.79)
+    small_chunk = 2048 if era is not None and era < Era.V0_5_23 else 4096
+    tiers = ((20, 2048, 8), (35, small_chunk, 80), (60, 4096, 128), (160, 8192, 256))
+    chunk, graphs = next((tier[1:] for tier in tiers if total < tier[0] * GIB), (16384, 512))
+    reserve = 512 + 1.5 * max(count(flags, CHUNK) or chunk, 2048) + 2 * graphs + 128 * ranks + 400
+    reserve = max(reserve, 10240) if total > 60 * GIB else reserve
+    if flags.get(SPECULATION) and era is not None and era < Era.V0_5_16:
+        reserve += 4096
+    return round((1 - reserve * MIB / total) * (0.9 if scene.shape and scene.shape.multimodal else 1), 3)

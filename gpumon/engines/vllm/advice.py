@@ -1,0 +1,248 @@
+"""What to change when one of vLLM's own checks fails, or its cache is too small for the load."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, NEED_GPU, act, as_changed, lift, lower, move
+from gpumon.engines.figures import ROUNDING, ceil_fraction, count, floor_fraction, size_of
+from gpumon.engines.sizing import Advice, Proposal
+from gpumon.engines.vllm import levers
+from gpumon.engines.vllm.advice_oom import advise_on_crash
+from gpumon.engines.vllm.settings import LENGTH, PINNED, SEQUENCES, UTILIZATION
+from gpumon.report.schema import Avoid, Cause
+from gpumon.units import GIB, MIB, size_text
+
+if TYPE_CHECKING:
+    from gpumon.engines.vllm.sizing import VllmSizing
+
+_LESS_HEADROOM = "less headroom outside the cache"
+_SMALLER_PEAK = "This shrinks the profile run's peak, by an amount that the log does not give."
+_SMALLEST_CACHE = GIB // 4
+
+
+def advise(sizing: VllmSizing, cause: Cause) -> Advice:
+    if sizing.crash:
+        return advise_on_crash(sizing, sizing.crash)
+    match cause:
+        case "gpu_in_use":
+            return _less_is_free(sizing)
+        case "no_room_for_kv" | "weights_too_large":
+            return _no_room(sizing)
+        case "context_too_long" | "kv_allocation_oom":
+            return _too_long(sizing)
+        case "state_cache_too_large":
+            return _too_few_state_blocks(sizing)
+        case "kv_pressure":
+            return _pressure(sizing)
+    return Advice()
+
+
+def _less_is_free(sizing: VllmSizing) -> Advice:
+    free, total, asked = size_of(sizing.free), size_of(sizing.total), sizing.settings.utilization
+    if free is None or not total or asked is None:
+        return Advice("Less of the GPU is free than vLLM asked for.", [act("free-gpu", "whatever else runs there")])
+    limit = floor_fraction((free - ROUNDING) / (total + ROUNDING))
+    advice = Advice(
+        f"Only {size_text(free)} of {size_text(total)} is free, and a utilization of {asked} asks for "
+        f"{size_text(asked * total)}.",
+        avoid=[Avoid(UTILIZATION, "raise", "It asks for more of what is not free.")],
+    )
+    proposal = _within_free_memory(sizing) if sizing.checkpoint or free > max(total / 4, 2 * GIB) else None
+    if proposal:
+        advice.summary += f" At most {limit} passes this check."
+        advice.proposals.append(proposal)
+    else:
+        advice.avoid.append(Avoid(UTILIZATION, "lower", f"{size_text(free)} is too little for the model."))
+    if total - free > GIB or not proposal:
+        freed = act("free-gpu", "whatever else runs there", f"{size_text(total - free)} was in use before vLLM began.")
+        advice.proposals.insert(0 if free < 0.6 * total else 1, freed)
+    if sizing.checkpoint is None:
+        advice.missing.append("the size of the weights, which load after this check")
+    return advice
+
+
+def _within_free_memory(sizing: VllmSizing) -> Proposal | None:
+    """A lower utilization often leads straight to the cache's checks, so those are solved with it where they can be."""
+    highest = levers.highest_utilization(sizing)
+    if highest is None or highest <= 0:
+        return None
+    changes, cost = [levers.utilization(sizing, highest)], "a smaller cache"
+    lucky, unlucky = sizing.assuming(lucky=True), sizing.assuming(lucky=False)
+    failure = lucky.predict(as_changed(changes)).failure if lucky else None
+    if failure and unlucky:
+        shorter = levers.shorter_context(sizing, unlucky.predict(as_changed(changes)).longest)
+        if failure != "context_too_long" or shorter is None:
+            return None
+        changes, cost = [*changes, shorter], levers.context_cost(shorter)
+    return Proposal(tuple(changes), cost, modelled=True)
+
+
+def _no_room(sizing: VllmSizing) -> Advice:
+    available, need = size_of(sizing.available), sizing.demand.need(sizing.flags)
+    smaller_peak = [*levers.fewer_sequences(sizing, _SMALLER_PEAK), *levers.smaller_batches(sizing, 2048)]
+    advice = Advice(avoid=[Avoid(UTILIZATION, "lower", "It shrinks a budget that is already too small.")])
+    _name_missing(sizing, advice)
+    if available is None:
+        advice.summary = "Weights and the profile run's peak use up the whole budget, so nothing is left for the cache."
+        advice.missing.insert(0, "the log's 'Available KV cache memory' line")
+        advice.proposals = [*smaller_peak[:1], *_more_by_direction(sizing, None), *levers.fewer_weights(sizing, None)]
+        return advice
+
+    weights = f"{size_text(sizing.weights.size)} of weights" if sizing.weights else "Weights"
+    advice.summary = f"{weights} and the engine's overhead overrun the budget by {size_text(max(-available, 0))}"
+    advice.summary += ", so nothing is left for the cache."
+    advice.avoid.append(Avoid(LENGTH, "lower", "Alone it cannot help: there is no cache for a request of any length."))
+    advice.proposals = _larger_cache(sizing, (need or _SMALLEST_CACHE) - available)
+    excess = min(need or GIB, GIB) - available
+    if not advice.proposals:
+        _explain_ceiling(sizing, advice, -available)
+    if sizing.weights and sizing.usable and sizing.weights.size > sizing.usable - GIB:
+        smaller_peak = []
+    rest = levers.fewer_weights(sizing, excess)
+    advice.proposals += [*smaller_peak, *rest] if advice.proposals else [*smaller_peak[:1], *rest]
+    return advice
+
+
+def _explain_ceiling(sizing: VllmSizing, advice: Advice, deficit: int) -> None:
+    to_go = f"At least {size_text(deficit)} has to go, and more for the cache itself."
+    not_cache, total = sizing.not_cache, size_of(sizing.total)
+    if not_cache and total and sizing.usable and not_cache >= sizing.usable:
+        why = f"An empty cache would take {not_cache / total:.2f}, and at most {sizing.usable / total:.2f} is free."
+        advice.summary += f" No utilization or length works. {to_go}"
+    else:
+        why = "The cache would get next to nothing before the GPU has no room left for graphs and warm-up."
+        advice.summary += f" {to_go}"
+    if total or sizing.settings.utilization:
+        advice.avoid.insert(0, Avoid(UTILIZATION, "raise", f"The log advises it. {why}"))
+
+
+def _too_long(sizing: VllmSizing) -> Advice:
+    demand, length, available = sizing.demand, count(sizing.flags, LENGTH), size_of(sizing.available)
+    need = demand.needed or demand.need(sizing.flags)
+    longest = demand.longest if available is None else demand.longest_in(available, sizing.flags)
+    advice = Advice(f"One request of {length or 0:,} tokens ")
+    extra = need - available if need is not None and available is not None else None
+    if need is not None and available is not None and demand.settings.regime != "v0":
+        advice.summary += f"needs {size_text(need)} of cache, and {size_text(available)} is available."
+    else:
+        advice.summary += "does not fit in the cache."
+    if longest:
+        advice.summary += f" At most {longest:,} tokens fit"
+        advice.summary += f"; keeping {length:,} takes {size_text(extra + 2 * ROUNDING)} more." if extra else "."
+
+    larger = _larger_pin(sizing, need) if sizing.pinned else _larger_cache(sizing, extra)
+    sure = [proposal for proposal in larger if _is_sure(sizing, proposal)]
+    advice.proposals = [*sure, *_shorter(sizing, longest), *(each for each in larger if each not in sure)]
+    advice.proposals += [*levers.fp8_cache(sizing, modelled=True)]
+    if sizing.pinned:
+        advice.avoid.append(Avoid(UTILIZATION, "raise", f"The log advises it, but {PINNED} sets this cache's size."))
+        return advice
+    advice.proposals += levers.fewer_weights(sizing, extra)[:2]
+    advice.avoid.append(Avoid(UTILIZATION, "lower", "It shrinks the cache further."))
+    if extra and sizing.total and sizing.settings.utilization and not any(len(each.changes) == 1 for each in larger):
+        wanted = ceil_fraction(sizing.settings.utilization + extra / sizing.total.size)
+        why = f"The log advises it, but this length would take {wanted}, which leaves too little for everything else."
+        advice.avoid.insert(0, Avoid(UTILIZATION, "raise", why))
+    _name_missing(sizing, advice)
+    return advice
+
+
+def _is_sure(sizing: VllmSizing, proposal: Proposal) -> bool:
+    return proposal.modelled and not sizing.predict(as_changed(proposal.changes)).assumptions
+
+
+def _shorter(sizing: VllmSizing, longest: int | None) -> list[Proposal]:
+    length, need, available = count(sizing.flags, LENGTH), sizing.demand.needed, size_of(sizing.available)
+    if sizing.provisional:
+        note = "The limit in this error is too high: the cache is measured again after warm-up, and auto follows it."
+        return [Proposal((lower(LENGTH, length, "auto"),), "shorter requests", note)]
+    note = None
+    if longest is None and length and need and available:
+        longest = int(length * (available - ROUNDING) / (need + ROUNDING))
+        note = "This assumes that every layer's cache grows with the length, since the log gives no limit."
+    change = levers.shorter_context(sizing, longest)
+    return [Proposal((change,), levers.context_cost(change), note, modelled=note is None)] if change else []
+
+
+def _larger_cache(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
+    """A higher utilization, with a shorter context as well if that alone is not enough."""
+    old, highest, total = sizing.settings.utilization, levers.highest_utilization(sizing), size_of(sizing.total)
+    if old is None or highest is None or not total or extra is None or sizing.available is None:
+        return _more_by_direction(sizing, extra)
+    if highest <= old:
+        return []
+    wanted = ceil_fraction(old + (extra + max(0.005 * total, 4 * ROUNDING)) / total)
+    if wanted <= highest:
+        value = highest if sizing.demand.need(sizing.flags) is None else wanted
+        return [Proposal((levers.utilization(sizing, value),), _LESS_HEADROOM, modelled=True)]
+    raised = levers.utilization(sizing, highest)
+    shorter = levers.shorter_context(sizing, sizing.predict(as_changed([raised])).longest)
+    if shorter is None or (sizing.available.size > 0 and sizing.demand.layout(sizing.flags) is None):
+        return []
+    return [Proposal((raised, shorter), f"{levers.context_cost(shorter)}; {_LESS_HEADROOM}", modelled=True)]
+
+
+def _more_by_direction(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
+    old = sizing.settings.utilization
+    highest = levers.highest_utilization(sizing) or levers.HIGHEST_UTILIZATION
+    # With no GPU named, the weights are still a floor for its size.
+    total = size_of(sizing.total) or (sizing.weights and sizing.weights.size + (size_of(sizing.available) or 0) + GIB)
+    if (old or 0) >= highest or (extra and total and extra > max(highest - (old or 0.9), 0) * total):
+        return []
+    amount = f"By {size_text(extra)} over the GPU's size, if" if extra else "If"
+    note = f"{amount} that much is free; keep it at or under {highest}."
+    return [Proposal((lift(UTILIZATION, old),), _LESS_HEADROOM, note)]
+
+
+def _larger_pin(sizing: VllmSizing, need: int | None) -> list[Proposal]:
+    if need is None:
+        return []
+    size = math.ceil((need * 1.02 + 2 * ROUNDING) / (16 * MIB)) * 16 * MIB
+    change = lift(PINNED, count(sizing.flags, PINNED), size)
+    return [Proposal((change,), f"a cache of {size_text(size)}", modelled=True)]
+
+
+def _too_few_state_blocks(sizing: VllmSizing) -> Advice:
+    blocks, old = sizing.state_blocks or 0, count(sizing.flags, SEQUENCES)
+    new = int(blocks * 0.95) if blocks < 64 else int(blocks * 0.95) // 16 * 16
+    note = "A request takes several blocks, so fewer than this will really run together."
+    fewer = Proposal((move(SEQUENCES, old, max(new, 1)),), f"{max(new, 1)} requests at once, not {old}", note, True)
+    return Advice(
+        f"Each running request of this hybrid model needs a block of state, and {blocks:,} blocks fit, not {old or 0:,}.",
+        [*([fewer] if blocks else []), *levers.eager(sizing, "Only full CUDA graphs need a block for every request.")],
+        [Avoid(UTILIZATION, "lower", "It leaves fewer blocks.")],
+    )
+
+
+def _pressure(sizing: VllmSizing) -> Advice:
+    advice = Advice(proposals=roomier_cache(sizing), avoid=[Avoid(UTILIZATION, "lower", "It shrinks the cache.")])
+    old, crowd = count(sizing.flags, SEQUENCES), sizing.crowd
+    note = "Requests then wait their turn instead of being preempted and computed again."
+    if crowd is None:
+        advice.proposals.append(Proposal((lower(SEQUENCES, old),), "fewer requests at once", note))
+    elif crowd < (old or math.inf):
+        advice.proposals.append(Proposal((lower(SEQUENCES, old, crowd),), f"{crowd} requests at once", note))
+    advice.proposals += levers.fp8_cache(sizing, modelled=False)
+    return advice
+
+
+def roomier_cache(sizing: VllmSizing) -> list[Proposal]:
+    """For an engine that serves: whatever memory can safely be added to its cache."""
+    if sizing.pinned:
+        return [Proposal((lift(PINNED, count(sizing.flags, PINNED)),), "more memory", "If that much is free.")]
+    old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
+    if old is None or highest is None:
+        return _more_by_direction(sizing, None)
+    new = min(highest, 0.92)
+    return [Proposal((levers.utilization(sizing, new),), _LESS_HEADROOM, modelled=True)] if new > old + 0.015 else []
+
+
+def _name_missing(sizing: VllmSizing, advice: Advice) -> None:
+    unknown = {
+        NEED_GPU: sizing.total is None and not sizing.settings.cpu,
+        NEED_COMMAND: not sizing.settings.complete,
+        NEED_CONFIG: sizing.demand.need(sizing.flags) is None and sizing.demand.longest is None,
+    }
+    advice.missing += [figure for figure, lacking in unknown.items() if lacking]

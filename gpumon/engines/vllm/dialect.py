@@ -1,0 +1,54 @@
+"""What vLLM's events and tracebacks mean."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from gpumon.engines.dialect import Dialect
+from gpumon.engines.vllm.reading import read
+
+if TYPE_CHECKING:
+    from gpumon.decode.event import Event
+    from gpumon.run.launch import Launch
+
+
+def _interpret(event: Event, launch: Launch) -> Event:
+    # LLM() has no HTTP server, so it is ready when its engine is.
+    if event.name == "http_ready" or (event.name == "engine_ready" and not _is_server(launch)):
+        return replace(event, kind="ready")
+    return event
+
+
+def _is_server(launch: Launch) -> bool:
+    given = launch.value("arguments", "settings") or {}
+    return launch.saw("server_banner") or "model_tag" in given or any("API" in event.rank for event in launch.events)
+
+
+def _is_embedded(launch: Launch) -> bool:
+    called = any(frame.endswith("entrypoints/llm.py:__init__") for frame in launch.errors.all_frames())
+    whole_log = launch.saw("arguments") or (launch.start is not None and launch.saw("engine_config"))
+    return called or (whole_log and not _is_server(launch))
+
+
+VLLM = Dialect(
+    name="vllm",
+    title="vLLM",
+    signature=r"/vllm/|EngineCore|APIServer|VllmWorker|Worker_[A-Z]|RayWorkerWrapper",
+    phase_clues=(
+        ("draft", r"(spec_decode|eagle|_mtp|medusa|speculator)[\w/]*\.py:(load_model|load_weights|__init__)"),
+        ("weights", r":(load_model|create_weights|load_weights|process_weights_after_loading)$|^weights_oom$"),
+        ("profile", r":(profile_\w+|determine_available_memory|determine_num_available_blocks)$"),
+        ("graphs", r":(capture_model|_?capture_cudagraphs|capture_end|capture_begin|capture)$"),
+        ("kv_cache", r":(_allocate_kv_cache\w*|initialize_kv_cache\w*|_init_cache_engine|extend_kv_cache)$"),
+        ("warmup", r":(compile_or_warm_up_model|_warm_up_model|warmup_kernels|kernel_warmup)$"),
+        ("sleep", r":wake_up$"),
+        ("start", r":(init_device|init_worker_distributed_environment)$"),
+        ("serving", r":(run_busy_loop|_process_engine_step|run_engine_loop|engine_step|output_handler|step)$"),
+        ("serving", r"^(serving_failed|core_lost)$|:(execute_model|sample_tokens)$"),
+    ),
+    interpret=_interpret,
+    is_embedded=_is_embedded,
+    read=read,
+)

@@ -1,0 +1,127 @@
+"""The flags in effect for a vLLM launch, and which of its four ways of sizing the cache applies."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from gpumon.engines.figures import as_flags, count, number
+from gpumon.engines.scene import Scene
+from gpumon.engines.sizing import Flags
+from gpumon.report.schema import Value
+from gpumon.units import GIB
+
+UTILIZATION = "--gpu-memory-utilization"
+LENGTH = "--max-model-len"
+SEQUENCES = "--max-num-seqs"
+BATCH = "--max-num-batched-tokens"
+PINNED = "--kv-cache-memory-bytes"
+KV_DTYPE = "--kv-cache-dtype"
+EAGER = "--enforce-eager"
+OFFLOAD = "--cpu-offload-gb"
+TENSOR_PARALLEL = "--tensor-parallel-size"
+SPECULATION = "--speculative-config"
+
+_BEAR_ON_MEMORY = {
+    *(UTILIZATION, LENGTH, SEQUENCES, BATCH, PINNED, KV_DTYPE, EAGER, OFFLOAD, TENSOR_PARALLEL, SPECULATION),
+    *("--pipeline-parallel-size", "--data-parallel-size", "--decode-context-parallel-size", "--enable-expert-parallel"),
+    *("--dtype", "--quantization", "--block-size", "--num-gpu-blocks-override", "--swap-space", "--enable-lora"),
+    *("--enable-prefix-caching", "--enable-chunked-prefill", "--async-scheduling", "--enable-sleep-mode"),
+    *("--disable-hybrid-kv-cache-manager", "--enable-extensible-kv-cache", "--kv-transfer-config"),
+    *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--limit-mm-per-prompt", "--language-model-only"),
+}
+_SHOW_UTILIZATION = ("free_check", "summary", "graph_estimate_charged", "v0_budget", "v0_profile", "debug_budget")
+
+Regime = Literal["v0", "early_v1", "profiled", "extensible"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    flags: Flags
+    version: str | None
+    release: tuple[int, int] | None
+    regime: Regime
+    defaulted: frozenset[str]  # flags whose values are this release's defaults on this card
+    complete: bool  # every flag that the user gave is known
+    cpu: bool
+
+    def since(self, minor: int) -> bool:
+        return self.release is not None and self.release >= (0, minor)
+
+    def before(self, minor: int) -> bool:
+        return self.release is not None and self.release < (0, minor)
+
+    @property
+    def utilization(self) -> float | None:
+        value = number(self.flags, UTILIZATION)
+        return value if value is not None and 0 < value <= 1 else None
+
+
+def read_settings(scene: Scene, total: int | None) -> Settings:
+    launch = scene.launch
+    version = launch.value("server_banner", "version") or launch.value("engine_config", "version")
+    version = version or launch.setup.engine_version
+    release = _release(version)
+    config = as_flags(launch.value("engine_config", "settings") or {})
+    given = {**scene.command_flags("vllm"), **as_flags(launch.value("arguments", "settings") or {})}
+    merged = {**config, LENGTH: config.get("--max-seq-len"), **given, **_logged(scene)}
+    flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not None}
+    cpu = config.get("--device-config") == "cpu" or launch.saw("kv_on_cpu") or (version or "").endswith("+cpu")
+    regime = _regime(scene, release, flags, cpu)
+    complete = launch.saw("arguments") or bool(scene.command and scene.command.engine == "vllm")
+    defaults = _defaults(scene, release, regime, total) if complete and not cpu else {}
+    defaults = {name: value for name, value in defaults.items() if name not in flags}
+    return Settings({**flags, **defaults}, version, release, regime, frozenset(defaults), complete, cpu)
+
+
+def _release(version: str | None) -> tuple[int, int] | None:
+    match = re.match(r"v?(\d{1,3})\.(\d{1,3})", version or "")
+    release = (int(match[1]), int(match[2])) if match else None
+    return release if release and release >= (0, 2) else None  # a build without git tags calls itself 0.1
+
+
+def _logged(scene: Scene) -> dict[str, Value]:
+    """What the engine says it used outranks what it was given."""
+    launch = scene.launch
+    first_context = next(iter(launch.named("context")), None)  # a second one is the draft model's
+    lengths = (launch.value(name, "length") for name in ("too_long", "concurrency", "context_fitted"))
+    logged = {
+        UTILIZATION: next(filter(None, (launch.value(name, "utilization") for name in _SHOW_UTILIZATION)), None),
+        LENGTH: next(filter(None, lengths), first_context and first_context.values["length"]),
+        SEQUENCES: launch.value("state_blocks", "requests") or launch.value("sampler_oom", "requests"),
+        BATCH: launch.value("batch_size", "tokens"),
+        "--block-size": launch.value("block_size", "tokens"),
+    }
+    return {name: value for name, value in logged.items() if value is not None}
+
+
+def _regime(scene: Scene, release: tuple[int, int] | None, flags: Flags, cpu: bool) -> Regime:
+    launch = scene.launch
+    config = launch.latest("engine_config")
+    generation = config.values.get("generation", "V0") if config else None
+    if generation == "V0" or launch.saw("v0_profile", "v0_blocks") or launch.value("too_long", "tokens"):
+        return "v0"
+    if launch.saw("kv_measured", "kv_extended") or launch.value("too_long", "extensible"):
+        return "extensible"
+    if release is None or launch.saw("free_check", "extensible_off") or cpu:
+        return "profiled"
+    if release < (0, 8) and generation is None:
+        return "v0"
+    if release < (0, 9):
+        return "early_v1"
+    turned_off = count(flags, PINNED) or "--num-gpu-blocks-override" in flags
+    wanted = flags.get("--enable-extensible-kv-cache", release >= (0, 34))
+    return "extensible" if wanted and not turned_off else "profiled"
+
+
+def _defaults(scene: Scene, release: tuple[int, int] | None, regime: Regime, total: int | None) -> dict[str, Value]:
+    """Mirrors CacheConfig and EngineArgs.get_batch_defaults for the server, 0.6 to 0.35."""
+    defaults: dict[str, Value] = {TENSOR_PARALLEL: 1}
+    defaults[UTILIZATION] = 1.0 if regime == "extensible" else 0.92 if release and release >= (0, 20) else 0.9
+    if scene.shape and scene.shape.max_length:
+        defaults[LENGTH] = scene.shape.max_length
+    if regime == "v0":
+        defaults[SEQUENCES] = 256
+    elif total:
+        large = total >= 70 * GIB and not (scene.platform.card and "A100" in scene.platform.card.name)
+        defaults |= {SEQUENCES: 1024, BATCH: 8192} if large else {SEQUENCES: 256, BATCH: 2048}
+    return defaults

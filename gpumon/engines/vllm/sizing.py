@@ -1,0 +1,251 @@
+"""vLLM's start-up, run forward.
+
+Mirrors request_memory, determine_available_memory and check_enough_kv_cache_memory (0.6 to 0.35). Whatever is not
+cache does not depend on the utilization, so one logged cache size predicts every other.
+"""
+
+from dataclasses import dataclass, replace
+
+from gpumon.engines import figures
+from gpumon.engines.figures import CUDA_CONTEXT, ROUNDING, assumed, count, derived, number, size_of
+from gpumon.engines.oom import Oom
+from gpumon.engines.scene import Figure, Platform
+from gpumon.engines.sizing import Advice, Flags, Prediction
+from gpumon.engines.vllm import advice
+from gpumon.engines.vllm.demand import Demand
+from gpumon.engines.vllm.settings import (
+    BATCH,
+    EAGER,
+    LENGTH,
+    OFFLOAD,
+    PINNED,
+    SEQUENCES,
+    SPECULATION,
+    TENSOR_PARALLEL,
+    UTILIZATION,
+    Settings,
+)
+from gpumon.engines.weights import expected_weights
+from gpumon.model.cards import Card
+from gpumon.report.schema import Cause, Entry, Item
+from gpumon.units import GIB, size_text
+
+_EXTENSIBLE_MARGIN = GIB  # measure_kv_cache_blocks keeps at least this much free
+
+
+@dataclass(frozen=True)
+class Crash:
+    """An allocation that failed."""
+
+    cause: Cause
+    oom: Oom
+    after_cache: bool  # only then does a smaller cache make room for it
+    in_sampler: bool = False
+    in_encoder: bool = False
+    in_compiler: bool = False
+
+
+@dataclass(frozen=True)
+class VllmSizing:
+    settings: Settings
+    demand: Demand
+    platform: Platform
+    total: Figure | None = None
+    free: Figure | None = None  # at start
+    checkpoint: Figure | None = None
+    weights: Figure | None = None
+    activations: Figure | None = None
+    graphs: Figure | None = None
+    graphs_charged: int = 0  # to the budget
+    available: Figure | None = None  # for the cache
+    pinned: bool = False
+    provisional: bool = False  # the extensible cache's first pass, which is too high
+    state_blocks: int | None = None
+    crowd: int | None = None  # the running requests that filled the cache
+    crash: Crash | None = None
+    guesses: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> Flags:
+        return self.settings.flags
+
+    @property
+    def kv_bytes_per_token(self) -> int | None:
+        layout = self.demand.layout(self.flags)
+        return layout.bytes_per_token if layout else None
+
+    @property
+    def usable(self) -> int | None:
+        """Free at start, or what an otherwise empty GPU would have."""
+        return self.free.size if self.free else self.total.size - CUDA_CONTEXT if self.total else None
+
+    @property
+    def not_cache(self) -> int | None:
+        """Weights and overhead inside the budget."""
+        budget = self.budget(self.settings.utilization)
+        return None if budget is None or self.available is None or self.pinned else budget - self.available.size
+
+    def budget(self, utilization: float | None) -> int | None:
+        if utilization is None or self.total is None or self.usable is None:
+            return None
+        asked = int(utilization * self.total.size)
+        return min(asked, self.usable - _EXTENSIBLE_MARGIN) if self.settings.regime == "extensible" else asked
+
+    def advise(self, cause: Cause) -> Advice:
+        return advice.advise(self, cause)
+
+    def predict(self, changed: Flags) -> Prediction:
+        flags = {**self.flags, **changed}
+        available, need = self.available_with(flags), self.demand.need(flags)
+        longest = None if available is None else self.demand.longest_in(available, flags)
+        length, layout = count(flags, LENGTH), self.demand.layout(flags)
+        sized = layout and available is not None and available > 0
+        return Prediction(
+            failure=self._first_failure(flags, available, need),
+            ledger=self.ledger(flags, available),
+            assumptions=self._assumptions(flags, available, need),
+            kv_tokens=layout.tokens(available, length or longest or 1) if sized and layout and available else None,
+            longest=longest,
+            concurrency=available / layout.need(length) if sized and layout and available and length else None,
+        )
+
+    def available_with(self, flags: Flags) -> int | None:
+        if flags.get(PINNED) != self.flags.get(PINNED):
+            return count(flags, PINNED)
+        if self.available is None:
+            return None
+        if self.pinned:
+            return self.available.size
+        growth = self._budget_growth(flags)
+        return None if growth is None else self.available.size + growth + self._weights_saved(flags)
+
+    def ledger(self, flags: Flags, available: int | None) -> tuple[Entry, ...]:
+        total, saved = size_of(self.total), self._weights_saved(flags)
+        others, context = figures.before_start(total, self.free)
+        weights = derived(self.weights.size - saved) if self.weights and saved else self.weights
+        rest = None
+        if self.not_cache is not None:
+            rest = self.not_cache - (size_of(self.weights) or 0) - (size_of(self.activations) or 0)
+            rest -= self.graphs_charged + ((size_of(others) or 0) if self.settings.regime == "early_v1" else 0)
+        cache = self.available if available == size_of(self.available) else derived(available or 0)
+        soft = self.guesses or (self.total and self.total.origin == "assumed")
+        graphs = self.graphs or derived(self.graphs_charged)
+        parts: dict[Item, Figure | None] = {
+            "others": others,
+            "weights": weights,
+            "overhead": (assumed if soft else derived)(rest + context) if rest else None,
+            "activations": self.activations,
+            "kv": None if self.provisional else cache,
+            "graphs": None if flags.get(EAGER) else graphs,
+        }
+        return figures.ledger(parts, total if rest is not None and not self.provisional else None)
+
+    def assuming(self, *, lucky: bool) -> "VllmSizing | None":
+        if self.available is not None and (self.weights or not self.pinned):
+            return self
+        weights, guesses = self.weights, []
+        if weights is None and self.checkpoint:
+            ranks = (count(self.flags, TENSOR_PARALLEL) or 1) * (count(self.flags, "--pipeline-parallel-size") or 1)
+            replicas = count(self.flags, "--data-parallel-size") or 1
+            weights = expected_weights(
+                self.checkpoint, self.demand.shape, self.flags, ranks=ranks, replicas=replicas, lucky=lucky
+            )
+            guesses.append(f"the weights take {size_text(weights.size)} a GPU, going by the checkpoint")
+        if self.available is not None:
+            return replace(self, weights=weights, guesses=tuple(guesses))
+        budget = self.budget(self.settings.utilization)
+        if weights is None or budget is None:
+            return None
+        overhead = GIB // 4 if lucky else self._high_overhead()
+        guesses.append(f"activations, graphs and workspaces take {size_text(overhead)}")
+        if self.settings.regime == "early_v1":
+            overhead += (size_of(self.total) or 0) - (self.usable or 0)
+        available = assumed(budget - weights.size - overhead)
+        return replace(self, weights=weights, available=available, guesses=tuple(guesses))
+
+    def on_card(self, card: Card) -> "VllmSizing | None":
+        if self.settings.cpu or (self.weights if self.pinned else self.not_cache) is None:
+            return None
+        platform = Platform(card, assumed(card.total), env=self.platform.env)
+        # "Sampled": a verdict for another card is for that card with nothing else on it.
+        free = Figure(card.total - CUDA_CONTEXT, "sampled")
+        moved = replace(self, platform=platform, total=derived(card.total), free=free)
+        if self.pinned:
+            return moved
+        available = derived((moved.budget(self.settings.utilization) or 0) - (self.not_cache or 0))
+        blocks = self.state_blocks and self.available and self.state_blocks * available.size // self.available.size
+        return replace(moved, available=available, state_blocks=blocks or None, crash=None)
+
+    def _high_overhead(self) -> int:
+        """The profile run's two peaks at their sizes in public logs, and a little for what torch does not count."""
+        shape, total = self.demand.shape, size_of(self.total) or 0
+        vocab, width = (shape.vocab or 256_000, 8 * shape.hidden + 3 * shape.intermediate) if shape else (256_000, 2e5)
+        sampler = (count(self.flags, SEQUENCES) or 1024) * vocab * 40
+        forward = (count(self.flags, BATCH) or 8192) * width * 2
+        graphs = 0 if self.flags.get(EAGER) else 0.03 * total
+        extras = (shape is None or shape.multimodal) * 4 + bool(self.flags.get(SPECULATION)) * 4
+        extras += 2 * ((count(self.flags, TENSOR_PARALLEL) or 1) > 1)
+        return int(max(sampler, forward) + graphs + (0.75 + extras) * GIB)
+
+    def _budget_growth(self, flags: Flags) -> int | None:
+        if flags.get(UTILIZATION) == self.flags.get(UTILIZATION):
+            return 0
+        old, new = self.budget(self.settings.utilization), self.budget(number(flags, UTILIZATION))
+        return None if old is None or new is None else new - old
+
+    def _weights_saved(self, flags: Flags) -> int:
+        return int(((number(flags, OFFLOAD) or 0) - (number(self.flags, OFFLOAD) or 0)) * GIB)
+
+    def _first_failure(self, flags: Flags, available: int | None, need: int | None) -> Cause | None:
+        budget, usable = self.budget(number(flags, UTILIZATION)), self.usable
+        checked = self.settings.regime in ("profiled", "v0") and self.free is not None
+        if checked and budget and usable is not None and budget > usable:
+            return "gpu_in_use"
+        weights = (size_of(self.weights) or 0) - self._weights_saved(flags)
+        if usable is not None and weights > usable:
+            return "weights_too_large"
+        if self.crash and not self.crash.after_cache:
+            return self.crash.cause
+        if available is not None and available <= 0:
+            return "no_room_for_kv"
+        if available is not None and need is not None and need > available:
+            return "context_too_long"
+        if self.pinned and usable is not None and weights + (available or 0) > usable:
+            return "kv_allocation_oom"
+        if self._too_few_state_blocks(flags, available):
+            return "state_cache_too_large"
+        if self.crash and self._freed(flags) <= (self.crash.oom.shortfall or 0):
+            return self.crash.cause
+        return None
+
+    def _too_few_state_blocks(self, flags: Flags, available: int | None) -> bool:
+        if self.state_blocks is None:
+            return False
+        share = available / self.available.size if available and self.available and self.available.size else 1
+        return (count(flags, SEQUENCES) or 0) > self.state_blocks * share
+
+    def _freed(self, flags: Flags) -> int:
+        """Outside the budget, where everything that profiling missed has to fit."""
+        if self.pinned:
+            return (size_of(self.available) or 0) - (self.available_with(flags) or 0)
+        return -(self._budget_growth(flags) or 0)
+
+    def _assumptions(self, flags: Flags, available: int | None, need: int | None) -> tuple[str, ...]:
+        assumptions = list(self.guesses)
+        growth = self._budget_growth(flags) or 0
+        if growth and self.total and self.total.origin in ("assumed", "derived") and self.free is None:
+            assumptions.append(f"the GPU holds {size_text(self.total.size)}")
+        if growth and self.settings.release is None and UTILIZATION in self.settings.defaulted:
+            assumptions.append(f"the utilization was {self.settings.utilization}, which is the default up to 0.19")
+        grown = growth > ROUNDING or (self.pinned and self._freed(flags) < 0)
+        if grown and self.free is None:
+            assumptions.append("nothing else uses the GPU" if self.total else "that much more memory is free")
+        elif grown and self.pinned:
+            assumptions.append("activations and graphs fit in what is left")
+        if available is None and self.crash is None and self.state_blocks is None and not self.demand.longest:
+            assumptions.append("the model fits in this budget; its size is unknown, so this clears this check only")
+        elif need is None and self.state_blocks is None and flags.get(LENGTH) not in (-1, "auto"):
+            assumptions.append("one full-length request fits in the cache that this leaves")
+        if self.crash:
+            assumptions.append("nothing much larger is allocated after the request that failed")
+        return tuple(assumptions)

@@ -1,0 +1,190 @@
+"""One start of an engine: its events, phases, errors and end."""
+
+from collections import Counter
+from typing import Any
+
+from gpumon.decode.event import Event
+from gpumon.engines.dialects import DIALECTS
+from gpumon.records import Exit, Metrics, Setup, Signal, Started
+from gpumon.report.schema import PhaseName
+from gpumon.run.errors import Errors, Speaker, speaker
+from gpumon.run.phases import Phases
+from gpumon.run.pressure import Pressure
+
+_REPEATS_KEPT = 64  # of one event from one process; progress bars and refused requests recur without end
+_EVENTS_KEPT = 20_000
+
+
+class Launch:
+    def __init__(self, start: Started | None = None, container: str = "") -> None:
+        self.start = start
+        self.container = container
+        self.setup = Setup(0.0)
+        self.engine: str | None = None
+        self.events: list[Event] = []
+        self.phases = Phases()
+        self.errors = Errors()
+        self.pressure = Pressure()
+        self.logged_pids: set[int] = set()
+        self.ready = False
+        self.fatal: Event | None = None  # the first sign of going down, unless a stop came before it
+        self.stop: Event | Signal | None = None  # the first sign of a deliberate stop, unless it was going down
+        self.exit: Exit | None = None
+        self.started_at = start.t if start else None
+        self.ended_at: float | None = None
+        self.last_logged_at: float | None = None
+        self.succeeded = False  # by another launch in the same log
+        self._latest: dict[str, Event] = {}
+        self._heard: Counter[tuple[str, Speaker]] = Counter()
+        self._most_heard: Counter[str] = Counter()
+        self._rank_phases: dict[Speaker, PhaseName] = {}
+        self._logged_preemptions = 0
+        if start and not start.attached:
+            self.phases.enter("start", start.t)
+
+    @property
+    def model(self) -> str | None:
+        for event in self.events:
+            values = event.values.get("settings", event.values)
+            if isinstance(name := values.get("model") or values.get("model_path"), str):
+                return name
+        return None
+
+    @property
+    def port(self) -> int | None:
+        port: int | None = self.value("listening", "port")
+        return port
+
+    @property
+    def blank(self) -> bool:
+        return self.start is None and not self._latest
+
+    def saw(self, *names: str) -> bool:
+        return any(name in self._latest for name in names)
+
+    def latest(self, name: str) -> Event | None:
+        return self._latest.get(name)
+
+    def value(self, name: str, key: str) -> Any:
+        """From the latest event of that name, or None."""
+        event = self._latest.get(name)
+        return event.values.get(key) if event else None
+
+    def named(self, *names: str) -> list[Event]:
+        return [event for event in self.events if event.name in names]
+
+    def times_heard(self, event: Event) -> int:
+        """How often this event's process has printed it before."""
+        return self._heard[event.name, speaker(event)]
+
+    def is_over_before(self, event: Event) -> bool:
+        """Whether this event can only belong to the next launch."""
+        if event.table not in DIALECTS or self._replaces(event):
+            return False
+        if self.saw("exited", "shell_killed"):
+            return event.kind in ("banner", "error") or event.phase in ("start", "weights")
+        ended = bool(self.fatal or self.stop or any(error.recognised for error in self.errors.standing))
+        if event.kind == "banner":
+            return ended or self.phases.current not in (None, "start")
+        if event.phase in ("start", "weights"):
+            return self.ready or (ended and self.times_heard(event) > 0 and self._rank_failed(event))
+        return False
+
+    def add(self, event: Event) -> None:
+        self.engine = self.engine or (event.table if event.table in DIALECTS else None)
+        if event.table in DIALECTS and event.table != self.engine:
+            return
+        if self._replaces(event) and event.kind != "error":
+            self.events = [event if old is self._latest[event.name] else old for old in self.events]
+            self._latest[event.name] = event
+            return
+        if self.engine:
+            event = DIALECTS[self.engine].interpret(event, self)
+        self._note_time(event)
+        self._fold(event)
+        self._remember(event)
+
+    def add_signal(self, signal: Signal) -> None:
+        if not (self.fatal or isinstance(self.stop, Signal)):
+            self.stop = signal
+            self.phases.enter("shutdown", signal.t)
+
+    def add_exit(self, record: Exit) -> None:
+        self.exit, self.ended_at = record, record.t
+
+    def add_metrics(self, metrics: Metrics) -> None:
+        # SGLang answers /metrics before its warm-up request, so where there is a log, the log says when it is ready.
+        if not self.saw("listening") or self.ready:
+            self._become_ready(metrics.t)
+        if self.ready and metrics.asleep is not None:
+            self.phases.enter("sleep" if metrics.asleep else "serving", metrics.t)
+        self.pressure.add_reading(metrics.t, None, metrics.kv_usage or 0, metrics.running or 0, metrics.waiting or 0)
+        self.pressure.count_preemptions(metrics.t, None, metrics.preemptions or 0)
+
+    def _become_ready(self, t: float | None) -> None:
+        if not (self.fatal or self.stop):
+            self.errors.outlive(None)
+            self.ready = True
+            if self.phases.current != "sleep":
+                self.phases.enter("serving", t)
+
+    def _replaces(self, event: Event) -> bool:
+        old = self._latest.get(event.name)
+        return old is not None and (old.line, old.node) == (event.line, event.node) and event.kind != "load"
+
+    def _rank_failed(self, event: Event) -> bool:
+        return any(speaker(error.event) == speaker(event) for error in self.errors.standing)
+
+    def _note_time(self, event: Event) -> None:
+        if event.t is not None:
+            self.started_at = event.t if self.started_at is None else self.started_at
+            self.last_logged_at = event.t
+
+    def _fold(self, event: Event) -> None:
+        match event.kind:
+            case "load":
+                self._add_load(event)
+            case "ready":
+                self._become_ready(event.t)
+            case "frame":
+                self.errors.add_frame(event)
+            case "error" if not self.stop or event.table == "host":
+                phase = None if self.ready else self._rank_phases.get(speaker(event))
+                self.errors.add(event, phase or self.phases.current, announced=self.fatal is not None)
+            case "fatal" if not (self.fatal or self.stop):
+                self.fatal = event
+            case "stop" if not (self.fatal or self.stop):
+                self.stop = event
+                self.phases.enter("shutdown", event.t)
+        if event.phase:
+            self._advance(event, event.phase)
+
+    def _advance(self, event: Event, phase: PhaseName) -> None:
+        self._rank_phases[speaker(event)] = phase
+        if self.fatal or self.stop:
+            return
+        self.errors.outlive(speaker(event))
+        # A slow rank repeats what the others have said; that does not take the launch back.
+        if self.times_heard(event) >= self._most_heard[event.name] and (phase != "start" or not self.phases.spans):
+            self.phases.enter(phase, event.t)
+
+    def _add_load(self, event: Event) -> None:
+        self._become_ready(event.t)
+        values = event.values
+        if "kv_usage" in values:
+            usage = max(values["kv_usage"], values.get("side_usage", 0))
+            self.pressure.add_reading(event.t, event.line, usage, values["running"], values["waiting"])
+        self._logged_preemptions += values.get("preempted", event.name == "preemption")
+        self.pressure.count_preemptions(event.t, event.line, values.get("preemptions", self._logged_preemptions))
+
+    def _remember(self, event: Event) -> None:
+        self._latest[event.name] = event
+        if event.kind in ("load", "frame") or len(self.events) >= _EVENTS_KEPT:
+            return
+        if event.pid:
+            self.logged_pids.add(event.pid)
+        key = event.name, speaker(event)
+        self._heard[key] += 1
+        self._most_heard[event.name] = max(self._most_heard[event.name], self._heard[key])
+        if self._heard[key] <= _REPEATS_KEPT:
+            self.events.append(event)

@@ -1,0 +1,34 @@
+"""The phases of one launch, in whatever order the engine goes through them."""
+
+from dataclasses import dataclass
+
+from gpumon.report.schema import PhaseName
+
+AFTER_READY: tuple[PhaseName, ...] = ("serving", "sleep", "shutdown")
+_START_UP_KEPT = 64
+_LIMIT = 1_000  # an engine may sleep and wake for weeks
+
+
+@dataclass
+class Span:
+    name: PhaseName
+    start: float | None
+
+
+class Phases:
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+
+    @property
+    def current(self) -> PhaseName | None:
+        return self.spans[-1].name if self.spans else None
+
+    def start_of(self, name: PhaseName) -> float | None:
+        return next((span.start for span in self.spans if span.name == name), None)
+
+    def enter(self, name: PhaseName, t: float | None) -> None:
+        if self.current in (name, "shutdown") or (self.current in AFTER_READY and name not in AFTER_READY):
+            return
+        self.spans.append(Span(name, t))
+        if len(self.spans) > _LIMIT:
+            del self.spans[_START_UP_KEPT : _START_UP_KEPT + 2]
