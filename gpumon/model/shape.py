@@ -38,7 +38,7 @@ class Shape:
     latent: bool
     context: Context | None
     multimodal: bool
-    dtype_bytes: int  # as the checkpoint is stored; both engines load 32-bit weights as 16-bit unless told otherwise
+    stored_bytes: int  # of an element in the checkpoint, quantization aside; both engines load 32 bits as 16
     state_dtype: str | None
     quantization: str | None
     cache_bits: int | None  # where the checkpoint asks for a quantized KV cache
@@ -127,7 +127,7 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
         context=_context(name, fields),
         multimodal=any(section in fields.outer for section in ENCODER_SECTIONS),
         # Old checkpoints that name no type are in 32 bits.
-        dtype_bytes=4 if fields.get("dtype") in ("float32", None) and not quantization else 2,
+        stored_bytes=4 if fields.get("dtype") in ("float32", None) and not quantization else 2,
         state_dtype=str(fields.get("mamba_ssm_dtype") or "") or None,
         quantization=str(quantization.get("quant_method", "quantized")) if quantization else None,
         cache_bits=_cache_bits(quantization),
