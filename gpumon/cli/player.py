@@ -2,10 +2,10 @@
 
 import math
 import os
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -58,14 +58,13 @@ def _records(path: str, whole: Run) -> Iterator[Record]:
 
 def _take_keyboard() -> bool:
     """The screen reads its keys from descriptor 0, where the input may have come from."""
-    if not os.isatty(0):
-        try:
-            terminal = os.open("/dev/tty", os.O_RDONLY)
-        except OSError:
-            return False
-        os.dup2(terminal, 0)
-        os.close(terminal)
-    return sys.__stdin__ is not None
+    try:
+        if not os.isatty(0):
+            with Path("/dev/tty").open("rb") as terminal:
+                os.dup2(terminal.fileno(), 0)
+        return os.tcgetpgrp(0) == os.getpgrp()  # a job in the background must not draw
+    except OSError:
+        return False
 
 
 def _speed(text: str) -> float:

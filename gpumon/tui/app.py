@@ -13,10 +13,9 @@ def watch(monitor: Monitor, *, title: str | None = None) -> Leaving:
     """Blocks until the user leaves, or until an engine that gpumon started has ended without failing."""
     source = monitor.source
     app = ReplayApp(monitor, source, title) if isinstance(source, Playback) else WatchApp(monitor, title)
-    # With no answer the screen itself has failed, and that is no reason to stop an engine.
-    return app.run() or (Leaving.ENDED if source.finished else Leaving.LEFT_RUNNING)
+    return app.show() or Leaving.LEFT_RUNNING
 
 
 def overview(monitor: Monitor, find_engines: FindEngines) -> int | None:
     """Returns the pid to attach to, if the user chose one."""
-    return OverviewApp(monitor, find_engines).run()
+    return OverviewApp(monitor, find_engines).show()

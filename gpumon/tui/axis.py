@@ -66,12 +66,13 @@ class Axis:
         if self.span is None:
             return Window(self.first, self.first + self._whole(), columns)
         step = self.span / columns
+        latest = self.last - self.span + step
         if self.cursor is None:
-            self._start = self.last - self.span + step
-        elif not self._start <= self.cursor < self._start + self.span - step:
+            self._start = latest
+        elif not self._start <= self.cursor < self._start + self.span:
             self._start = self.cursor - self.span / 2
         # On whole columns, so that the picture scrolls and does not shimmer.
-        self._start = max(math.ceil(self._start / step - 1e-6) * step, self.first)
+        self._start = max(math.ceil(min(self._start, latest) / step - 1e-6) * step, self.first)
         return Window(self._start, self._start + self.span, columns)
 
     def zoom(self, factor: float) -> None:

@@ -27,7 +27,7 @@ def bands_in(scene: Scene, window: Window) -> list[Band]:
             if phase.start_s is not None:
                 end = next(t for t in (phase.end_s, launch.ended_at, scene.axis.last) if t is not None)
                 columns = range(max(window.column(phase.start_s), 0), min(window.column(end) + 1, window.columns))
-                bands.append(Band(phase.name, phase.start_s, end, columns))
+                bands += [Band(phase.name, phase.start_s, end, columns)] if columns else []
     # Neighbours share a column. The later one has it, so that the phase that failed always shows.
     stops = [band.columns.start for band in bands[1:]] + [window.columns]
     return [
@@ -43,8 +43,10 @@ def band_row(bands: list[Band], columns: int, coloured: bool) -> Row:
         timed = f"{name} {duration_text(band.end - band.start)}"
         cut = f"{name[: room - 2]}…" if room > 4 else ""
         label = next((text for text in (timed, name, name.partition(" ")[0]) if len(text) < room), cut)
-        text = (" " if coloured else "▏") + label
-        write(cells, band.columns.start, text.ljust(room)[:room], theme.pill(PHASE_COLORS[band.name]))
+        if coloured:
+            write(cells, band.columns.start, f" {label}".ljust(room)[:room], theme.pill(PHASE_COLORS[band.name]))
+        else:
+            write(cells, band.columns.start, f"└{label}".ljust(room, "─")[:room], theme.TEXT)
     return row_of(cells)
 
 

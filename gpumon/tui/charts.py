@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
+from operator import itemgetter
 
 from rich.segment import Segment
 from rich.style import Style
@@ -14,6 +15,8 @@ Cell = tuple[str, Style]
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 BLANK: Cell = (" ", theme.TEXT)
+
+_GLYPH, _STYLE = itemgetter(0), itemgetter(1)
 
 
 def eighths(values: Sequence[float | None], top: float, height: int) -> tuple[int, ...]:
@@ -35,8 +38,7 @@ def write(cells: list[Cell], x: int, text: str, style: Style) -> None:
 
 
 def row_of(cells: Sequence[Cell]) -> Row:
-    runs = (list(run) for _, run in groupby(cells, key=lambda cell: id(cell[1])))
-    return [Segment("".join([character for character, _ in run]), run[0][1]) for run in runs]
+    return [Segment("".join(map(_GLYPH, run)), style) for style, run in groupby(cells, key=_STYLE)]
 
 
 def gauge(parts: Sequence[tuple[float, Cell]], total: float, width: int) -> Row:

@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.geometry import Region
@@ -20,8 +19,7 @@ from gpumon.tui.scene import Scene
 
 _Result = TypeVar("_Result")
 
-_LIVE_S = 0.5
-_PLAYING_S = 0.08
+_BRISK_S, _LIVE_S, _STEADY_S = 0.08, 0.5, 1.0
 _BREATH_S = 0.008  # between batches: a key needs several turns of the event loop to reach the screen
 
 
@@ -39,6 +37,7 @@ class Dashboard(App[_Result]):
         self.register_theme(theme.THEME)
         self.theme = theme.THEME.name
         self._woken = asyncio.Event()
+        self._paint_at = 0.0
 
     def compose(self) -> ComposeResult:
         yield from self.panels.values()
@@ -58,6 +57,13 @@ class Dashboard(App[_Result]):
     def on_mouse_scroll_down(self) -> None:
         self._wheel(3)
 
+    def show(self) -> _Result | None:
+        """Runs until the user leaves. A bug that closes the screen is raised, once the terminal is restored."""
+        result = self.run()
+        if self._exception is not None:
+            raise self._exception
+        return result
+
     def tick(self, drained: bool) -> None:
         """Called before each regular painting. `drained` says that no record is waiting."""
 
@@ -65,7 +71,8 @@ class Dashboard(App[_Result]):
         return {"Timeline": bindings.TIMELINE, "Everywhere": bindings.GENERAL}
 
     def wake(self) -> None:
-        """Pumps now, without waiting for the next beat."""
+        """Pumps and paints now, without waiting for the next beat."""
+        self._paint_at = min(self._paint_at, asyncio.get_running_loop().time())
         self._woken.set()
 
     def paint(self) -> None:
@@ -127,22 +134,28 @@ class Dashboard(App[_Result]):
             self.paint()
 
     async def _turn(self) -> None:
-        painted_at = 0.0
+        loop = asyncio.get_running_loop()
         while True:
             busy = self._guarded("the input", self.scene.monitor.pump)
-            playback = self.scene.playback
-            beat = _PLAYING_S if playback and not (playback.paused or playback.finished) else _LIVE_S
-            if not busy or time.monotonic() - painted_at > 2 * beat:
-                self._guarded("the screen", lambda: self.tick(drained=not busy))  # noqa: B023 (called at once)
+            beat, late = self._beat(), loop.time() - self._paint_at
+            if late >= (beat / 2 if busy else 0):
+                self._guarded("the screen", partial(self.tick, drained=not busy))
                 self.paint()
-                painted_at = time.monotonic()
+                self._paint_at = loop.time() + beat
             if busy:
                 await asyncio.sleep(_BREATH_S)
-                continue
-            alarm = asyncio.get_running_loop().call_later(beat, self.wake)
-            await self._woken.wait()
-            self._woken.clear()
-            alarm.cancel()
+            else:
+                alarm = loop.call_later(min(beat, _LIVE_S), self._woken.set)
+                await self._woken.wait()
+                self._woken.clear()
+                alarm.cancel()
+
+    def _beat(self) -> float:
+        """Seconds from one painting to the next."""
+        playback, report = self.scene.playback, self.scene.report
+        if self.scene.stopping or (playback and not (playback.paused or playback.finished)):
+            return _BRISK_S
+        return _LIVE_S if report and report.outcome == "starting" else _STEADY_S
 
     def _paint(self) -> None:
         scene = self.scene
@@ -162,4 +175,4 @@ class Dashboard(App[_Result]):
 
     def _fatal_error(self) -> None:
         # Textual's own report prints every local variable, and a launcher's hold the command's secrets.
-        self.panic(Text(f"gpumon: a bug closed the screen ({type(self._exception).__name__}: {self._exception})"))
+        self.panic()

@@ -18,7 +18,7 @@ class Header(Panel):
         right = joined([self._status(), self._clock()])
         room = width - width_of(brand) - width_of(right) - 2
         if room < 0:
-            return [spread(brand[2:] or brand, self._status(), width)]
+            return [[*self._origin(), *self._status()] or brand]
         return [spread([*brand, *first_that_fits(self._subjects(), room)], right, width)]
 
     def _origin(self) -> Row:

@@ -14,6 +14,7 @@ from gpumon.tui.rows import Row, fit, heading, joined, span, wrap
 _MARKS = {None: (" ", theme.MUTED), "frame": (" ", theme.MUTED), "error": ("✖", theme.BAD), "fatal": ("✖", theme.BAD)}
 _DECODED = ("•", theme.TEXT)
 _LONGEST = 1000  # characters; more than any row shows
+_ROOM_FOR_PREFIXES = 130  # columns
 _MATCH = theme.WARNING + theme.PILL
 
 
@@ -74,7 +75,7 @@ class LogPanel(Panel):
     def _brief(self, entry: LogEntry, digits: int, width: int) -> Row:
         """Unless the log has the room, without the prefixes that would push the message out of sight."""
         lead, text = self._lead(entry, digits, False), entry.line.text[:_LONGEST]
-        if not self.expanded:
+        if not (self.expanded and width >= _ROOM_FOR_PREFIXES):
             parts = take_apart(text)
             speaker = " ".join(filter(None, (parts.container, parts.node, parts.rank)))
             lead += [span(f"{speaker} ", theme.MUTED)] if speaker and (width > 90 or speaker[-1].isdigit()) else []

@@ -2,6 +2,8 @@
 
 from typing import ClassVar, TypeVar
 
+from textual.color import BLACK
+from textual.filter import NoColor
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -11,6 +13,7 @@ from gpumon.tui.rows import Row, fit, span, width_of
 from gpumon.tui.scene import Scene
 
 _Line = TypeVar("_Line")
+_NO_COLOUR = NoColor()
 
 
 class Panel(Widget):
@@ -21,8 +24,8 @@ class Panel(Widget):
         super().__init__(id=self.NAME)
         self.scene = scene
         self.place = Region()
-        self.auto_links = False
         self._rows: list[Row] = []
+        self._strips: dict[int, Strip] = {}
         self._broken = False
 
     @property
@@ -60,13 +63,25 @@ class Panel(Widget):
             return
         old, self._rows = self._rows, self._draw_safely(*place.size)
         if moved:
+            self._strips.clear()
             self.refresh()
         elif changed := [self._changed(y, old[y], row) for y, row in enumerate(self._rows) if row != old[y]]:
+            for region in changed:
+                self._strips.pop(region.y, None)
             self.refresh(*changed)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # A panel has no border or padding, and going without Textual's handling of them halves the cost of a repaint.
+        strips = [self.render_line(y).crop_extend(crop.x, crop.right, theme.PAPER) for y in crop.line_range]
+        if not self.coloured:
+            return [strip.apply_filter(_NO_COLOUR, BLACK) for strip in strips]
+        return strips
+
     def render_line(self, y: int) -> Strip:
-        row = self._rows[y] if y < len(self._rows) else []
-        return Strip(fit(row, self.size.width), self.size.width).apply_style(self.rich_style)
+        if y not in self._strips:
+            row = fit(self._rows[y] if y < len(self._rows) else [], self.place.width)
+            self._strips[y] = Strip(row, self.place.width).apply_style(theme.PAPER)
+        return self._strips[y]
 
     def _draw_safely(self, width: int, height: int) -> list[Row]:
         rows = [[span(f"The {self.NAME} panel cannot be shown.", theme.MUTED)]]

@@ -36,7 +36,7 @@ class Plot(NamedTuple):
 
 @lru_cache(maxsize=8)
 def draw_plot(plot: Plot) -> list[Row]:
-    grid = [_area(plot, row) for row in range(plot.height)]
+    grid = _area(plot)
     for x, label in plot.launches:
         for cells in grid:
             if cells[x] is BLANK:
@@ -61,17 +61,25 @@ def gutter(label: str = "", edge: str = " ") -> Row:
     return [span(label.rjust(GUTTER - 2), theme.MUTED), span(f" {edge}", theme.FAINT)]
 
 
-def _area(plot: Plot, row: int) -> list[Cell]:
-    strength = 0.3 + 0.5 * (row + 1) / plot.height
-    cells = [
-        (block(level, row), theme.ink(colour, strength)) if level > row * 8 else BLANK
-        for level, colour in zip(plot.levels, plot.colours, strict=True)
-    ]
-    for x, level in enumerate(plot.others):
-        if cells[x] is not BLANK and level >= min(row * 8 + 4, plot.levels[x]):
-            glyph = cells[x][0]
-            cells[x] = ("░" if glyph == "█" and not plot.coloured else glyph, _OTHERS)
-    return cells
+def _area(plot: Plot) -> list[list[Cell]]:
+    others = plot.others or (0,) * len(plot.levels)
+    shapes = zip(plot.levels, plot.colours, others, strict=True)
+    columns = [_column(level, colour, other, plot.height, plot.coloured) for level, colour, other in shapes]
+    return [list(cells) for cells in zip(*columns, strict=True)]
+
+
+@lru_cache(maxsize=1024)
+def _column(level: int, colour: str, others: int, height: int, coloured: bool) -> tuple[Cell, ...]:
+    cells = []
+    for row in range(height):
+        glyph = block(level, row)
+        if glyph == " ":
+            cells.append(BLANK)
+        elif others >= min(row * 8 + 4, level):
+            cells.append(("░" if glyph == "█" and not coloured else glyph, _OTHERS))
+        else:
+            cells.append((glyph, theme.ink(colour, 0.3 + 0.5 * (row + 1) / height)))
+    return tuple(cells)
 
 
 def _label(cells: list[Cell], text: str, style: Style, places: range | list[int]) -> None:
@@ -100,6 +108,6 @@ def _under_cursor(cell: Cell, coloured: bool) -> Cell:
     glyph = cell[0]
     if glyph in " ─╌┊":
         return ("│", theme.STRONG)
-    if glyph in "█░" and not coloured:
-        return ("▒", theme.STRONG)
+    if glyph in "█░":
+        return ("│", theme.over(cell[1])) if coloured else ("▒", theme.STRONG)
     return cell if glyph == "✖" else (glyph, theme.STRONG)

@@ -19,6 +19,7 @@ THEME = Theme(
     error=palette.BAD,
 )
 
+PAPER = Style(bgcolor=palette.BACKGROUND)
 TEXT = Style(color=palette.TEXT)
 MUTED = Style(color=palette.MUTED)
 FAINT = Style(color="#465166")
@@ -49,3 +50,9 @@ def pill(colour: str) -> Style:
 def engraved(fill: Style) -> Style:
     """For a glyph cut into a filled cell."""
     return fill + Style(reverse=True)
+
+
+@cache
+def over(fill: Style) -> Style:
+    """For a bright glyph on top of a filled cell."""
+    return STRONG + Style(bgcolor=fill.color)

@@ -19,7 +19,7 @@ class Timeline(ChartPanel):
     NAME = "timeline"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        return (5, 8, 11, 14, 17, 22) if choose_trace(self.scene).used else (3,)
+        return (5, 8, 11, 14, 17, 22) if choose_trace(self.scene).used else (4,)
 
     def draw(self, width: int, height: int) -> list[Row]:
         scene, window, trace = self.scene, self.window, choose_trace(self.scene)
@@ -65,7 +65,7 @@ class Timeline(ChartPanel):
             colours[band.columns.start : band.columns.stop] = [PHASE_COLORS[band.name]] * len(band.columns)
         failures = (self.column_of(each.analysis.failed_at, window) for each in scene.attempts)
         starts = {each.number: self.column_of(scene.start_of(each), window) for each in scene.attempts[1:]}
-        limits, scale = _limits(trace, top, height)
+        limits, scale = _limits(trace, top, height) if trace.used else ((), ("",) * height)
         return Plot(
             height,
             eighths(used, top, height),
