@@ -1,7 +1,7 @@
 """Decides whose a process is. "other" is an accusation, so any doubt gives "unknown"."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -47,14 +47,12 @@ class Ownership:
         for process in on_gpu if target.launched else ():
             if process.pid not in self.family.members and self._is_younger(process) and _descends_from_us(process):
                 self.family.adopt(process)
-        unclaimed = logged - {inner_pid(member) for member in self.family.members.values()} if logged else logged
-        candidates = set(on_gpu)
-        if unclaimed - self._logged:  # a process has its title by the time it logs, so one search is enough
-            candidates.update(filter(_has_worker_title, filter(None, map(find, psutil.pids()))))
-        self._logged = logged
-        self._adopt_logged(unclaimed, candidates)
+        new, self._logged = logged - self._logged, logged
+        if logged:
+            self._adopt_logged(new, set(on_gpu))
 
     def note_member(self, name: str) -> None:
+        """Learns from a member's name whether the engine may run outside the family."""
         self._delegated |= name in _DELEGATORS
 
     def role(self, process: psutil.Process, name: str) -> Role:
@@ -80,8 +78,11 @@ class Ownership:
             self._began = min(top.create_time() for top in tops)
             self._relatives = set(tops[0].parents())
 
-    def _adopt_logged(self, unclaimed: frozenset[int], candidates: Iterable[psutil.Process]) -> None:
+    def _adopt_logged(self, new: frozenset[int], candidates: set[psutil.Process]) -> None:
         """A logged pid may be from another container or node, so a match needs more to go on, and must be alone."""
+        unclaimed = self._logged - set(map(inner_pid, self.family.members.values()))
+        if unclaimed & new:  # a process has its title by the time it logs, so one search is enough
+            candidates.update(filter(_has_worker_title, filter(None, map(find, psutil.pids()))))
         matches: dict[int, list[psutil.Process]] = {}
         for process in candidates if unclaimed else ():
             if (pid := inner_pid(process)) in unclaimed:
@@ -110,7 +111,7 @@ class Ownership:
             return False
         if inner_pid(process) in self._logged:
             return True
-        out_of_sight = self._delegated or (target.containerized and not self._container)
+        out_of_sight = (self._delegated or target.containerized) and not self._container
         if self._is_younger(process) and (out_of_sight or engine_of_title(name)):
             return True
         return self._is_from_the_same_job(process, name)

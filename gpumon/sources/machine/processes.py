@@ -16,7 +16,7 @@ from gpumon.units import MIB
 UNSEEN = "(not visible from here)"
 
 _PERIOD = 1.0
-_SECOND_LOOK = 5.0  # for what seldom changes: a name, and whose a stranger is
+_SECOND_LOOK = 5.0  # at a process that is not the engine's
 _STEP = 32 * MIB
 _SMALL_MOVES_PERIOD = 10.0
 _HELPERS_LISTED = 64  # a compiler's children can run to hundreds
@@ -57,10 +57,10 @@ class ProcessWatch:
         target, logged = self.target, self.logged_pids
         self._ownership.update(target, logged, on_gpu)
         members = self._ownership.family.members
+        earlier = {process.pid: look for process, look in self._looks.items()}
         if (target, logged) != self._grounds:
             self._grounds, self._looks = (target, logged), {}
 
-        earlier = {process.pid: look for process, look in self._looks.items()}
         watched = dict.fromkeys([*members.values(), *on_gpu])
         self._looks = {process: look for process in watched if (look := self._look(process, now))}
         looks = {process.pid: look for process, look in self._looks.items()}
@@ -78,9 +78,7 @@ class ProcessWatch:
         """None if the process has ended."""
         last = self._looks.get(process)
         is_member = self._ownership.family.members.get(process.pid) == process
-        if last and now - last.at > _SECOND_LOOK:
-            last = None
-        if last and not is_member:
+        if last and not is_member and now - last.at < _SECOND_LOOK:
             return last
         try:
             resident: int | None = process.memory_info().rss
@@ -90,9 +88,7 @@ class ProcessWatch:
             return None
         except psutil.AccessDenied:
             resident = None
-        if last:
-            return _Look(last.at, last.name, "engine", resident)
-        name = name_of(process)
+        name = last.name if last and not resident else name_of(process)  # one that is exiting has lost its title
         if is_member:
             self._ownership.note_member(name)
         return _Look(now, name, self._ownership.role(process, name), resident)

@@ -23,6 +23,13 @@ def containers(monkeypatch):
     return ids
 
 
+@pytest.fixture
+def docker(tmp_path):
+    """A program of that name, which only sleeps."""
+    (tmp_path / "docker").symlink_to(shutil.which("sleep"))
+    return str(tmp_path / "docker")
+
+
 def test_the_tree_is_told_from_neighbours_early_and_late(nvml, watch, cast):
     early = cast.idle()
     engine = cast.shell("bash -c 'exec -a VLLM::Worker sleep 600 & echo $!; wait' &")
@@ -163,8 +170,8 @@ def test_two_containers_with_the_logged_pid_are_both_unknown(nvml, watch, cast):
     assert [watch.row(pid).role for pid in twins] == ["unknown", "unknown"]
 
 
-def test_a_container_is_known_by_its_cgroup(nvml, watch, cast, containers):
-    client = cast.idle("docker")
+def test_a_container_is_known_by_its_cgroup(nvml, watch, cast, containers, docker):
+    client = cast.start(docker, "600").pid
     init, entered, rival = cast.idle(), cast.idle(), cast.idle("VLLM::EngineCore")
     containers.update({init: "a", entered: "a", rival: "b"})
     nvml.hold(entered, 0, GIB)
@@ -174,6 +181,8 @@ def test_a_container_is_known_by_its_cgroup(nvml, watch, cast, containers):
     watch.sampler.follow(client, env={}, container_pid=init)
     watch.row(entered, role="engine")
     watch.row(rival, role="other")
+    nvml.hold(on_the_host := cast.idle(), 0, GIB)
+    assert watch.row(on_the_host).role == "other"
 
 
 def test_gpumons_own_container_is_not_taken_for_the_engines(nvml, watch, cast, containers):
@@ -184,10 +193,9 @@ def test_gpumons_own_container_is_not_taken_for_the_engines(nvml, watch, cast, c
     assert watch.row(neighbour).role != "engine"
 
 
-def test_a_script_that_runs_docker_blames_nothing_that_came_later(nvml, watch, cast, tmp_path):
-    (tmp_path / "docker").symlink_to(shutil.which("sleep"))
-    script = cast.shell(f"{tmp_path}/docker 600 & echo $!")
-    cast.printed_pid(script, f"{tmp_path}/docker")
+def test_a_script_that_runs_docker_blames_nothing_that_came_later(nvml, watch, cast, docker):
+    script = cast.shell(f"{docker} 600 & echo $!")
+    cast.printed_pid(script, docker)
     nvml.hold(later := cast.idle(), 0, GIB)
     watch.start(script.pid)
     watch.row(later)
