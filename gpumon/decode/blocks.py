@@ -6,7 +6,6 @@ message that came in one JSON entry are parted by \\r.
 
 import codecs
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,8 +13,6 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from gpumon.decode.envelopes import entry_in, entry_lines
 from gpumon.decode.framing import MAX_LINE
-from gpumon.decode.prefixes import take_apart
-from gpumon.decode.quotes import is_exception
 from gpumon.decode.text import ESCAPE, PASTED_ESCAPE
 
 GONE = b"\0"
@@ -35,7 +32,6 @@ _PASTED_RESETS = (b"[0m", b"[0;0m")
 _PARTIAL = (b"stdout P ", b"stderr P ")
 _ODDITIES = (*_PASTED_RESETS, *_PARTIAL, b'{"', b'{ "', b"^M", _NO_BREAK_SPACE)
 _ODDITY = BytesAhoCorasick(_ODDITIES, MatchKind.LeftmostFirst)  # thirty times as fast as the default kind
-_TERMINAL_WIDTHS = range(40, 400)
 
 
 class Block(NamedTuple):
@@ -92,37 +88,6 @@ def blocks_of(pieces: Iterable[bytes]) -> Iterator[Block]:
         number += data.count(b"\n")
     for rest in partials.values():
         yield Block(rest + b"\n", number - 1)
-
-
-def unwrapped(block: Block) -> Block:
-    """Undoes the wrapping of a log that was copied from a terminal, where many lines end at its right edge."""
-    lines = block.data.decode(errors="replace").replace("\r\n", "\n").split("\n")
-    widths = Counter(map(len, lines))
-    width = max(widths)
-    full = [at for at, line in enumerate(lines) if len(line) == width]
-    # Ranks that print the same message give lines of one length too.
-    different = {re.sub(r"\d", "", lines[at]) for at in full}
-    if width not in _TERMINAL_WIDTHS or len(different) < (3 if width % 10 else 2):
-        return block
-    # An editor that wraps between words also fills some lines, but leaves most of them a little short.
-    nearly = [at for at, line in enumerate(lines) if 2 <= width - len(line) < 8 and not _starts_afresh(lines[at + 1])]
-    if len(nearly) >= len(full):
-        return block
-    broken = [at for at in full if not _starts_afresh(lines[at + 1])]
-    if len(broken) < 0.7 * len(full):  # cut at the edge, as a pager does, and not wrapped
-        return block
-    # A blank at the edge is lost in copying.
-    trimmed = [at for at, line in enumerate(lines) if len(line) == width - 1 and not _starts_afresh(lines[at + 1])]
-    for at in sorted(broken + trimmed, reverse=True):
-        lines[at], lines[at + 1] = lines[at].ljust(width) + lines[at + 1], GONE.decode()
-    return block._replace(data="\n".join(lines).encode())
-
-
-def _starts_afresh(line: str) -> bool:
-    parts = take_apart(line)
-    whole = line.startswith(("(", "[", "INFO", "ERROR", "WARN")) and parts.prefixed
-    carried = bool(parts.outer_stamp or parts.container)
-    return not line or whole or carried or line.startswith(('  File "', "Traceback (")) or is_exception(line)
 
 
 def _undress(data: bytes, partials: dict[bytes, bytes]) -> bytes:

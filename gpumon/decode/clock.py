@@ -64,14 +64,15 @@ def _read_day(text: str) -> Stamp | None:
 
 def aligned(seconds: float, reference: float, period: int = YEAR) -> float:
     """A reading of another clock, moved into the year and, if it seems to be in another, the zone of `reference`."""
-    seconds = _nearest(seconds, reference, period)
+    seconds = nearest(seconds, reference, period)
     zones = round((seconds - reference) / _ZONE_STEP) * _ZONE_STEP
     if abs(zones) <= _WIDEST_ZONES and abs(seconds - reference - zones) <= _ZONE_SLACK:
         return seconds - zones
     return seconds
 
 
-def _nearest(seconds: float, reference: float, period: int) -> float:
+def nearest(seconds: float, reference: float, period: int) -> float:
+    """A reading that recurs each day or year, taken as the one closest to `reference`."""
     return seconds - round((seconds - reference) / period) * period if period else seconds
 
 
@@ -118,8 +119,10 @@ class Clock:
         reading = stamp.seconds + offsets[clock]
         if self.now is None:
             return reading
-        reading = _nearest(reading, self.now, stamp.period)
+        reading = nearest(reading, self.now, stamp.period)
         if reading < self.now - _SET_BACK:  # winter time, or an older log pasted after a newer one
-            offsets[clock] += self.now - reading
-            return self.now
+            moved = max(aligned(reading, self.now), self.now)
+            moved = moved if moved - self.now <= _ZONE_SLACK else self.now
+            offsets[clock] += moved - reading
+            return moved
         return reading

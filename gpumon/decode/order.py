@@ -3,10 +3,10 @@
 import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 
 from gpumon.decode.blocks import Block
-from gpumon.decode.clock import YEAR, aligned, read_stamp
+from gpumon.decode.clock import aligned, nearest, read_stamp
 from gpumon.decode.scan import stamped_lines
 from gpumon.records import Line
 
@@ -15,17 +15,17 @@ _MAX_HELD = 100_000  # lines of a file that are kept back to see whether a stamp
 
 
 def is_newest_first(block: Block) -> bool:
-    readings: dict[tuple[str, ...], list[float]] = {}
-    for _, parts in islice(stamped_lines(block.data), _STAMPS_JUDGED):
-        for layer, text in (("engine", parts.stamp), ("carrier", parts.outer_stamp)):
-            if stamp := read_stamp(text):
-                readings.setdefault((layer, stamp.form, *parts.stream), []).append(stamp.seconds)
-    # One step back of the engine's clock is two ranks out of turn, or an error pasted above the lines that led to it.
+    latest: dict[tuple[object, ...], float] = {}
     back = forward = 0
-    for (layer, *_), seconds in readings.items():
-        weight = 1 if layer == "engine" else 2
-        back += weight * sum(-YEAR / 2 < later - earlier < 0 for earlier, later in pairwise(seconds))
-        forward += weight * sum(0 < later - earlier < YEAR / 2 for earlier, later in pairwise(seconds))
+    for _, parts in islice(stamped_lines(block.data), _STAMPS_JUDGED):
+        # One step back of the engine's clock may be two ranks out of turn; a carrier's clock keeps better order.
+        for weight, text in ((1, parts.stamp), (2, parts.outer_stamp)):
+            if stamp := read_stamp(text):
+                clock = (weight, stamp.form, parts.stream)
+                before = latest.get(clock, stamp.seconds)
+                latest[clock] = nearest(stamp.seconds, before, stamp.period)
+                back += weight * (latest[clock] < before)
+                forward += weight * (latest[clock] > before)
     return back >= 2 and back > 3 * forward
 
 

@@ -44,9 +44,12 @@ _ENGINE_HEADER = (
     rf"(?:{_LEVEL}(?:: +| {_PLACE}: ))?)"
 )
 _HEADER = re.compile(_ENGINE_HEADER)
-_HEADER_AHEAD = re.compile(rf"{_PROCESS}|{_LEVEL} +\d\d-\d\d {_TIME} |\[\d{{4}}-\d\d-\d\d {_TIME}[] ]")
+_HEADER_AHEAD = re.compile(
+    rf"(?:\([\w =-]{{1,80}}pid=\d+\) )?{_LEVEL} +\d\d-\d\d {_TIME} |\[\d{{4}}-\d\d-\d\d {_TIME}[] ]"
+    r"|(?<![A-Za-z,] )\([\w-]+(?: rank=\d+)? pid=\d+\) "  # not in the middle of a sentence
+)
 _OTHER_HEADER = re.compile(
-    rf"(?:{_LEVEL}[ .:…]+)?\[(?P<place>[\w./-]+\.(?:py|rs):\d+)\] ?"  # vLLM's, shortened by hand
+    rf"(?:{_LEVEL}[ .:…]+)?\[(?P<place>[\w./-]+\.(?:py|rs)(?::\d+)?)\] ?"  # vLLM's, shortened by hand
     rf"|\[?[IWEF]\d{{3,4}} {_TIME} +(?:\d+ )?{_PLACE}\] ?(?:\[\d+/\d+(?:_\d+)?\] )?"  # torch
     rf"|(?:[-|] )?(?:[\w.]+ [-|] )?{_LEVEL} +[-|] (?:[\w.]+:(?:[\w<>]+:)?\d+ - |[a-z_]+\.[\w.]+ [-|] )?"
     rf"|{_LEVEL}:[a-z_][\w.]*:(?! )|\[{_LEVEL}\]:? "  # Python's logging
@@ -148,17 +151,12 @@ def _read_past_unknown(text: str, at: int, parts: Parts) -> int:
         at = _read_prefixes(text, stamp.start(), parts)
         if parts.logged:
             return at
-    if "/s" in text or "s/it" in text:
-        tail = _BAR_TAIL.search(text, at)
-        if tail:
-            parts.bar = text[at : tail.end()].strip()
-            return _read_prefixes(text, tail.end(), parts)
-    ahead = _HEADER_AHEAD.search(text, at, at + _MAX_UNKNOWN_PREFIX)
-    if ahead is None:
-        return at
-    skipped = text[at : ahead.start()]
-    if "'" in skipped or '"' in skipped or skipped.startswith("+") or "Error" in skipped:
-        return at  # the line quotes another
-    if "%" in skipped:
+    tail = _BAR_TAIL.search(text, at) if "/s" in text or "s/it" in text else None
+    ahead = None if tail else _HEADER_AHEAD.search(text, at, at + _MAX_UNKNOWN_PREFIX)
+    start = tail.end() if tail else ahead.start() if ahead else at
+    skipped = text[at:start]
+    if not skipped or "'" in skipped or '"' in skipped or skipped.startswith("+") or "Error" in skipped:
+        return at  # nothing was found, or the line quotes another
+    if tail or "%" in skipped:
         parts.bar = skipped.strip()
-    return _read_prefixes(text, ahead.start(), parts)
+    return _read_prefixes(text, start, parts)

@@ -10,7 +10,7 @@ from ahocorasick_rs import AhoCorasick, MatchKind
 PLACEHOLDER = "<redacted>"
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:(?:api|access|secret|private|account|auth|license|master|admin|watermark\w*)_?keys?(?:_id)?"
+    r"(?:^|_)(?:(?:api|access|secret|private|account|auth|license|master|admin)_?keys?(?:_id)?|watermark_(?:key\w*|config)"
     r"|token|secrets?|passphrase|credentials?|authorization|cookie|connection_string|otlp_\w*headers"
     r"|(?:storage_backend_extra|external_linker)_config)$"
     r"|(?:passw(?:or)?d|apikey|authtoken)$|_(?:pass|pwd)$"

@@ -56,11 +56,14 @@ class OpenMessage:
         self._spaced += " " + parts.message
         self._glued += (" " if self._last.endswith(" ") or parts.indent else "") + parts.message
         readings = [self._glued, self._spaced] if in_number and unfinished else [self._spaced, self._glued]
-        readings = [redact_line(reading) for reading in dict.fromkeys(readings)]
+        if (redacted := redact_line(self._spaced)) != self._spaced:  # the wrap had parted a secret from its name
+            readings = [redacted]
         self._last = line.text
         better = []
         for row, before in self._values.items():
-            matches = [(reading, found.values) for reading in readings if (found := search(row, reading))]
+            matches = [
+                (reading, found.values) for reading in dict.fromkeys(readings) if (found := search(row, reading))
+            ]
             if not matches:
                 continue
             message, values = max(matches, key=lambda match: _amount(match[1]))

@@ -1,0 +1,103 @@
+import pytest
+
+from gpumon.decode.redact import allowed_env, redact_argv, redact_line, redact_mapping
+
+HF = "hf_" + "aB3" * 11
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Namespace(api_key='§', port=1)",
+        "ServerArgs(admin_api_key='§', ssl_keyfile_password=\"§\", tp_size=2)",
+        "{'hf_token': '§', 'watermark_key_b': '§', 'port': 1}",
+        '{"secretAccessKey": "§", "region": "eu"}',
+        r'"{\"api_key\": \"§\", \"port\": 1}"',
+        "vllm serve m --api-key § --port 1",
+        "vllm serve m --api-key § § '§' --port 1",
+        "vllm serve m --api_key=§ --hf-tok § other",
+        "vllm serve m --api-k § --port 1",
+        "['vllm', '--api-key', '§', '§', '--port', '1']",
+        "docker run -e HF_TOKEN=§ -eVLLM_API_KEY=§ --env=AWS_SECRET_ACCESS_KEY=§ image",
+        "+ export HUGGING_FACE_HUB_TOKEN=§",
+        "bash -c 'WANDB_KEY=§ PGPASSWORD=\"§\" vllm serve m --api-key §' && echo done",
+        "api-key: §",
+        "Cloning https://§@example.org/m?sig=§&v=1",
+        "headers={'Authorization': '§'}",
+        "curl -H 'X-Other: Bearer §' localhost",
+    ],
+)
+def test_only_the_secret_is_replaced(form):
+    redacted = form.replace("§", "<redacted>")
+    assert redact_line(form.replace("§", "hunter2-X.y")) == redacted
+    assert redact_line(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{'api_key': ['first', 'hunter2'], 'port': 1}",
+        "api_key='a\\'b, hunter2', port=1",
+        'hicache_storage_backend_extra_config=\'{"x": "hunter2"}\', port=1',
+        '--hicache-storage-backend-extra-config \'{"x": "hunter2"}\' --port 1',
+        "redis://user:p@ss-hunter2@host:1",
+        "Authorization: Basic hunter2== 1",
+        "password=a,hunter2 1",
+        "token: hunter2abc 1",
+        "1 api_key='cut short hunter2",
+        f"1 Logged in with {HF}",
+    ],
+)
+def test_no_part_of_a_secret_is_left(line):
+    redacted = redact_line(line)
+    assert "hunter2" not in redacted and HF not in redacted and "1" in redacted
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "max_num_batched_tokens=8192, tokenizer='org/m', max_total_tokens=None, max_prompt_adapter_token=0",
+        "Decode batch, #running-req: 2, #token: 167777, token usage: 0.81, #new-token: 5, #full token: 7",
+        "api_key=None, hf_token=True, ssl_keyfile='/k.pem', eos_token='</s>', hf_overrides={}, kv_cache_key=3",
+        "vllm serve m --max-num-batched-tokens 8 --tokenizer t --hf-config-path p --api-server-count 2 --ssl-keyfile k",
+        "vllm serve m --hf-token --port 1 -e HF_TOKEN=$HF_TOKEN",
+        "get_hf_file_metadata(url, token=token)",
+        "Unexpected token: end of input, as the bearer of bad news says at http://host:1/a@b",
+        "Maximum concurrency for 8,192 tokens per request: 1.5x; bytes_per_token=4096",
+    ],
+)
+def test_figures_and_names_are_left_alone(line):
+    assert redact_line(line) == line
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        ["vllm", "serve", "m", "--api-key", "§", "§", "-tp", "2"],
+        ["sglang", "serve", "--admin-api", "§", "model", "--api_key=§"],
+        ["HF_TOKEN=§", "docker", "run", "-e", "HF_TOKEN=§", "-e", "HF_TOKEN", "image", "--hf-token", "--port", "1"],
+    ],
+)
+def test_arguments(form):
+    argv = [word.replace("§", "two 'odd' words,)") for word in form]
+    assert redact_argv(argv) == tuple(word.replace("§", "<redacted>") for word in form)
+
+
+@pytest.mark.parametrize("script", ["HF_TOKEN=§ vllm serve m --api-key §", "cd /app && serve --api-key=§ --port 1"])
+def test_a_script_keeps_its_command(script):
+    assert redact_argv(["bash", "-c", script.replace("§", "hunter2")])[2] == script.replace("§", "<redacted>")
+
+
+def test_a_mapping_is_redacted_at_every_depth():
+    mapping = {"api-key": ["a", "b"], "hf_token": True, "kv": {"password": 1234, "urls": ["s3://a:b@c"]}, "tp": 2}
+    assert redact_mapping(mapping) == {
+        "api-key": "<redacted>",
+        "hf_token": True,
+        "kv": {"password": "<redacted>", "urls": ["s3://<redacted>@c"]},
+        "tp": 2,
+    }
+
+
+def test_only_variables_that_bear_on_memory_are_kept():
+    kept = {"CUDA_VISIBLE_DEVICES": "1", "PYTORCH_ALLOC_CONF": "expandable_segments:True", "VLLM_USE_V1": "0"}
+    assert allowed_env({**kept, "VLLM_API_KEY": "k", "SGLANG_HOST_IP": "10.0.0.1", "HOME": "/home/me"}) == kept

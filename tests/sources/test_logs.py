@@ -1,0 +1,211 @@
+import gzip
+import io
+import random
+import sys
+import textwrap
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpumon.decode.framing import CUT_MARK
+from gpumon.errors import InputError
+from gpumon.sources import logs
+from gpumon.sources.logs import open_input, read_logs
+from tests.decode.forms import OTHER_LINES, PREFIXES, SAME_LINES, joined, prefixed
+from tests.decode.samples import OOM, SGLANG, VLLM, events_of, lines_of
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+both_engines = pytest.mark.parametrize("log", [VLLM, SGLANG], ids=["vllm", "sglang"])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data, every_line=True):
+        (tmp_path / "engine.log").write_bytes(data)
+        with open_input(tmp_path / "engine.log") as stream:
+            return list(read_logs([("engine.log", stream)], every_line=every_line))
+
+    return read
+
+
+def meaning(lines):
+    return [(event.name, event.values, event.message, event.rank, event.pid) for event in events_of(lines)]
+
+
+def times(*texts):
+    return [line.t for line in lines_of(joined(texts))]
+
+
+@both_engines
+@pytest.mark.parametrize("form", [*SAME_LINES, *OTHER_LINES])
+def test_each_form_reads_as_the_clean_log(read, log, form):
+    clean, dressed = read(joined(log)), read((SAME_LINES | OTHER_LINES)[form](log), every_line=False)
+    assert len(meaning(clean)) > 4
+    assert meaning(dressed) == meaning(clean)
+    assert not any("hunter2" in line.text for line in dressed)
+    assert [event.t for event in events_of(dressed)] == pytest.approx([event.t for event in events_of(clean)], abs=0.1)
+    if form in SAME_LINES:
+        assert [event.line for event in events_of(dressed)] == [event.line for event in events_of(clean)]
+
+
+@seeded
+@given(st.lists(st.sampled_from(VLLM + SGLANG), min_size=1, max_size=12), st.sampled_from(sorted(PREFIXES)))
+def test_no_prefix_changes_a_result(log, name):
+    log = sorted(log, key=(VLLM + SGLANG).index)
+    assert meaning(lines_of(prefixed(PREFIXES[name])(log))) == meaning(lines_of(joined(log)))
+
+
+@seeded
+@given(st.integers(), st.sampled_from([3000, 20_000, 1 << 21]), st.integers(1, 2))
+def test_skipping_lines_changes_no_event(seed, block_size, files):
+    chance = random.Random(seed)
+    noise = ["plain", '(APIServer pid=41) INFO:     1.2.3.4:5 - "GET / HTTP/1.1" 200 OK', "[2026-02-04 18:00:20 TP3] x"]
+    pieces = [[line] for line in VLLM + SGLANG] + [VLLM[8:], textwrap.wrap(OOM, 40), ["a\rb\r" + VLLM[3]]]
+
+    def log():
+        lines = []
+        for _ in range(15):
+            piece = chance.choice(pieces) + [chance.choice(noise)] * chance.choice([0, 1, 5, 39, 45])
+            lines += [chance.choice(["a  | ", "b  | "] if seed % 2 else [""]) + line for line in piece]
+        return joined(lines)
+
+    data = [log() for _ in range(files)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logs, "BLOCK_SIZE", block_size)
+        every, some = lines_of(*data), lines_of(*data, every_line=False)
+    assert events_of(some) == events_of(every)
+    stamps = [line.t for line in every if line.t is not None]
+    assert stamps == sorted(stamps)
+
+
+def test_a_long_log_gives_few_lines_with_their_true_numbers_and_its_last_time():
+    noise = ["INFO 03-09 10:30:00 [a.py:1] Nothing of note"] * 60_000
+    lines = lines_of(
+        joined([*noise, VLLM[7], *noise, "INFO 03-09 10:45:00 [a.py:1] Last", *["x"] * 99]), every_line=False
+    )
+    assert len(lines) < 500
+    assert [event.line for event in events_of(lines)] == [60_001]
+    assert [line.number for line in lines if line.text.endswith("Last")] == [120_002]
+    assert lines[-1].t - lines[0].t >= 900
+
+
+def test_lines_are_numbered_as_in_an_editor():
+    assert [(line.number, line.text) for line in lines_of(b"a\rb\r\n\nc")] == [(1, "a"), (1, "b"), (2, ""), (3, "c")]
+    backwards = lines_of(joined(f"[2026-02-04 18:00:0{second}] x" for second in (9, 5, 1)))
+    assert [(line.number, line.t) for line in backwards] == [(3, 0), (2, 4), (1, 8)]
+
+
+def test_a_large_log_is_reversed_too(monkeypatch):
+    monkeypatch.setattr(logs, "BLOCK_SIZE", 500)
+    lines = lines_of(joined(f"[2026-02-04 18:00:{second:02}] x" for second in range(59, -1, -1)))
+    assert [(line.number, line.t) for line in lines] == [(60 - second, second) for second in range(60)]
+
+
+def test_one_line_out_of_turn_reverses_nothing():
+    assert [line.number for line in lines_of(joined([VLLM[7], VLLM[5]]))] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["a", "b"], [None, None]),
+        (["a", "INFO 03-09 10:00:00 b", "c", "INFO 03-09 10:00:07 d", "INFO 03-09 10:00:06 e"], [None, 0, 0, 7, 7]),
+        (["INFO 12-31 23:59:58 a", "INFO 01-01 00:00:03 b"], [0, 5]),
+        (["[2024-02-28 23:59:59] a", "[2024-03-01 00:00:00] b"], [0, 86_401]),
+        (["INFO 02-28 23:59:59 a", "INFO 02-29 23:59:59 b", "INFO 03-01 00:00:00 c"], [0, 86_400, 86_401]),
+        (["INFO 03-09 10:00:00 a", "[2024-03-09 10:00:04.500] b", "INFO 03-09 10:00:09 c"], [0, 4.5, 9]),
+        (["[2025-06-26T16:27:15Z] INFO 06-26 09:27:15 a", "[2025-06-26T16:37:15Z] Killed"], [0, 600]),
+        (["2025-06-26T16:20:00Z pip install", "2025-06-26T16:27:15Z INFO 06-26 09:27:15 a"], [0, 435]),
+        (["2025-06-26T16:00:00+02:00 a", "2025-06-26T08:30:10-05:30 b"], [0, 10]),
+        (["INFO 08-01 17:49:30 a", "Aug  1 18:01:30 host kernel: b"], [0, 720]),
+        (["INFO 08-01 17:49:30 a", "Aug  1 19:49:40 host kernel: b", "[ 12.000000] c"], [0, 10, 10]),
+        (["a | INFO 03-09 10:00:00 x", "b | INFO 03-09 18:00:02 y", "a | INFO 03-09 10:00:05 z"], [0, 2, 5]),
+        (["INFO 10-26 02:59:58 a", "INFO 10-26 02:00:01 winter time", "INFO 10-26 02:00:11 c"], [0, 3, 13]),
+        (["[23:59:59] a", "[00:00:01] b"], [0, 2]),
+        (["INFO 13-45 10:00:00 no such day", "a request at 2025-06-26T16:20:00Z"], [None, None]),
+    ],
+)
+def test_times(texts, expected):
+    assert times(*texts) == expected
+
+
+def test_files_are_merged_by_time_with_their_unstamped_ends_last():
+    lines = lines_of(
+        joined(["no stamps"]),
+        joined(["first", "[2026-02-04 18:00:00] a", "a goes on", "[2026-02-04 18:00:05] c", "traceback"]),
+        joined(["INFO 02-04 20:00:02 b", "INFO 02-04 20:00:09 d"]),
+        b"",
+    )
+    assert [(line.t, line.source, line.number) for line in lines] == [
+        (None, "2.log", 1),
+        (0, "2.log", 2),
+        (0, "2.log", 3),
+        (2, "3.log", 1),
+        (5, "2.log", 4),
+        (9, "3.log", 2),
+        (9, "1.log", 1),
+        (9, "2.log", 5),
+    ]
+
+
+def test_ranks_that_print_one_message_are_not_taken_for_a_wrapped_terminal():
+    log = [line for rank in range(4) for line in (f"[rank{rank}]: KeyError: ".ljust(80, "x"), "Possible solutions:")]
+    assert [line.text for line in lines_of(joined(log))] == log
+
+
+def test_an_endless_line_is_cut_and_the_next_is_read():
+    lines = lines_of(b"x" * (5 << 20) + b"\n" + VLLM[7].encode())
+    assert lines[0].text.endswith(CUT_MARK)
+    assert [(event.name, event.line) for event in events_of(lines)] == [("kv_available", 2)]
+
+
+def test_an_empty_file_has_no_lines(read):
+    assert read(b"") == read(gzip.compress(b"")) == []
+
+
+def test_standard_input_may_be_packed(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(gzip.compress(b"a line\n")))))
+    with open_input("-") as stream:
+        assert stream.peek(1).startswith(b"a")
+        assert [line.text for line in read_logs([("-", stream)], every_line=True)] == ["a line"]
+    assert not sys.stdin.closed
+
+
+def test_a_gzip_that_was_cut_off_gives_what_it_has(read):
+    lines = read(gzip.compress(joined(f"line {number}" for number in range(5000)))[:-2000])
+    assert lines[1000].text == "line 1000"
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        (random.Random(1).randbytes(5000), "binary file"),
+        (b"\x7fELF\x02\x01\x01" + bytes(100) + b"\x03\x00>\x00" * 50, "binary file"),
+        (bytes(5000), "binary file"),
+        (b"PK\x03\x04 and so on", "packed with zip"),
+        (b"\x1f\x8b but not gzip", "damaged gzip"),
+    ],
+    ids=["random", "program", "zeros", "zip", "gzip"],
+)
+def test_what_is_not_a_log_is_refused(read, data, complaint):
+    with pytest.raises(InputError, match=rf"engine\.log.*{complaint}"):
+        read(data)
+
+
+def test_a_missing_file_and_a_directory_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"cannot read .*gone\.log: No such file"):
+        open_input(tmp_path / "gone.log")
+    with pytest.raises(InputError, match="is a directory"):
+        open_input(tmp_path)
+
+
+def test_the_limits_are_refused_by_name(read, monkeypatch):
+    monkeypatch.setattr(logs, "MAX_UNPACKED", 10_000)
+    monkeypatch.setattr(logs, "MAX_HELD", 100)
+    with pytest.raises(InputError, match="unpacks to more than"):
+        read(gzip.compress(b"a line\n" * 2000))
+    with pytest.raises(InputError, match="newest line first"):
+        read(OTHER_LINES["newest first"](VLLM))
+    with pytest.raises(InputError, match="is an export"):
+        read(OTHER_LINES["cloud csv"](VLLM))
