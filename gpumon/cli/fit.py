@@ -1,0 +1,69 @@
+"""Launches the engine and, after each memory failure, launches it again with the computed fix, until it serves."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from gpumon.cli.fitting import Fitting
+from gpumon.cli.inputs import warn
+from gpumon.cli.launching import LaunchSession, add_launch_options
+from gpumon.command.syntax import Syntax
+
+EXAMPLES = """\
+  gpumon fit -- vllm serve Qwen/Qwen3-32B
+  gpumon fit --keep=--max-model-len -- vllm serve Qwen/Qwen3-32B --max-model-len 32768
+  gpumon fit --allow=--kv-cache-dtype --stop-when-ready -- sglang serve --model-path Qwen/Qwen3-32B
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "gpumon fit [OPTIONS] -- CMD..."
+    parser.add_argument(
+        "--keep",
+        metavar="FLAG",
+        action="append",
+        default=[],
+        help="never change this flag; write it as --keep=--max-model-len; may be repeated",
+    )
+    parser.add_argument(
+        "--allow",
+        metavar="FLAG",
+        action="append",
+        default=[],
+        help="may change this flag although it alters the output, takes more GPUs or offloads; may be repeated",
+    )
+    parser.add_argument("--max-tries", metavar="N", type=_count, default=4, help="launch at most N times (4)")
+    parser.add_argument("--stop-when-ready", action="store_true", help="stop the engine once it serves, and exit 0")
+    add_launch_options(parser)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _long_flags(given: Iterable[str], syntax: Syntax | None) -> set[str]:
+    """Takes any spelling that the engine would, with or without its dashes, and a variable's name as it is."""
+    flags = set()
+    for name in (name.strip().partition("=")[0] for names in given for name in names.split(",")):
+        if name.isupper():
+            flags.add(name)
+            continue
+        flag = name.replace("_", "-") if name.startswith("-") else "--" + name.replace("_", "-")
+        flag = syntax.canonical(flag) if syntax else flag
+        if syntax and flag not in syntax.flags and (close := get_close_matches(flag, syntax.flags, n=1, cutoff=0.8)):
+            warn(f"fit never changes {flag}; did you mean {close[0]}?")
+        flags.add(flag)
+    return flags
+
+
+def run(args: Namespace) -> int:
+    session = LaunchSession(args)
+    syntax = session.wrapper.command.invocation.syntax
+    keep, allow = _long_flags(args.keep, syntax), _long_flags(args.allow, syntax)
+    fitting = Fitting(session.monitor.run, session.wrapper, keep, allow, args.max_tries, args.stop_when_ready)
+    with session:
+        session.monitor.sinks.append(fitting)
+        session.watch()
+        return session.conclude(fitting.status, fitting.verdict)

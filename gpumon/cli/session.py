@@ -1,0 +1,169 @@
+"""What the wrapper, `attach` and `fit` share: their options, the screen or the plain loop, and the closing report."""
+
+import os
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Protocol
+
+from gpumon.cli.outputs import add_report_option, check_output_path, check_report_paths, print_report, write_reports
+from gpumon.cli.plain import watch_plainly
+from gpumon.diagnose.analysis import Analysis, analyse
+from gpumon.errors import InputError
+from gpumon.monitor import Monitor
+from gpumon.records import Record
+from gpumon.report.text import write_text
+from gpumon.sources.engine.attached import Attached
+from gpumon.sources.engine.background import in_background
+from gpumon.sources.engine.live import bug_text
+from gpumon.sources.engine.signals import Signals
+from gpumon.sources.engine.termination_log import write_termination_log
+from gpumon.sources.engine.wrapper import Wrapper
+from gpumon.sources.recording import Recorder
+
+_LAST_WRITES = 3.0  # how long a reader is waited for, once gpumon has been told to end
+
+
+class _Output(Protocol):
+    problem: str | None
+
+    def __call__(self, records: Sequence[Record]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def add_session_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--no-tui", action="store_true", help="no screen; implied without a terminal")
+    parser.add_argument("--record", metavar="FILE", help="record the run, for replay, explain, check and diff")
+    add_report_option(parser)
+    parser.add_argument("--export", metavar="[HOST:]PORT", help="serve Prometheus metrics, on 127.0.0.1 by default")
+
+
+def check_session_options(args: Namespace) -> None:
+    _open_closed_streams()
+    check_report_paths(args)
+    if args.record and args.record == getattr(args, "log", None):
+        check_output_path(args, args.record)
+
+
+def has_screen(args: Namespace) -> bool:
+    """A job in the background has a terminal too, but must not draw on it."""
+    with suppress(OSError):
+        terminal = all(map(os.isatty, (0, 1, 2))) and os.tcgetpgrp(0) == os.getpgrp()
+        return terminal and not args.no_tui and os.environ.get("TERM") != "dumb"
+    return False
+
+
+def _open_closed_streams() -> None:
+    """Otherwise the next file that is opened would become stdout."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
+
+
+class Session:
+    """Use it in a `with`: leaving that closes the recording, the export and the source."""
+
+    def __init__(self, args: Namespace, source: Wrapper | Attached, signals: Signals, *, screen: bool) -> None:
+        self._args, self._source, self._signals, self._screen = args, source, signals, screen
+        self._outputs: list[_Output] = []
+        self._cleanup = ExitStack()
+        self._said: set[str] = set()
+        self._given_up = False
+        self.monitor = Monitor(source)
+
+    def __enter__(self) -> "Session":
+        with ExitStack() as cleanup:
+            cleanup.callback(self._source.close)
+            if self._args.export:
+                from gpumon.report.prometheus import Exporter
+
+                self._add_output(Exporter(self._args.export, self.monitor), cleanup)
+            if self._args.record:
+                self._add_output(Recorder(self._args.record), cleanup)
+            self.monitor.sinks.append(self._feed_back)
+            self._signals.catch()
+            self._source.start()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _add_output(self, output: _Output, cleanup: ExitStack) -> None:
+        cleanup.callback(output.close)
+        self._outputs.append(output)
+        self.monitor.sinks.append(output)
+
+    def _feed_back(self, records: Sequence[Record]) -> None:
+        if records:
+            self._source.learn(self.monitor.run.launches[-1])
+        for output in self._outputs:
+            if output.problem:
+                self._source.notice(output.problem)
+
+    def watch(self) -> None:
+        """Until the engine has ended, or the user has left."""
+        if self._screen:
+            try:
+                from gpumon.tui.app import watch
+
+                watch(self.monitor)
+            except Exception as error:
+                self._source.notice(f"going on without the screen, because of {bug_text(error)}")
+                self._source.drop_screen()
+            else:
+                return
+        self._said = watch_plainly(self.monitor, self._source)
+
+    def save_report(self, *notes: str) -> tuple[Analysis | None, list[str]]:
+        """Returns the analysis, and the notes with what went wrong added. Nothing here changes the exit status."""
+        analysis, run = None, self.monitor.run
+        try:
+            analysis = analyse(run)
+            if isinstance(self._source, Wrapper) and self._source.finished:
+                write_termination_log(analysis.report)
+            write_reports(self._args, run, analysis)
+        except InputError as error:
+            return analysis, [*notes, str(error)]
+        except Exception as error:
+            return analysis, [*notes, f"there is no report, because of {bug_text(error)}"]
+        return analysis, list(notes)
+
+    def print_closing(self, analysis: Analysis | None, notes: Sequence[str]) -> None:
+        run = self.monitor.run
+        for notice in [notice for notice in run.notices if notice.text in self._said or notice.text in notes]:
+            run.notices.remove(notice)  # else the report would repeat it
+        if (problem := run.hardware.machine.problem) and problem not in self._said:
+            notes = [problem, *notes]
+
+        def write() -> None:
+            with suppress(Exception):  # a closed terminal, or a bug that must not cost the notes
+                if analysis:
+                    write_text("\n", sys.stderr)
+                    print_report(analysis.report, sys.stderr, run)
+            with suppress(OSError):
+                write_text("\n" * bool(analysis and notes) + "".join(f"gpumon: {note}\n" for note in notes), sys.stderr)
+
+        writing = in_background(write)
+        self._given_up = not self.wait_for_reader(writing.done)
+
+    def wait_for_reader(self, done: Callable[[], bool]) -> bool:
+        """Like any program, gpumon waits for a slow reader of its output. But not once it has been told to end."""
+        deadline = None
+        while not done():
+            if deadline is None and (self._signals.stop_asked_at or self._signals.hung_up):
+                deadline = time.monotonic() + _LAST_WRITES
+            if deadline and time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+        return True
+
+    def exit_status(self, status: int) -> int:
+        if self._given_up:  # Python would block as it exits, flushing the same stream
+            self._cleanup.close()
+            os._exit(status)
+        return status

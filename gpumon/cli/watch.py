@@ -1,0 +1,32 @@
+"""Shows where vLLM and SGLang put GPU memory, and which flags to change.
+
+With a command after --, launches it and watches it. With none, shows every GPU and the engines that are running.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from gpumon.cli.launching import LaunchSession, add_launch_options
+
+EXAMPLES = """\
+  gpumon -- vllm serve Qwen/Qwen3-8B
+  gpumon -- sglang serve --model-path Qwen/Qwen3-8B
+  gpumon -- docker run --rm --gpus all vllm/vllm-openai Qwen/Qwen3-8B
+  gpumon --record run.jsonl --report run.json -- pytest tests/test_kernels.py
+  gpumon
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "gpumon [OPTIONS] [-- CMD...]\n       gpumon COMMAND ..."
+    add_launch_options(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.engine_command is None:
+        from gpumon.cli.overview import show_overview
+
+        return show_overview(args)
+    session = LaunchSession(args)
+    with session:
+        session.watch()
+        return session.conclude()

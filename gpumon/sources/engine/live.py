@@ -1,0 +1,163 @@
+"""What watching a running engine takes, whether gpumon launched it or attached to it."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from gpumon.command.command import Command
+from gpumon.decode.redact import allowed_env, redact_argv, redact_line
+from gpumon.decode.text import plain
+from gpumon.records import Exit, Host, Line, Notice, Processes, Record, Setup, Started
+from gpumon.report.text import write_text
+from gpumon.run.launch import Launch
+from gpumon.sources.engine.background import in_background
+from gpumon.sources.engine.lines import Lines
+from gpumon.sources.engine.signals import Signals
+from gpumon.sources.machine.sampler import Sampler
+from gpumon.sources.model_files import local_setup
+
+Steps = Generator[None, None, None]  # a procedure that yields whenever it has to wait for the next poll
+
+_LAST_SAMPLE_WAIT = 1.0  # the driver may hang
+_SETUP_WAIT = 3.0  # and so may the disk that the model is on
+
+
+def bug_text(error: BaseException) -> str:
+    return f"a bug in gpumon ({type(error).__name__}: {error})"
+
+
+class Live:
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+        self._began = time.monotonic()
+        self._sampler = Sampler(lambda: self.now)
+        self._lines = Lines()
+        self._outbox: list[Record] = []
+        self._noticed: set[str] = set()
+        self._life: Steps | None = self._live()
+        self._engine_listed = self._sampled = False
+        self._logged_at = 0.0
+        self._setups: list[Future[Setup]] = []
+        self._nameless: Command | None = None  # the launch's command, for as long as its model is unknown
+        self._port: int | None = None
+        self._logged_pids: set[int] = set()
+
+    @property
+    def now(self) -> float:
+        return round(time.monotonic() - self._began, 3)
+
+    @property
+    def hung_up(self) -> bool:
+        return self._signals.hung_up
+
+    def poll(self) -> list[Record]:
+        with self._surviving("some of the log was skipped"):
+            self._read_log()
+            if lines := self._take_lines():
+                self._outbox += lines
+                self._logged_at = lines[-1].t or 0.0
+        self._obey()
+        with self._surviving("samples were skipped"):
+            for sample in self._sampler.poll():
+                self._take_sample(sample)
+        with self._surviving("the model's files were not read"):
+            while self._setups and self._setups[0].done():
+                self._take_setup(self._setups.pop(0).result())
+        with self._surviving("the engine is watched less closely"):
+            life, self._life = self._life, None
+            if life and next(life, True) is None:
+                self._life = life
+        records, self._outbox = self._outbox, []
+        return records
+
+    def close(self) -> None:
+        self._sampler.close()
+
+    def notice(self, text: str) -> None:
+        """Each text is said once."""
+        if text not in self._noticed:
+            self._noticed.add(text)
+            self._outbox.append(Notice(self.now, redact_line(plain(text))))
+
+    def say(self, text: str) -> None:
+        """Writes a line to stderr now."""
+        with suppress(OSError):
+            write_text(f"{plain(text)}\n", sys.stderr)
+
+    def drop_screen(self) -> None:
+        """The screen has failed, and the plain loop takes over."""
+
+    def unpolled_notices(self) -> list[str]:
+        return [record.text for record in self._outbox if isinstance(record, Notice)]
+
+    def learn(self, launch: Launch) -> None:
+        """Takes in what the log has told: the engine's processes, its port and its model."""
+        if not launch.logged_pids <= self._logged_pids:
+            self._logged_pids |= launch.logged_pids
+            self._sampler.add_logged_pids(launch.logged_pids)
+        if launch.port not in (None, self._port):
+            self._port = launch.port
+            self._sampler.set_port(launch.port)
+        if self._nameless and launch.model:
+            self._setups.append(in_background(partial(local_setup, self.now, self._nameless, launch.model)))
+            self._nameless = None
+
+    def _live(self) -> Steps:
+        raise NotImplementedError
+
+    def _read_log(self) -> None:
+        raise NotImplementedError
+
+    def _take_lines(self) -> list[Line]:
+        return self._lines.take()
+
+    def _obey(self) -> None:
+        """Acts on the signals that gpumon received."""
+
+    def _take_sample(self, sample: Record) -> None:
+        self._outbox.append(sample)
+        self._sampled |= isinstance(sample, Host)  # the first one follows the GPUs' first
+        if isinstance(sample, Processes):
+            self._engine_listed = any(row.role == "engine" for row in sample.rows)
+
+    def _take_setup(self, setup: Setup) -> None:
+        self._outbox.append(setup)
+
+    def _begin(
+        self, t: float, command: Command, env: Mapping[str, str], pid: int | None, *, attached: bool = False
+    ) -> None:
+        self._outbox.append(Started(t, printable(command.argv), allowed_env(env), pid, attached))
+        self._setups = [in_background(partial(local_setup, self.now, command))]
+        self._nameless = None if command.model else command
+        self._port, self._logged_pids = None, set()
+
+    def _end(self, t: float, status: int | None, oom_kills: int | None) -> Steps:
+        """Exit is the launch's last record, so a process that is listed by then was really left behind."""
+        self._sampler.sample_now()
+        yield from self._until(lambda: not self._lines)
+        if self._nameless:
+            yield  # the last lines may have named the model
+        yield from self._until(lambda: not self._setups, _SETUP_WAIT)
+        yield from self._until(lambda: self._sampled and not self._engine_listed, _LAST_SAMPLE_WAIT)
+        self._outbox.append(Exit(max(t, self._logged_at), status, oom_kills))
+
+    def _until(self, condition: Callable[[], object], timeout: float = math.inf) -> Steps:
+        deadline = self.now + timeout
+        while not condition() and self.now < deadline:
+            yield
+
+    @contextmanager
+    def _surviving(self, loss: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.notice(f"{loss}, because of {bug_text(error)}")
+
+
+def printable(argv: Sequence[str]) -> tuple[str, ...]:
+    """Without secrets or escape sequences. A script given to `sh -c` keeps its newlines."""
+    return redact_argv(["\n".join(map(plain, word.split("\n"))) for word in argv])

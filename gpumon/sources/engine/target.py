@@ -1,0 +1,130 @@
+"""Works out what `gpumon attach` was pointed at: a process, or a container."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+
+from gpumon.command.command import Command
+from gpumon.command.containers import CLIENTS
+from gpumon.errors import InputError
+from gpumon.sources.engine.children import Children
+from gpumon.sources.engine.client import Client, ClientError, Inspection
+from gpumon.sources.engine.log_search import find_logs, open_log, remedy, unread_output
+from gpumon.sources.engine.logs import Followed, FollowedPipe
+from gpumon.sources.machine.engines import top_process
+
+_LONGEST_PID = 7  # digits; a container's id may be all digits too
+
+
+@dataclass
+class Target:
+    process: psutil.Process | None  # None for a container whose processes cannot be seen from here
+    command: Command
+    env: dict[str, str]
+    logs: list[Followed]
+    lacks: list[str] = field(default_factory=list)
+    container: "WatchedContainer | None" = None
+
+    @property
+    def age(self) -> float:
+        with suppress(psutil.Error):
+            return max(0.0, time.time() - self.process.create_time()) if self.process else 0.0
+        return 0.0
+
+    def running(self) -> bool:
+        if self.process is None:
+            return self.container is not None and self.container.logs.poll() is None
+        with suppress(psutil.NoSuchProcess):
+            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+
+class WatchedContainer:
+    def __init__(self, client: Client, name: str, found: Inspection) -> None:
+        self._client, self._id = client, found.id or name
+        self.pid = found.state.pid
+        self.pipe, writer = os.pipe()
+        # A container that was restarted still has the log of its earlier lives. Run reads those as earlier launches.
+        self.logs = client.start("logs", "-f", self._id, stdout=writer, stderr=writer)
+        os.close(writer)
+
+    def inspect(self) -> Inspection | None:
+        with suppress(ClientError):
+            return self._client.inspect(self._id)
+        return None
+
+
+def find_target(name: str, log: str | None) -> Target:
+    if name.isascii() and name.isdigit() and len(name) <= _LONGEST_PID:
+        return _process_target(int(name), log)
+    return _container_target(name, log)
+
+
+def _process_target(pid: int, log: str | None) -> Target:
+    try:
+        process = top_process(pid)
+        command = Command.parse(process.cmdline() or [process.name()])
+        target = Target(process, command, {}, [open_log(log, process.pid)] if log else [])
+        if not target.running():
+            raise psutil.NoSuchProcess(pid)
+        try:
+            target.env = process.environ()
+            if not log:
+                _add_own_logs(target, process.pid)
+        except (psutil.AccessDenied, PermissionError):
+            if not log:
+                raise
+            target.lacks.append(f"the environment of pid {process.pid} cannot be read: permission denied")
+    except (psutil.NoSuchProcess, ProcessLookupError):
+        raise InputError(f"there is no process {pid}") from None
+    except (psutil.AccessDenied, PermissionError):
+        raise InputError(f"permission denied for pid {pid}: attach as its user or as root, or {remedy(pid)}") from None
+    return target
+
+
+def _add_own_logs(target: Target, pid: int) -> None:
+    target.logs = find_logs(pid)
+    if where := unread_output(pid):
+        lack = "part of the log is missing" if target.logs else "there is no log, so no phases or diagnosis"
+        target.lacks.append(f"{lack}: the output of pid {pid} goes to {where}; {remedy(pid)}")
+
+
+def _container_target(name: str, log: str | None) -> Target:
+    client, found = _find_container(name, [client for client in CLIENTS if shutil.which(client)])
+    if not found.state.running:
+        raise InputError(f"container {name} is not running; run: {client.name} logs {name} 2>&1 | gpumon explain -")
+    named = open_log(log, None) if log else None
+    process, argv = None, [found.path, *(found.args or ())]
+    with suppress(psutil.Error):
+        process = psutil.Process(found.state.pid) if found.state.pid else None
+        argv = _engine_argv(process) or argv
+    env = dict(entry.partition("=")[::2] for entry in found.config.env or ())
+    container = WatchedContainer(client, name, found)
+    if named and process:
+        container.logs.terminate()
+    return Target(process, Command.parse(argv), env, [named or FollowedPipe("", container.pipe)], [], container)
+
+
+def _engine_argv(first: psutil.Process | None) -> list[str] | None:
+    """A container's first process is often a shell or an init, with the engine beneath it."""
+    commands = (process.cmdline() for process in ([first, *first.children(recursive=True)] if first else []))
+    return next((argv for argv in commands if argv and Command.parse(argv).engine), None)
+
+
+def _find_container(name: str, programs: Sequence[str]) -> tuple[Client, Inspection]:
+    if not programs:
+        raise InputError(f"{name!r} is not a PID, and neither docker nor podman is installed to look for a container")
+    problems = []
+    for program in programs:
+        client = Client(Children(), [program])
+        try:
+            if found := client.inspect(name):
+                return client, found
+        except ClientError as error:
+            problems.append(str(error))
+    raise InputError("; ".join(problems) or f"there is no process or container named {name!r}")

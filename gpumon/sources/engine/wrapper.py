@@ -1,0 +1,213 @@
+"""The source that launches the user's command, follows it, and stops or relaunches it when asked."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpumon.command.command import Command
+from gpumon.decode.text import plain
+from gpumon.errors import InputError
+from gpumon.records import Record, Setup, Signal
+from gpumon.report.schema import Fix
+from gpumon.sources.engine.background import in_background
+from gpumon.sources.engine.children import Children
+from gpumon.sources.engine.container import ContainerProcess, can_follow
+from gpumon.sources.engine.live import Live, Steps
+from gpumon.sources.engine.output import Output
+from gpumon.sources.engine.process import EngineProcess
+from gpumon.sources.engine.release import Release
+from gpumon.sources.engine.signals import STOPPING, Signals
+from gpumon.sources.engine.stopping import STOP_TIMEOUT, Stopping
+
+_LINGER = 5.0  # vLLM's workers follow their failed parent within this time
+_HOLDERS_WAIT = 60.0
+_MEMORY_WAIT = 10.0
+_LOG_WAIT = 3.0
+
+
+class Wrapper(Live):
+    def __init__(
+        self, argv: Sequence[str], signals: Signals, *, passing: bool, stop_timeout: float = STOP_TIMEOUT
+    ) -> None:
+        """With `passing`, the engine has gpumon's stdin, and its output goes on to gpumon's stdout and stderr."""
+        super().__init__(signals)
+        self.command = Command.parse(argv)
+        self.launches = 0
+        self.closing = False
+        self.stop_asked = False
+        self._passing, self._stop_timeout = passing, stop_timeout
+        self._children = Children()
+        self._release = Release()
+        self._stopping: Stopping | None = None
+        self._next: Command | None = None
+        self._ended = self._launching = False
+
+    def start(self) -> None:
+        self._children.adopt_orphans()
+        self.output = Output(self._children, self._began, self.notice, passing=self._passing)
+        try:
+            self._adopt(self.now, self._launch(self.command))
+        except InputError:
+            self.output.release()
+            raise
+        self._sampler.start()
+
+    @property
+    def finished(self) -> bool:
+        if self._outbox or self._launching or (self._stopping and not self._stopping.over):
+            return False
+        return self._ended and self._next is None if self._life else self._engine.status is not None
+
+    @property
+    def exit_status(self) -> int | None:
+        """As a shell gives it."""
+        status = self._engine.status
+        return 128 - status if status and status < 0 else status
+
+    @property
+    def handle(self) -> str:
+        """What `gpumon attach` takes."""
+        return self._engine.handle
+
+    def say(self, text: str) -> None:
+        self.output.say(plain(text))
+
+    def drop_screen(self) -> None:
+        self.output.pass_through()
+
+    def remains(self) -> list[str]:
+        self._children.reap()
+        return self._engine.remains()
+
+    def stop(self, number: signal.Signals = signal.SIGTERM) -> None:
+        self.stop_asked, self._next = True, None
+        if self._stopping and not self._stopping.over:
+            self._stopping.hurry()
+        else:
+            self._stopping = Stopping(self._engine, number, self._stop_timeout)
+
+    def wind_down(self) -> None:
+        """Stops what is left of this launch, without counting as the user's wish to stop."""
+        self._stopping = self._stopping or Stopping(self._engine, signal.SIGTERM, self._stop_timeout)
+
+    def leave(self) -> Path:
+        """The path is /dev/null if no log can be kept."""
+        self.output.release()
+        deadline = time.monotonic() + _LOG_WAIT
+        while not self.output.delivered() and not self.output.log and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return self.output.log or Path(os.devnull)
+
+    def can_relaunch(self, fix: Fix) -> bool:
+        editable = all(change.kind != "action" for change in fix.changes) and self.command.can_make(fix.changes)
+        idle = self._next is None and not self.closing and self._life is not None
+        return editable and idle and self.command.edited(fix.changes).argv != self.command.argv
+
+    def relaunch(self, fix: Fix) -> None:
+        self._next = self.command.edited(fix.changes)
+        self.wind_down()
+
+    def _launch(self, command: Command) -> EngineProcess:
+        idle = self.output.idle_terminal if command.container else subprocess.DEVNULL
+        streams = None if self._passing else idle, self.output.stdout, self.output.stderr
+        if command.container and can_follow(command):
+            return ContainerProcess(command, command.container, self._children, streams, self.notice)
+        return EngineProcess(command, self._children, streams, self.notice)
+
+    def _adopt(self, t: float, engine: EngineProcess) -> None:
+        self._engine, self.command = engine, engine.command
+        self._stopping, self._ended = None, False
+        self.launches += 1
+        self._release.begin_launch()
+        self._begin(t, engine.command, engine.env, engine.pid)
+        self._follow()
+
+    def _follow(self) -> None:
+        engine = self._engine
+        containerized = engine.command.container is not None
+        self._sampler.follow(
+            engine.pid, env=engine.env, container_pid=engine.container_pid, containerized=containerized
+        )
+
+    def _read_log(self) -> None:
+        if not self._launching:  # its lines must not come before its Started record
+            self.output.read_into(self._lines)
+
+    def _take_sample(self, sample: Record) -> None:
+        super()._take_sample(sample)
+        self._release.feed(sample)
+
+    def _take_setup(self, setup: Setup) -> None:
+        super()._take_setup(setup)
+        if setup.config_flags:
+            self.command = Command.parse(self.command.argv, setup.config_flags)
+
+    def _obey(self) -> None:
+        self._children.reap()
+        if self._launching:
+            return
+        for number in self._signals.take():
+            if number in STOPPING:
+                self.closing = True
+                self.stop(number)
+            else:
+                self._engine.pass_on(number)
+        running = self._engine.status is None
+        # Clearing away what a failure left behind does not make that failure a deliberate stop.
+        if self._stopping and (sent := self._stopping.step(self.now)) and running:
+            self._outbox.append(Signal(self.now, sent.name))
+
+    def _live(self) -> Steps:
+        while True:
+            yield from self._see_out()
+            self._ended = True
+            while self._ended:
+                yield from self._until(lambda: self._next)
+                yield from self._start_next()
+
+    def _see_out(self) -> Steps:
+        engine = self._engine
+
+        def gone() -> bool:
+            return engine.status is not None or bool(self._stopping and self._stopping.over)
+
+        yield from self._until(lambda: gone() or engine.container_pid)
+        if engine.container_pid:
+            self._follow()
+        yield from self._until(gone)
+        ended, oom_kills = self.now, engine.oom_kills()
+        yield from self._until(lambda: self._stopping or not engine.remains(), _LINGER)
+        yield from self._until(lambda: not self._stopping or self._stopping.over)
+        self.output.mark()
+        yield from self._until(lambda: self.output.reached_mark)
+        yield from self._end(ended, engine.status, oom_kills)
+
+    def _start_next(self) -> Steps:
+        """A stop cancels it at any point."""
+        yield from self._until(lambda: not self._stopping or self._stopping.over)
+        cleared = in_background(self._engine.clear_away)
+        self._sampler.sample_now()
+        yield from self._until(
+            lambda: not self._next or (cleared.done() and not self._release.holders()), _HOLDERS_WAIT
+        )
+        yield from self._until(lambda: not self._next or self._release.memory_is_back(), _MEMORY_WAIT)
+        command, t = self._next, self.now
+        if command is None:
+            return
+        if held := self.remains() or [f"pid {pid}" for pid in self._release.holders()]:
+            self.notice(f"not launching again: the last launch has left {', '.join(held)}")
+            self._next = None
+            return
+        self.output.resume()
+        self._launching, launching = True, in_background(lambda: self._launch(command))
+        yield from self._until(launching.done)
+        cancelled, self._next, self._launching = self._next is None, None, False
+        try:
+            self._adopt(t, launching.result())
+        except InputError as error:
+            self.notice(str(error))
+        if cancelled:
+            self.wind_down()
