@@ -96,8 +96,6 @@ def _undress(data: bytes, partials: dict[bytes, bytes]) -> bytes:
     if b"\x1b" in data:
         data = _ESCAPE.sub(b"", data)
     found = {_ODDITIES[index] for index, _, _ in _ODDITY.find_matches_as_indexes(data)}
-    if not found:
-        return data
     if found.intersection(_PARTIAL) or partials:
         data = b"\n".join(_join_cri(line, partials) for line in data.split(b"\n"))
     if found & {b'{"', b'{ "'}:

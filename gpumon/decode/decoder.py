@@ -43,7 +43,8 @@ class _Source:
             if before.stream != parts.stream:
                 continue
             if is_source is None:
-                is_source = distance <= 1 and is_source_line(parts, before)
+                # The lines of live streams share one numbering; in a file, those between may have been skipped.
+                is_source = (distance <= 1 or line.source in _LIVE_SOURCES) and is_source_line(parts, before)
             owner = owner or (before if before.prefixed else its_owner)
         return owner or _NOBODY, bool(is_source)
 

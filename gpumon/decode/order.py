@@ -47,7 +47,7 @@ def merged(files: Sequence[Iterator[tuple[Line, bool]]]) -> Iterator[Line]:
     ]
     origin = now = None
     for moment, line in heapq.merge(*shifted, key=lambda entry: entry[0]):
-        if moment < math.inf and line.t is not None:
+        if moment < math.inf and (line.t is not None or origin is not None):
             origin = moment if origin is None else origin
             now = round(moment - origin, 6)
         yield Line(now, line.number, line.text, line.source)

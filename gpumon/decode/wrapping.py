@@ -37,7 +37,7 @@ class OpenMessage:
         self.parts = parts
         self.owner = owner
         self._values = values
-        self._last = line.text
+        self._last = line.text[len(parts.carrier) :]
         # An editor wraps between words and drops the blank; a terminal wraps anywhere and drops nothing.
         self._spaced = self._glued = parts.message
 
@@ -58,7 +58,7 @@ class OpenMessage:
         readings = [self._glued, self._spaced] if in_number and unfinished else [self._spaced, self._glued]
         if (redacted := redact_line(self._spaced)) != self._spaced:  # the wrap had parted a secret from its name
             readings = [redacted]
-        self._last = line.text
+        self._last = line.text[len(parts.carrier) :]
         better = []
         for row, before in self._values.items():
             matches = [

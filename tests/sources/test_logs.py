@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpumon.decode.framing import CUT_MARK
@@ -57,6 +57,7 @@ def test_no_prefix_changes_a_result(log, name):
 
 
 @seeded
+@example(seed=1341, block_size=20_000, files=2)  # a file that starts with unstamped lines
 @given(st.integers(), st.sampled_from([3000, 20_000, 1 << 21]), st.integers(1, 2))
 def test_skipping_lines_changes_no_event(seed, block_size, files):
     chance = random.Random(seed)
@@ -100,6 +101,14 @@ def test_a_large_log_is_reversed_too(monkeypatch):
     monkeypatch.setattr(logs, "BLOCK_SIZE", 500)
     lines = lines_of(joined(f"[2026-02-04 18:00:{second:02}] x" for second in range(59, -1, -1)))
     assert [(line.number, line.t) for line in lines] == [(60 - second, second) for second in range(60)]
+
+
+@pytest.mark.parametrize("form", ["cri in pieces", "docker in pieces", "utf-16"])
+@pytest.mark.parametrize("block_size", [1501, 1777, 2000])
+def test_a_line_may_straddle_blocks(read, monkeypatch, form, block_size):
+    clean = meaning(read(joined(SGLANG)))
+    monkeypatch.setattr(logs, "BLOCK_SIZE", block_size)
+    assert meaning(read((SAME_LINES | OTHER_LINES)[form](SGLANG), every_line=False)) == clean
 
 
 def test_one_line_out_of_turn_reverses_nothing():
