@@ -32,7 +32,7 @@ def fixes_to_free(report: Report, excess_gib: float) -> tuple[Fix, ...]:
     if left < (context or 1):
         note = "what is left of the cache would not hold one full-length request, so the context must shrink too"
         return (Fix((Change("flag", flag, "lower", fraction),), "direction", "a smaller KV cache", note=note),)
-    cost = f"a cache of about {left:,} tokens, not {tokens:,}"
+    cost = f"a cache of about {left // 100 * 100 or left:,} tokens, not {tokens:,}"
     note = None if context else "the cache must still hold one full-length request"
     return (Fix((Change("flag", flag, "lower", fraction, lower),), "estimated", cost, note=note),)
 

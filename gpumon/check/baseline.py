@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gpumon.check.result import Judgement
 from gpumon.report.diff import setting_changes
 from gpumon.report.schema import Item, Report
@@ -20,17 +22,23 @@ def judge_baseline(report: Report, baseline: Report, tolerance: float) -> Iterat
         reason = "has no ledger" if not before else f"is not of a good launch: its outcome is {baseline.outcome}"
         yield Judgement("baseline", "undecided", f"The baseline {reason}.")
         return
-    changes = ", ".join(setting_changes(baseline, report))
-    hint = f" Changed since the baseline: {changes}." if changes else ""
-    hint += " Undo that, or renew the baseline." if changes else " If that is intended, renew the baseline."
-    for item in ITEM_LABELS:
-        if item in before or (item in after and item in _ALWAYS_LOGGED):
-            yield _judge_line(item, before.get(item, 0.0), after.get(item), tolerance, hint)
+    lines = [item for item in ITEM_LABELS if item in before or (item in after and item in _ALWAYS_LOGGED)]
+    judgements = [_judge_line(item, before.get(item, 0.0), after.get(item), tolerance) for item in lines]
     if tokens := baseline.facts.kv_tokens:
-        yield _judge_tokens(tokens, report.facts.kv_tokens, tolerance, hint)
+        judgements.append(_judge_tokens(tokens, report.facts.kv_tokens, tolerance))
+    first_failure = next((judgement for judgement in judgements if judgement.status == "failed"), None)
+    for judgement in judgements:
+        advice = _advice(baseline, report) if judgement is first_failure else ""
+        yield replace(judgement, summary=judgement.summary + advice)
 
 
-def _judge_line(item: Item, old: float, new: float | None, tolerance: float, hint: str) -> Judgement:
+def _advice(baseline: Report, report: Report) -> str:
+    if changes := ", ".join(setting_changes(baseline, report)):
+        return f" Changed since the baseline: {changes}. Undo that, or renew the baseline."
+    return " If that is intended, renew the baseline."
+
+
+def _judge_line(item: Item, old: float, new: float | None, tolerance: float) -> Judgement:
     if new is None:
         summary = f"The figure for {ITEM_LABELS[item]} is missing; the baseline has {gib_text(old)}."
         return Judgement("baseline", "undecided", summary, subject=item)
@@ -40,10 +48,10 @@ def _judge_line(item: Item, old: float, new: float | None, tolerance: float, hin
         return Judgement("baseline", "passed", moved, subject=item)
     share = f" ({worse_by / old:.1%})" if old > 0 else ""
     summary = f"{moved}: {gib_text(worse_by)} {'more' if new > old else 'less'}{share}; {tolerance:g}% is allowed."
-    return Judgement("baseline", "failed", summary + hint, subject=item)
+    return Judgement("baseline", "failed", summary, subject=item)
 
 
-def _judge_tokens(old: int, new: int | None, tolerance: float, hint: str) -> Judgement:
+def _judge_tokens(old: int, new: int | None, tolerance: float) -> Judgement:
     if new is None:
         summary = f"The cache's size in tokens is missing; the baseline has {old:,}."
         return Judgement("baseline", "undecided", summary, subject="kv_tokens")
@@ -51,4 +59,4 @@ def _judge_tokens(old: int, new: int | None, tolerance: float, hint: str) -> Jud
     if (old - new) * 100 <= old * tolerance:
         return Judgement("baseline", "passed", moved, subject="kv_tokens")
     summary = f"{moved}: {old - new:,} fewer ({1 - new / old:.1%}); {tolerance:g}% is allowed."
-    return Judgement("baseline", "failed", summary + hint, subject="kv_tokens")
+    return Judgement("baseline", "failed", summary, subject="kv_tokens")

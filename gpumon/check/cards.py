@@ -1,5 +1,7 @@
 """Judges whether a launch would fit on another card."""
 
+from msgspec.structs import replace
+
 from gpumon.check.result import Judgement, SmallestCard, Status
 from gpumon.diagnose.transfer import on_card
 from gpumon.model.cards import CARDS, Card
@@ -29,14 +31,13 @@ def judge_card(run: Run, number: int, card: Card) -> Judgement:
 
 
 def smallest_card(run: Run, number: int) -> SmallestCard:
-    with_changes: str | None = None
-    missing: tuple[str, ...] = ()
+    found = SmallestCard(None, None)
     for card in CARDS:
         transfer = on_card(run, number, card)
         if transfer.verdict == "fits":
-            return SmallestCard(card.name, with_changes)
-        if transfer.verdict == "may_fit":
-            with_changes = with_changes or card.name
+            return replace(found, as_it_is=card.name, missing=())
+        if transfer.verdict == "may_fit" and not found.with_changes:
+            found = replace(found, with_changes=card.name, changes=transfer.changes)
         elif transfer.verdict == "unknown":
-            missing = transfer.missing or (transfer.summary,)
-    return SmallestCard(None, with_changes, missing)
+            found = replace(found, missing=transfer.missing or (transfer.summary,))
+    return found

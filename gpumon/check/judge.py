@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gpumon.check.baseline import judge_baseline
 from gpumon.check.cards import judge_card, smallest_card
 from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, judge_peak
@@ -10,6 +12,7 @@ from gpumon.check.result import CheckedLaunch, Judgement, worst
 from gpumon.diagnose.analysis import analyse
 from gpumon.model.cards import Card
 from gpumon.report.schema import Report
+from gpumon.report.totals import engine_gpus
 from gpumon.run.run import Run
 
 
@@ -28,10 +31,11 @@ def judge_run(
 ) -> Iterator[CheckedLaunch]:
     for number, launch in enumerate(run.launches, 1):
         report = analyse(run, number).report
+        own = replace(report, gpus=engine_gpus(report, run.hardware.machine.visible))
         judgements = (
             judge_launch(report, launch),
             *([Judgement("recording", "undecided", damage)] if damage else []),
-            *_judge_limits(report, limits),
+            *_judge_limits(own, limits),
             *(judge_card(run, number, card) for card in limits.cards),
         )
         status = worst(judgement.status for judgement in judgements)

@@ -14,9 +14,7 @@ _NOT_SAMPLED = "A log does not hold it; record the run on a machine with NVML: g
 def judge_launch(report: Report, launch: Launch) -> Judgement:
     diagnosis = report.diagnosis
     if report.outcome == "failed":
-        error = f" {diagnosis.error}" if diagnosis.error and not diagnosis.fixes else ""
-        error = "" if error.strip() in diagnosis.summary else error
-        summary = f"{words.status_text(report).replace('FAILED', 'It failed')}. {diagnosis.summary}{error}"
+        summary = f"{words.status_text(report).replace('FAILED', 'It failed')}. {words.cause_text(diagnosis)}"
         return Judgement("launch", "failed", summary, diagnosis.fixes)
     if launch.ready:
         trouble = "" if diagnosis.cause == "none" else f" {diagnosis.summary}"

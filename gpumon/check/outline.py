@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpumon.check.result import CheckedLaunch, CheckResult, Judgement, Status
+from gpumon.check.result import CheckedLaunch, CheckResult, Judgement, SmallestCard, Status
 from gpumon.report import words
 from gpumon.report.document import Block, Paragraph, Point, Section, Table, Title, Tone
 from gpumon.report.outline import fix_points
@@ -50,10 +50,11 @@ def _judgement(judgement: Judgement) -> Point:
 
 
 def _smallest_cards(launches: Sequence[CheckedLaunch]) -> list[Block]:
-    cards = [(launch.name, launch.smallest_card) for launch in launches if launch.smallest_card]
-    rows = [
-        (name, card.as_it_is or ("unknown" if card.missing else "none"), card.with_changes or "")
-        for name, card in cards
-    ]
+    rows = [(launch.name, *_card_cells(launch.smallest_card)) for launch in launches if launch.smallest_card]
     note = Paragraph("Only memory was judged: not speed, and not whether the card has the kernels.", "muted")
     return [Table("<<<", ("Launch", "As it is", "With other flags"), rows), note] if rows else []
+
+
+def _card_cells(card: SmallestCard) -> tuple[str, str]:
+    smaller = f"{card.with_changes}: {words.changes_text(card.changes)}" if card.with_changes else ""
+    return card.as_it_is or ("unknown" if card.missing else "none"), smaller

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpumon.report.schema import Fix, Report
+from gpumon.report.schema import Change, Fix, Report
 
 Status = Literal["passed", "failed", "undecided"]
 CheckName = Literal["launch", "recording", "max-peak", "min-headroom", "min-kv-tokens", "baseline", "fits-on"]
@@ -28,6 +28,7 @@ class Judgement(Struct, frozen=True):
 class SmallestCard(Struct, frozen=True):
     as_it_is: str | None
     with_changes: str | None  # only where that is a smaller one
+    changes: tuple[Change, ...] = ()
     missing: tuple[str, ...] = ()
 
 

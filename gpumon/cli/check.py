@@ -57,7 +57,7 @@ def run(args: Namespace) -> int:
     inputs.refuse_stdin_twice([*args.files, args.baseline])
     outputs.check_report_paths(args)
     if args.junit is not None:
-        outputs.check_output_path(args, args.junit)
+        outputs.check_output_path(args, args.junit, also=args.report)
     hints = inputs.hints_from(args)
     limits = _limits(args, hints)
     find_smallest = bool(limits.cards) and len(args.files) > 1

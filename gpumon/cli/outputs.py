@@ -44,8 +44,8 @@ def check_report_paths(args: Namespace) -> None:
         check_output_path(args, name)
 
 
-def check_output_path(args: Namespace, name: str) -> None:
-    for other in _other_files(args):
+def check_output_path(args: Namespace, name: str, also: Sequence[str] = ()) -> None:
+    for other in (*_other_files(args), *also):
         if _same_file(name, other):
             raise InputError(f"writing {name} would replace {other}; choose another name")
     path = Path(os.path.realpath(name))
@@ -142,6 +142,8 @@ def _other_files(args: Namespace) -> Iterable[str]:
     for option in _OTHER_FILES:
         value = getattr(args, option, None) or []
         yield from map(os.fspath, value if isinstance(value, list) else [value])
+    if folder := getattr(args, "model_config", None):
+        yield f"{folder}/config.json"
 
 
 def _same_file(name: str, other: str) -> bool:

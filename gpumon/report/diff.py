@@ -9,7 +9,7 @@ from msgspec import Struct
 from gpumon.command.command import Command
 from gpumon.report import words
 from gpumon.report.schema import Item, Report, Value
-from gpumon.report.totals import ledger_sizes, peak_gib, phase_times
+from gpumon.report.totals import engine_gpus, ledger_sizes, phase_times
 
 Group = Literal["run", "flags", "ledger", "figures", "phases"]
 
@@ -58,19 +58,20 @@ def setting_changes(a: Report, b: Report) -> list[str]:
 
 
 def _figures(report: Report) -> tuple[Mapping[Any, Value], ...]:
+    gpus = engine_gpus(report)
     run: dict[str, Value] = {
         "outcome": report.outcome,
         "cause": report.diagnosis.cause,
         "engine": report.engine,
         "version": report.version,
         "model": report.model,
-        "gpu": report.gpus[0].name if report.gpus else None,
+        "gpu": gpus[0].name if gpus else None,
     }
     figures: dict[str, Value] = {
         "capacity_gib": report.capacity_gib,
         "budget_gib": report.budget_gib,
         "free_at_start_gib": report.facts.free_at_start_gib,
-        "peak_gib": peak_gib(report),
+        "peak_gib": max((gpu.peak_gib for gpu in gpus if gpu.peak_gib is not None), default=None),
         "kv_needed_gib": report.facts.kv_needed_gib,
         "kv_tokens": report.facts.kv_tokens,
     }

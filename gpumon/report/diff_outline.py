@@ -47,7 +47,7 @@ def _troubles(diff: Diff) -> Iterator[Block]:
     for letter, report in (("A", diff.a), ("B", diff.b)):
         diagnosis = report.diagnosis
         if in_trouble(report):
-            body = [Paragraph(diagnosis.summary), *fix_points(diagnosis.fixes[:1] if letter == "B" else ())]
+            body = [Paragraph(words.cause_text(diagnosis)), *fix_points(diagnosis.fixes[:1] if letter == "B" else ())]
             yield Section(f"{letter}: {words.CAUSE_LABELS[diagnosis.cause]}", body, "bad")
 
 

@@ -6,6 +6,7 @@ from gpumon.report import words
 from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title, Tone
 from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.schema import Diagnosis, Finding, Fix, Plan, Report
+from gpumon.report.totals import overflow_gib
 from gpumon.run.run import Run
 
 _LONGEST_QUOTE = 420  # enough for every figure in torch's out-of-memory message
@@ -45,11 +46,8 @@ def phases(report: Report) -> Section:
 
 def ledger_remarks(report: Report) -> list[Block]:
     remarks: list[Block] = []
-    total = sum(entry.gib for entry in report.ledger)
-    if report.capacity_gib and total - report.capacity_gib > 0.01:
-        remarks.append(
-            Paragraph(f"That is {words.gib_text(total - report.capacity_gib)} more than the GPU has.", "bad")
-        )
+    if excess := overflow_gib(report):
+        remarks.append(Paragraph(f"That is {words.gib_text(excess)} more than the GPU has.", "bad"))
     if logged := _figures(report):
         remarks.append(Paragraph(words.sentence("; ".join(logged)), "muted"))
     if report.tightest and (rank := words.rank_text(report.tightest)):
@@ -77,7 +75,7 @@ def fix_points(fixes: Sequence[Fix]) -> list[Block]:
 
 
 def _figures(report: Report) -> list[str]:
-    """The logged facts, but for those that the ledger repeats."""
+    """The logged facts, but for those that are told elsewhere."""
     facts = report.facts
     booked = {(entry.item, entry.gib) for entry in report.ledger}
     sizes = (
@@ -90,6 +88,7 @@ def _figures(report: Report) -> list[str]:
         ("the allocation that failed was {}", facts.oom_request_gib, False),
     )
     tokens = [] if facts.kv_tokens is None else [f"the cache holds {facts.kv_tokens:,} tokens"]
+    tokens = [text for text in tokens if not any(text in finding.summary.lower() for finding in report.findings)]
     return tokens + [text.format(words.gib_text(size)) for text, size, told in sizes if size is not None and not told]
 
 
@@ -191,6 +190,6 @@ def _peaks(report: Report) -> Iterator[Block]:
         for row in on_gpus[:_MOST_PROCESSES]
     ]
     if gpus or processes:
-        yield Table("<<><", ("Of", "Name", "Peak", ""), gpus + processes, headed=False)
+        yield Table("<<><", ("", "Name", "Peak", ""), gpus + processes, headed=False)
     if len(on_gpus) > _MOST_PROCESSES:
         yield Paragraph(f"The JSON report lists {len(on_gpus) - _MOST_PROCESSES} more.", "muted")

@@ -2,13 +2,13 @@
 
 import os
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
 from gpumon.decode.text import plain
 from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title
+from gpumon.report.words import unbreakable
 
 _WIDEST = 100
 _BAR_CELLS = 24
@@ -74,9 +74,8 @@ class _Typesetter:
             case Paragraph():
                 yield from self._wrapped(block.text, indent, indent, _STYLES[block.tone])
             case Steps():
-                glued = f" {self._clean('→')} ".join(self._clean(step).replace(" ", "\0") for step in block.steps)
-                for line in textwrap.wrap(glued, max(self.width - len(indent), 20), break_on_hyphens=False):
-                    yield indent + line.replace("\0", " ")
+                steps = [f"{step} →" for step in block.steps[:-1]] + [block.steps[-1]]
+                yield from self._fill([self._clean(step) for step in steps], indent, indent)
             case Point():
                 inner = indent + " " * (len(block.marker) + 1)
                 first = f"{indent}{self._clean(block.marker)} "
@@ -129,15 +128,16 @@ class _Typesetter:
         return [self._painted(line, *styles) for line in self._wrap(text, first, rest)]
 
     def _wrap(self, text: str, first: str, rest: str) -> list[str]:
-        # A flag or a path stays whole, so that it can be copied.
-        return textwrap.wrap(
-            self._clean(text),
-            max(self.width, 20),
-            initial_indent=first,
-            subsequent_indent=rest,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        return self._fill(unbreakable(self._clean(text)), first, rest)
+
+    def _fill(self, pieces: Sequence[str], first: str, rest: str) -> list[str]:
+        lines: list[str] = []
+        for piece in pieces:
+            if lines and len(lines[-1]) + 1 + len(piece) <= self.width:
+                lines[-1] += f" {piece}"
+            else:
+                lines.append((rest if lines else first) + piece)
+        return lines
 
     def _clean(self, text: str) -> str:
         text = plain(text)

@@ -1,6 +1,8 @@
-"""A report's figures, summed where a ledger item or a phase recurs."""
+"""Figures that several views work out from a report."""
 
-from gpumon.report.schema import Item, PhaseName, Report
+from collections.abc import Collection
+
+from gpumon.report.schema import GpuPeak, Item, PhaseName, Report
 from gpumon.report.words import phase_seconds
 
 
@@ -20,6 +22,15 @@ def phase_times(report: Report) -> dict[PhaseName, float | None]:
     return times
 
 
-def peak_gib(report: Report) -> float | None:
-    """The highest sampled peak of any GPU."""
-    return max((gpu.peak_gib for gpu in report.gpus if gpu.peak_gib is not None), default=None)
+def engine_gpus(report: Report, visible: Collection[int] | None = None) -> tuple[GpuPeak, ...]:
+    """Those that the engine was seen on, or else those that it could use. A report lists all of the machine's."""
+    seen = {process.gpu for process in report.processes if process.role == "engine"}
+    usable = tuple(gpu for gpu in report.gpus if visible is None or gpu.index in visible)
+    return tuple(gpu for gpu in report.gpus if gpu.index in seen) or usable
+
+
+def overflow_gib(report: Report) -> float | None:
+    """By how much the ledger passes the GPU's capacity. One that has memory free only does so by rounding."""
+    sizes = ledger_sizes(report)
+    excess = sum(sizes.values()) - report.capacity_gib if report.capacity_gib and not sizes.get("free") else 0
+    return excess if excess > 0.01 else None

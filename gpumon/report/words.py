@@ -1,8 +1,22 @@
 """The phrases that every view of a report shares."""
 
+import re
 from collections.abc import Iterable
 
-from gpumon.report.schema import Avoid, Cause, Change, Entry, Item, Phase, PhaseName, Rank, Report, Value, Verdict
+from gpumon.report.schema import (
+    Avoid,
+    Cause,
+    Change,
+    Diagnosis,
+    Entry,
+    Item,
+    Phase,
+    PhaseName,
+    Rank,
+    Report,
+    Value,
+    Verdict,
+)
 from gpumon.units import GIB, duration_text, size_text
 
 ENGINE_LABELS = {"vllm": "vLLM", "sglang": "SGLang"}
@@ -75,6 +89,7 @@ VERDICT_LABELS: dict[Verdict, str] = {
     "unknown": "unknown",
 }
 
+_BREAK = re.compile(r" +(?! |[KMG]iB\b|s\b|min\b|→|->)")
 _ACTIONS = {
     "free-gpu": "free the GPU",
     "smaller-model": "use a smaller or quantized checkpoint",
@@ -115,6 +130,12 @@ def subject_text(report: Report) -> str:
         None if report.exit_status is None else f"exit status {report.exit_status}",
     )
     return " · ".join(filter(None, parts))
+
+
+def cause_text(diagnosis: Diagnosis) -> str:
+    """The summary, and the engine's own error where gpumon has nothing to put in its place."""
+    unexplained = diagnosis.error and not diagnosis.fixes and diagnosis.error not in diagnosis.summary
+    return f"{diagnosis.summary} {diagnosis.error}" if unexplained else diagnosis.summary
 
 
 def value_text(value: Value) -> str:
@@ -186,6 +207,11 @@ def phase_text(phase: Phase) -> str:
 def count_text(count: int, noun: str) -> str:
     """`1 launch` or `3 launches`."""
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def unbreakable(text: str) -> list[str]:
+    """The pieces between which a line may break. A figure stays with its unit, and a flag or a path stays whole."""
+    return _BREAK.split(text.strip()) if text.strip() else []
 
 
 def sentence(text: str) -> str:

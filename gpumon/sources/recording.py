@@ -27,6 +27,7 @@ from gpumon.units import MIB, duration_text
 LONGEST_RECORD = 16 * MIB
 
 _FLUSH_EVERY = 0.5  # seconds; each flush costs a gzipped recording some of its compression
+_UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
 _GZIP = 16 + zlib.MAX_WBITS
 _HEADER = re.compile(rb'\{"type":"header"|(?=\{)(?=.*[{,] *"format" *:)(?=.*[{,] *"gpumon" *:)')
 
@@ -132,25 +133,30 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
     yield _trusted(_header(name, stream.readline(LONGEST_RECORD)))
     decode = msgspec.json.Decoder(Record).decode
     now, running, cut, damaged, first_damaged = 0.0, False, False, 0, 0
-    for number, line in enumerate(_lines(stream), 2):
-        try:
-            record = _trusted(decode(line))
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            if not line.endswith(b"\n"):
-                cut = True
-            elif not _may_skip(line):
-                damaged, first_damaged = damaged + 1, first_damaged or number
-            continue
-        if not isinstance(record, Header):
-            now = max(now, record.t or 0.0)
-            running = isinstance(record, Started) or (running and not isinstance(record, Exit))
-            yield record
+    problem = None
+    try:
+        for number, line in enumerate(_lines(stream), 2):
+            try:
+                record = _trusted(decode(line))
+            except _UNREADABLE:
+                cut = not line.endswith(b"\n")
+                if not cut and not _may_skip(line):
+                    damaged, first_damaged = damaged + 1, first_damaged or number
+                continue
+            if not isinstance(record, Header):
+                now = max(now, record.t or 0.0)
+                running = isinstance(record, Started) or (running and not isinstance(record, Exit))
+                yield record
+    except InputError as error:
+        problem = f"{error}. Only its first {duration_text(now)} could be read."
     if running or cut:
         ending = f"{name} {'was cut off' if cut else 'ends'} after {duration_text(now)}"
         yield Notice(now, ending + (", before the engine did: how the engine ended is not known." if running else "."))
     if damaged:
         where = f"line {first_damaged}" + (f" and {damaged - 1} more" if damaged > 1 else "")
         yield _Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")
+    if problem:
+        yield _Damage(now, problem)
 
 
 def damage(notices: Iterable[Notice]) -> str | None:
@@ -167,7 +173,7 @@ def _header(name: str, line: bytes) -> Header:
                 f"gpumon {__version__} reads format {FORMAT}, so upgrade it"
             )
         return msgspec.convert(fields, Header)
-    except (ValueError, KeyError, TypeError, RecursionError, msgspec.DecodeError):
+    except (KeyError, TypeError, *_UNREADABLE):
         raise InputError(f"{name} is not a whole recording: its first line is damaged") from None
 
 
@@ -184,7 +190,7 @@ def _may_skip(line: bytes) -> bool:
     """Whether this is a blank line, or a type of record that a later release added."""
     try:
         kind = msgspec.json.decode(line, type=dict[str, Any]).get("type")
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except _UNREADABLE:
         return not line.strip()
     return isinstance(kind, str) and kind not in {known.__struct_config__.tag for known in get_args(Record)}
 

@@ -8,6 +8,7 @@ from unicodedata import east_asian_width
 
 from gpumon.report import palette
 from gpumon.report.markup import xml_text
+from gpumon.report.words import unbreakable
 
 WIDTH = 1040
 MARGIN = 32
@@ -36,7 +37,7 @@ class Font:
 
     def wrap(self, text: str, width: float) -> list[str]:
         lines = [""]
-        for word in xml_text(text).split():
+        for word in unbreakable(xml_text(text)):
             joined = f"{lines[-1]} {word}".lstrip()
             if self.width(joined) <= width:
                 lines[-1] = joined
@@ -61,7 +62,7 @@ class Font:
         if self.mono:
             return 0.605
         narrow, wide = character in " .,:;'|!iljtfr()[]/-·", character in "mwMW@%→…"
-        return (0.33 if narrow else 0.92 if wide else 0.7 if character.isupper() else 0.58) * (1 + 0.07 * self.bold)
+        return (0.35 if narrow else 0.95 if wide else 0.7 if character.isupper() else 0.62) * (1 + 0.1 * self.bold)
 
 
 SMALL = Font(12, palette.MUTED)

@@ -6,6 +6,7 @@ from gpumon.report.schema import Report
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
 from gpumon.report.svg.page import draw_blocks
 from gpumon.report.svg.timeline import draw_timeline
+from gpumon.report.totals import overflow_gib
 from gpumon.run.run import Run
 
 _BAR_HEIGHT = 32
@@ -31,8 +32,7 @@ def render_run(run: Run, analysis: Analysis) -> str:
 
 def _draw_bar(canvas: Canvas, report: Report) -> None:
     entries = [entry for entry in report.ledger if entry.gib > 0]
-    total, capacity = sum(entry.gib for entry in entries), report.capacity_gib
-    scale = (RIGHT - LEFT) / (max(total, capacity or 0, report.budget_gib or 0) or 1)
+    scale = (RIGHT - LEFT) / (max(sum(entry.gib for entry in entries), report.capacity_gib or 0) or 1)
     top, x = canvas.y + 6, float(LEFT)
     canvas.box(LEFT, top, RIGHT - LEFT, _BAR_HEIGHT, palette.BACKGROUND, rx=4)
     for entry in entries:
@@ -42,13 +42,11 @@ def _draw_bar(canvas: Canvas, report: Report) -> None:
         if font.width(label) + 12 < width:
             canvas.text(x + width / 2, top + _BAR_HEIGHT / 2, label, font, text_anchor="middle")
         x += width
-    if report.budget_gib:
-        x = LEFT + report.budget_gib * scale
-        canvas.line(x, top - 6, x, top + _BAR_HEIGHT + 6, palette.WARNING, stroke_width=2, stroke_dasharray="4 3")
-    if capacity and total - capacity > 0.01:
-        x = LEFT + capacity * scale
-        outline_box = (x, top - 3, RIGHT - x + 1, _BAR_HEIGHT + 6)
-        canvas.box(*outline_box, palette.BAD, fill_opacity=0.35, stroke=palette.BAD, stroke_width=1.5, rx=4)
+    if excess := overflow_gib(report):
+        x = RIGHT - excess * scale
+        frame = (x, top - 3, RIGHT - x + 1, _BAR_HEIGHT + 6)
+        canvas.box(*frame, palette.BAD, fill_opacity=0.35, stroke=palette.BAD, stroke_width=1.5, rx=4)
+        canvas.text(RIGHT, top - 15, "over capacity", Font(12, palette.BAD), text_anchor="end")
     canvas.y = top + _BAR_HEIGHT + 14
 
 

@@ -9,7 +9,7 @@ from gpumon.report import palette, words
 from gpumon.report.schema import Report
 from gpumon.report.svg.axis import Axis, round_step
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
-from gpumon.report.totals import phase_times
+from gpumon.report.totals import engine_gpus, phase_times
 from gpumon.run.run import Run
 from gpumon.run.series import Series
 from gpumon.units import GIB, duration_text
@@ -34,27 +34,28 @@ class _Subject:
 
 
 def draw_timeline(canvas: Canvas, run: Run, analysis: Analysis) -> bool:
-    """Says whether there was anything to draw."""
+    """Says whether the phases are in it. They are not when it has no times, or nothing to draw."""
     report = analysis.report
     subject = _subject(run, analysis)
     if not subject.memory:
         return False
     axis = _axis(run, analysis, subject.memory)
     with canvas.panel(subject.heading, subject.aside):
-        canvas.y += 14
+        canvas.y += 24
         _Plot(canvas, axis, subject, report).draw(analysis.failed_at)
         if any(value for _, _, value in _steps(axis, run.load.kv_usage)):
             _draw_cache_use(canvas, axis, run.load.kv_usage)
         for x, label in axis.ticks():
             canvas.text(x, canvas.y + 13, label, SMALL, text_anchor="middle")
         canvas.y += 24
-        _draw_phase_legend(canvas, report)
-    return True
+        if axis.timed:
+            _draw_phase_legend(canvas, report)
+    return axis.timed
 
 
 def _subject(run: Run, analysis: Analysis) -> _Subject:
     report, hardware = analysis.report, run.hardware
-    sampled = [gpu for gpu in report.gpus if gpu.peak_gib is not None]
+    sampled = [gpu for gpu in engine_gpus(report, hardware.machine.visible) if gpu.peak_gib is not None]
     if sampled:
         gpu = min(sampled, key=lambda gpu: (gpu.total_gib or 0) - (gpu.peak_gib or 0))
         peers = [hardware.used[peer.index] for peer in sampled if peer is not gpu]
@@ -84,7 +85,8 @@ def _axis(run: Run, analysis: Analysis, memory: Series) -> Axis:
         end = max([memory.times[-1] + 1, analysis.failed_at or 0, *(event.line for event in launch.events[-1:])])
     ready = next((phase.start_s for phase in report.phases if phase.name == "serving"), None)
     # A log's last figure often comes with its last line, and would have no width.
-    end += (end - start) * 0.02 if memory is analysis.logged_memory else 0
+    if memory is analysis.logged_memory:
+        end = max(end, memory.times[-1] + (end - start) * 0.02)
     return Axis(start, end, _PLOT_LEFT, RIGHT, ready=ready, timed=timed)
 
 
@@ -125,7 +127,7 @@ class _Plot:
         self._limits()
         for stretch in self._axis.stretches[1:]:
             self._canvas.line(stretch.left, self._top, stretch.left, self._floor, palette.MUTED, stroke_dasharray="1 4")
-            self._canvas.text(stretch.left + 8, self._floor - 12, "time is compressed from here on", Font(11.5))
+            self._canvas.text(stretch.left + 8, self._top - 10, "time is compressed from here on", SMALL)
         if failed_at is not None:
             self._failure(failed_at)
         self._canvas.y = self._floor
@@ -186,7 +188,13 @@ class _Plot:
         cross = f"M{x - 3.3:.1f} {y - 3.3:.1f}l6.6 6.6m0 -6.6l-6.6 6.6"
         canvas.shape("path", d=cross, stroke=palette.PANEL, stroke_width=2, stroke_linecap="round")
         at = min(max(x, _PLOT_LEFT + 170), RIGHT - 8)
-        canvas.text(at, self._top - 18, "failed", Font(12, palette.BAD, bold=True), text_anchor="middle")
+        canvas.text(
+            at,
+            self._top - (18 if y < self._top + 9 else 10),
+            "failed",
+            Font(12, palette.BAD, bold=True),
+            text_anchor="middle",
+        )
 
     def _bands(self) -> None:
         canvas, font, spans = self._canvas, Font(11.5, palette.BACKGROUND, bold=True), self._spans()

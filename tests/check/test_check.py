@@ -1,0 +1,250 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from gpumon import records
+from gpumon.units import GIB
+from tests.report.samples import CONFIG, engine_run, gpumon, kernel_test_run, vllm_log, write_log, write_recording
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    write_log(tmp_path / "good.log")
+    write_log(tmp_path / "failed.log", length=65536)
+    (tmp_path / "cut.log").write_text("".join(vllm_log().splitlines(keepends=True)[:4]))
+    write_recording(tmp_path / "run.jsonl", engine_run(peak=20.5))
+
+
+@pytest.fixture
+def check(capsys):
+    """The exit status, and the first launch's judgements by name."""
+
+    def run(*words):
+        status, out, _ = gpumon(capsys, "check", "--json", *words)
+        judgements = json.loads(out)["launches"][0]["judgements"]
+        return status, {" ".join(filter(None, (one["check"], one["subject"]))): one for one in judgements}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("files", "status"),
+    [
+        (["good.log", "run.jsonl"], 0),
+        (["good.log", "failed.log"], 1),
+        (["good.log", "cut.log"], 2),
+        (["cut.log", "failed.log"], 1),
+        (["failed.log", "missing.log"], 2),
+    ],
+)
+def test_a_failure_outranks_the_undecided(capsys, files, status):
+    assert gpumon(capsys, "check", *files)[0] == status
+
+
+@pytest.mark.parametrize("text", ["", "nothing to do with engines\n"])
+def test_input_that_shows_nothing_never_passes(check, tmp_path, text):
+    (tmp_path / "other.log").write_text(text)
+    assert check("other.log")[0] == 2
+
+
+def test_a_launch_that_was_stopped_before_it_was_ready_does_not_pass(check, tmp_path):
+    items = engine_run()
+    write_recording(tmp_path / "stopped", [*items[:6], *items[-2:]])
+    assert check("stopped")[0] == 2
+
+
+def test_every_launch_is_judged_and_a_failed_one_gets_its_fix(capsys, tmp_path):
+    (tmp_path / "both.log").write_text(vllm_log(length=65536) + vllm_log().replace(" 10:00:", " 10:05:"))
+    status, out, _ = gpumon(capsys, "check", "both.log")
+    assert status == 1
+    assert "2 checks on 2 launches: 1 failed, 1 passed" in out
+    assert out.index("both.log, launch 1") < out.index("--max-model-len 65536 → ") < out.index("both.log, launch 2")
+
+
+@pytest.mark.parametrize(
+    ("option", "met", "broken", "by"),
+    [
+        ("max-peak", "20.5GB", "20GB", "20.50 GiB, 0.50 GiB over"),
+        ("min-headroom", "1.5GB", "2GB", "1.50 GiB free at its peak, 0.50 GiB short"),
+        ("min-kv-tokens", 32768, 40000, "32,768 tokens, 7,232 short"),
+    ],
+)
+def test_a_limit_is_inclusive_and_says_by_how_much_it_is_broken(check, option, met, broken, by):
+    assert check("run.jsonl", f"--{option}", met)[0] == 0
+    status, judgements = check("run.jsonl", f"--{option}", broken)
+    assert (status, judgements["launch"]["status"]) == (1, "passed")
+    assert by in judgements[option]["summary"]
+    assert judgements[option]["fixes"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "change"),
+    [
+        # 0.9 - 0.5 / 22 = 0.877
+        ("max-peak", "20GB", ("--gpu-memory-utilization", "lower", 0.87)),
+        # Half a GiB of cache would be left, and one request needs a whole one.
+        ("max-peak", "17GB", ("--gpu-memory-utilization", "lower", None)),
+        ("max-peak", "10GB", ("smaller-model", "set", None)),
+        ("min-kv-tokens", 100_000, ("more-gpu-memory", "set", None)),
+    ],
+)
+def test_a_broken_limit_gets_a_value_only_where_one_can_work(check, limit, value, change):
+    [fix] = check("run.jsonl", f"--{limit}", value)[1][limit]["fixes"]
+    assert [(one["flag"], one["direction"], one["to"]) for one in fix["changes"]] == [change]
+
+
+def test_a_cache_grows_into_headroom_that_was_sampled(check, tmp_path):
+    write_recording(tmp_path / "roomy", engine_run(peak=19.8))
+    [fix] = check("roomy", "--min-kv-tokens", 36000)[1]["min-kv-tokens"]["fixes"]
+    assert fix["changes"][0]["to"] == 0.92  # 3,232 tokens of 128 KiB are 1.8% of 22 GiB
+
+
+@pytest.mark.parametrize(
+    ("file", "option", "value", "figure"),
+    [
+        ("good.log", "max-peak", "80GB", "sampled peak"),
+        ("good.log", "min-headroom", "1MB", "sampled headroom"),
+        ("cut.log", "min-kv-tokens", 1, "size in tokens"),
+    ],
+)
+def test_a_limit_without_its_figure_is_undecided_and_names_it(check, file, option, value, figure):
+    status, judgements = check(file, f"--{option}", value)
+    assert (status, judgements[option]["status"]) == (2, "undecided")
+    assert f"{figure} is missing" in judgements[option]["summary"]
+
+
+def test_only_the_engines_gpus_are_judged(check, tmp_path):
+    gpus = tuple(records.Gpu(index, "NVIDIA L4", total=22 * GIB) for index in range(3))
+    items = [
+        records.Memory(item.t, (*item.used, 22 * GIB, None)) if isinstance(item, records.Memory) else item
+        for item in engine_run()[1:]
+    ]
+    write_recording(tmp_path / "shared", [records.Machine(0, gpus), *items])
+    assert check("shared", "--max-peak", "21GB", "--min-headroom", "1GB")[0] == 0
+
+
+def test_a_damaged_recording_does_not_pass(check, tmp_path):
+    path = tmp_path / "run.jsonl"
+    path.write_text(path.read_text().replace(f"[{int(20.5 * GIB)}]", "[oops"))
+    status, judgements = check("run.jsonl", "--max-peak", "20GB")
+    assert (status, judgements["recording"]["status"]) == (2, "undecided")
+
+
+def test_a_command_that_is_no_engine_is_judged_by_its_status_and_samples(check, tmp_path):
+    write_recording(tmp_path / "kernels", kernel_test_run(peak=18))
+    write_recording(tmp_path / "broken", kernel_test_run(peak=18, status=1))
+    write_recording(tmp_path / "unfinished", kernel_test_run(peak=18)[:-1])
+    assert [check(name)[0] for name in ("kernels", "broken", "unfinished")] == [0, 1, 2]
+    assert [check("kernels", "--max-peak", size)[0] for size in ("19GB", "17GB")] == [0, 1]
+    assert [check("kernels", "--fits-on", card)[0] for card in ("RTX 4090", "24GB", "T4")] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("baseline", ["good.log", "good.json"])
+def test_a_baseline_is_compared_line_by_line(check, capsys, tmp_path, baseline):
+    gpumon(capsys, "explain", "good.log", "--report", "good.json")
+    write_log(tmp_path / "new.log", weights=14.5, cache=3.5, version="0.13.0")
+    status, judgements = check("new.log", "--baseline", baseline)
+    failed = [name for name, judgement in judgements.items() if judgement["status"] != "passed"]
+    assert (status, failed) == (1, ["baseline kv", "baseline kv_tokens"])
+    assert "4.00 GiB → 3.50 GiB: 0.50 GiB less (12.5%); 5% is allowed" in judgements["baseline kv"]["summary"]
+    assert "vLLM 0.12.0 → vLLM 0.13.0" in judgements["baseline kv"]["summary"]
+    assert check("new.log", "--baseline", baseline, "--tolerance", "2%")[1]["baseline weights"]["status"] == "failed"
+    assert check("new.log", "--baseline", baseline, "--tolerance", "12.5")[0] == 0
+    assert check(baseline.replace("json", "log"), "--baseline", "new.log", "--tolerance", "0")[0] == 0
+
+
+def test_a_baseline_that_cannot_be_compared_is_undecided(check):
+    assert check("good.log", "--baseline", "failed.log")[0] == 2
+    assert check("cut.log", "--baseline", "good.log")[1]["baseline kv"]["status"] == "undecided"
+
+
+def test_fits_on_sizes_the_cache_again_and_does_not_go_by_the_peak(check, tmp_path):
+    items = engine_run(peak=72, cache=56.0)
+    items[0] = records.Machine(0, (records.Gpu(0, "NVIDIA H100 80GB HBM3", total=79 * GIB),), visible=(0,))
+    write_recording(tmp_path / "h100", items)
+    status, judgements = check("h100", "--fits-on", "rtx 5090")
+    assert status == 0
+    assert "tokens" in judgements["fits-on RTX 5090"]["summary"]
+    assert "only memory" in judgements["fits-on RTX 5090"]["summary"].lower()
+    assert check("h100", "--fits-on", "RTX 3060")[0] == 1
+
+
+def test_a_job_that_would_need_other_flags_fails_and_gets_them(check, tmp_path):
+    write_recording(tmp_path / "long", engine_run(length=32000, weights=10.0))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    status, judgements = check("long", "--fits-on", "20GB", "--model-config", "config.json")
+    assert status == 1
+    assert judgements["fits-on 20GB GPU"]["fixes"][0]["changes"][0]["kind"] == "flag"
+
+
+def test_many_files_get_a_table_of_the_smallest_cards(capsys, tmp_path):
+    write_recording(tmp_path / "small", kernel_test_run(peak=3))
+    write_recording(tmp_path / "large", kernel_test_run(peak=18))
+    out = gpumon(capsys, "check", "small", "large", "cut.log", "--fits-on", "h100")[1]
+    rows = [line.split(None, 1) for line in out.split("Smallest known card")[1].splitlines()[2:5]]
+    assert rows == [["small", "RTX 5060 Ti 8GB"], ["large", "A10"], ["cut.log", "unknown"]]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--fits-on", "Voodoo 2"],
+        ["--fits-on", "0GB"],
+        ["--max-peak", "80"],
+        ["--min-kv-tokens=-1"],
+        ["--tolerance", "2"],
+        ["--baseline", "good.log", "--tolerance", "nan"],
+        ["--baseline", "missing.log"],
+        ["--junit", "good.log"],
+        ["--junit", "out.json", "--report", "out.json"],
+        ["-", "--baseline", "-"],
+    ],
+)
+def test_bad_usage_gets_one_line(capsys, words):
+    status, out, err = gpumon(capsys, "check", "good.log", *words)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_junit_has_a_test_for_each_judgement(capsys, tmp_path):
+    (tmp_path / "failed.log").rename(tmp_path / '<a>&"\x01.log')
+    gpumon(capsys, "check", '<a>&"\x01.log', "run.jsonl", "--max-peak", "21GB", "--junit", "out.xml")
+    root = ElementTree.parse("out.xml").getroot()
+    assert [root.get(name) for name in ("tests", "failures", "errors")] == ["4", "1", "1"]
+    assert [(case.get("classname"), case.get("name"), case[0].tag) for case in root.iter("testcase")] == [
+        ('<a>&".log', "launch", "failure"),
+        ('<a>&".log', "max-peak", "error"),
+        ("run.jsonl", "launch", "system-out"),
+        ("run.jsonl", "max-peak", "system-out"),
+    ]
+    assert "\nFix: --" in root.find(".//failure").text
+
+
+def test_github_gets_annotations_and_a_summary(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    (tmp_path / "summary.md").write_text("An earlier step.\n")
+    name = "a,b::100%\n::warning::x.log"
+    (tmp_path / "failed.log").rename(tmp_path / name)
+    out = gpumon(capsys, "check", name, "good.log")[1]
+    [annotation] = [line for line in out.splitlines() if line.lstrip().startswith("::")]
+    assert annotation.startswith(
+        "::error title=gpumon launch failed (a%2Cb%3A%3A100%25%0A%3A%3Awarning%3A%3Ax.log)::It"
+    )
+    assert "%0AFix: " in annotation
+    assert (tmp_path / "summary.md").read_text().startswith("An earlier step.\n\n## Memory check FAILED")
+
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "missing/summary.md")
+    status, out, err = gpumon(capsys, "check", name, "--json")
+    assert (status, json.loads(out)["status"]) == (1, "failed")
+    assert annotation in err
+    assert "cannot write the step summary" in err
+
+
+def test_the_verdict_is_written_in_every_format(capsys, tmp_path):
+    names = [f"out.{suffix}" for suffix in ("json", "txt", "md", "svg")]
+    gpumon(capsys, "check", "run.jsonl", "--max-peak", "20GB", *(f"--report={name}" for name in names))
+    assert all("0.50 GiB over the limit" in (tmp_path / name).read_text() for name in names)
+    assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")

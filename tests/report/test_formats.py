@@ -1,0 +1,161 @@
+"""Every format carries the same figures, and text from a log stays text in each."""
+
+import html
+import io
+import json
+import os
+import pty
+import re
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+
+from gpumon.diagnose.analysis import Analysis
+from gpumon.report import words
+from gpumon.report.document import Paragraph, Table
+from gpumon.report.json_format import render_json
+from gpumon.report.markdown import render_markdown
+from gpumon.report.outline import outline
+from gpumon.report.schema import Change, Facts, Plan
+from gpumon.report.svg.picture import render_run
+from gpumon.report.text import print_text, render_text
+from gpumon.run.run import Run
+from gpumon.run.series import Series
+from tests.report.samples import NASTY, full_report
+
+MARKDOWN = MarkdownIt("gfm-like")
+
+
+def picture(report):
+    return render_run(Run(), Analysis(report, Series(), None))
+
+
+def shown_by_markdown(text):
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", MARKDOWN.render(text))).split())
+
+
+def markdown_structure(report):
+    tokens = MARKDOWN.parse(render_markdown(outline(report)))
+    inline = {child.type for token in tokens for child in token.children or ()}
+    return [token.type for token in tokens], inline
+
+
+SHOWN = {
+    "text": lambda report: render_text(outline(report)),
+    "markdown": lambda report: shown_by_markdown(render_markdown(outline(report))),
+    "svg": lambda report: " ".join(ElementTree.fromstring(picture(report)).itertext()),
+}
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_every_format_shows_every_figure(name):
+    shown = " ".join(SHOWN[name](full_report()).split())
+    expected = (
+        "FAILED while sizing the cache;vLLM 0.12.0;org/chat-7b;exit status 1;weights 30 s;14.00 GiB;logged, line 41;"
+        "1.64 GiB;capacity 22.03 GiB;budget 19.83 GiB;5,088 tokens;2.63 GiB;0.75 GiB;rank TP3 on node-2;41, 57;"
+        "ValueError: too long;Do not lower --gpu-memory-utilization;--max-model-len 8192 → 5072;computed;It is tight.;"
+        "a shorter context;weights 14.00, KV cache 1.64 GiB;the GPU's size;Little is free;16.25 GiB;4242;15.12 GiB"
+    )
+    assert [part for part in expected.split(";") if part not in shown] == []
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_plan_is_shown_with_its_ranges(name):
+    plan = Plan("may_fit", "It is close.", 131072, (4000, 9000), (4000, 4000), (0.5, 1.25), ("Graphs are a guess.",))
+    shown = SHOWN[name](replace(full_report(), plan=plan))
+    for part in ("MAY FIT", "It is close.", "131,072 bytes", "4,000 to 9,000 tokens", "0.5 to 1.2", "are a guess"):
+        assert part in shown
+    assert "4,000 to 4,000" not in shown
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_markup_is_shown_and_control_characters_are_not(name):
+    shown = SHOWN[name](full_report(NASTY))
+    assert "<script>alert(1)</script>" in shown
+    assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", shown)
+
+
+@pytest.mark.parametrize("width", [40, 79, 100])
+def test_text_is_wrapped_but_a_command_never_is(width):
+    report = full_report()
+    lines = render_text(outline(report), width).splitlines()
+    command = report.diagnosis.fixes[0].command
+    assert command in [line.strip() for line in lines]
+    assert [line for line in lines if len(line) > max(width, 60) and command not in line] == []
+    assert all(line == line.rstrip() for line in lines)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "latin-1", "cp1252"])
+def test_text_survives_an_encoding_that_lacks_its_symbols(encoding):
+    file = io.TextIOWrapper(io.BytesIO(), encoding)
+    print_text(outline(replace(full_report(), model="模型")), file)
+    text = file.buffer.getvalue().decode("ascii")
+    assert "--max-model-len 8192 -> 5072" in text
+    assert re.findall(r"\\\w+", text) == ["\\u6a21", "\\u578b"]
+
+
+@pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)])
+def test_colour_is_for_terminals_that_want_it(monkeypatch, variables, coloured):
+    for name, value in ({"NO_COLOR": "", "TERM": "xterm"} | variables).items():
+        monkeypatch.setenv(name, value)
+    ours, theirs = pty.openpty()
+    with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "w") as terminal:
+        print_text(outline(full_report())[:1], terminal)
+        assert (b"\x1b[" in screen.read(4096)) == coloured
+
+
+def test_a_quoted_log_cannot_drive_the_actions_runner(monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    for text in ("::add-mask::x", "see ##[error]this"):
+        print_text([Paragraph(text)], file := io.StringIO())
+        assert re.fullmatch(rf"::stop-commands::(\w{{32}})\n{re.escape(text)}\n::\1::\n", file.getvalue())
+
+
+def test_json_is_ascii_and_strict():
+    text = render_json(replace(full_report(NASTY), facts=Facts(weights_gib=float("nan"))))
+    assert text.isascii()
+    assert "##[" not in text
+    report = json.loads(text)
+    assert report["facts"]["weights_gib"] is None
+    assert report["model"] == "org/chat-7b" + NASTY.replace("\udc80", "?")
+
+
+def test_a_log_adds_nothing_to_the_structure_of_markdown():
+    blocks, inline = markdown_structure(full_report(NASTY))
+    assert blocks == markdown_structure(full_report())[0]
+    assert inline == {"text", "code_inline", "strong_open", "strong_close"}
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    st.lists(st.sampled_from([*"\\`*_[]()<>|~&#!-+=.:1a@$ ", "--x", "http://a.io", "www.a.io", "&lt;"])).map("".join)
+)
+def test_markdown_shows_any_text_as_it_is(text):
+    for block in (Paragraph(text), Table("<", ("",), [(text,)])):
+        markdown = render_markdown([block])
+        assert shown_by_markdown(markdown).replace(" ", "") == text.replace(" ", "")
+        assert not re.search("<(a|img|em|strong|s|li|h[1-6r]|blockquote|pre)[ >]", MARKDOWN.render(markdown))
+
+
+def test_a_log_adds_no_element_to_a_picture():
+    tags = {element.tag.split("}")[1] for element in ElementTree.fromstring(picture(full_report(NASTY))).iter()}
+    assert tags == {"svg", "title", "rect", "text", "tspan"}
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        (Change("flag", "--max-num-seqs", "lower", None, 64), "--max-num-seqs 64"),
+        (Change("flag", "--max-num-seqs", "lower", 256), "lower --max-num-seqs from 256"),
+        (Change("flag", "--enforce-eager", "set", False, True), "add --enforce-eager"),
+        (Change("flag", "--speculative-algorithm", "unset", "NEXTN"), "remove --speculative-algorithm"),
+        (Change("env", "MAX_JOBS", "set", None, 2), "MAX_JOBS=2"),
+        (Change("action", "free-gpu", "set"), "free the GPU"),
+    ],
+)
+def test_a_change_reads_as_an_instruction(change, text):
+    assert words.change_text(change) == text
