@@ -20,8 +20,7 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
     oom = scene.oom or Oom()
     cause = OOM_CAUSES.get(scene.phase) if reading else None
     advice = reading.sizing.advise(cause) if reading and cause else Advice()
-    where = f" {doing(scene.phase)}" if reading else ""
-    advice.summary = f"The GPU ran out of memory{where}{_figures(oom)}. {advice.summary}".strip()
+    advice.summary = f"The GPU ran out of memory{doing(scene.phase)}{_figures(oom)}. {advice.summary}".strip()
     if cause is None:
         advice.missing.append("the lines before the error, which show the phase and so the fix")
     if oom.fragmented and _takes_expandable_segments(scene, reading):
@@ -64,6 +63,8 @@ def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict:
         return verdict
     holder = _names(run, oom) or "something else, which may be another engine or a trainer of yours"
     sentence = f"{size_text(held)} of the GPU is held by {holder}."
+    if not (oom and oom.total) and scene.platform.total and scene.platform.total.origin == "assumed":
+        sentence = f"If the GPU has {size_text(total)}, {sentence}"
     # A check that flags can still pass stays the cause; the neighbour is then only one way out.
     explains = held >= _EXPLAINS * total and (oom is not None or not any(each.modelled for each in advice.proposals))
     advice.proposals.insert(
@@ -82,7 +83,8 @@ def _held_by_others(run: Run, scene: Scene, reading: Reading | None) -> int:
         return at_start
     gpu, t = run.hardware.tightest(), scene.root.t if scene.root else None
     sampled = run.hardware.used_by_others[gpu.index].at(t) if gpu and t is not None else None
-    return max(scene.oom.neighbours, int(sampled or 0)) or (0 if scene.oom.total and not scene.oom.hip else at_start)
+    now = max(scene.oom.neighbours, int(sampled or 0))
+    return max(now, at_start) if now or not scene.oom.total else 0  # torch's figures may show that it has left
 
 
 def _names(run: Run, oom: Oom | None) -> str:

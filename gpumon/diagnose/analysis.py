@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpumon.decode.event import Event
 from gpumon.diagnose.case import Case, examine
 from gpumon.diagnose.findings import sampled_findings
 from gpumon.diagnose.forecast import forecast
+from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
 from gpumon.diagnose.solver import MOST_FIXES
+from gpumon.engines.figures import size_of
+from gpumon.engines.oom import Oom
 from gpumon.errors import InputError
-from gpumon.report.schema import Diagnosis, Entry, Facts, Finding, GpuPeak, Phase, ProcessPeak, Rank, Report
+from gpumon.report.schema import Diagnosis, Facts, Finding, GpuPeak, ProcessPeak, Rank, Report
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
-from gpumon.units import GIB, gib
+from gpumon.units import gib
 
 _ERROR_SHOWN = 600  # characters
 
@@ -30,7 +32,7 @@ class Analysis:
 def analyse(run: Run, number: int | None = None) -> Analysis:
     """Of launch `number`, from 1; by default the last that served or failed."""
     number, case = pick_launch(run, number)
-    return Analysis(describe(run, number, case), _logged_memory(case), _failed_at(case))
+    return Analysis(describe(run, number, case), logged_memory(case), failed_at(case))
 
 
 def pick_launch(run: Run, number: int | None) -> tuple[int, Case]:
@@ -47,9 +49,9 @@ def pick_launch(run: Run, number: int | None) -> tuple[int, Case]:
 
 
 def describe(run: Run, number: int, case: Case) -> Report:
-    launch, command, reading, oom = case.scene.launch, case.scene.command, case.reading, case.scene.oom
+    launch, command, reading = case.scene.launch, case.scene.command, case.reading
     status = launch.exit.status if launch.exit else None
-    capacity = reading.capacity if reading else case.scene.platform.total and case.scene.platform.total.size
+    capacity = reading.capacity if reading else size_of(case.scene.platform.total)
     return Report(
         engine=case.dialect.name if case.dialect else None,
         version=reading.version if reading else None,
@@ -60,14 +62,12 @@ def describe(run: Run, number: int, case: Case) -> Report:
         exit_status=128 - status if status is not None and status < 0 else status,
         command=command.shell() if command else None,
         flags=dict(sorted(reading.sizing.flags.items())) if reading else {},
-        phases=tuple(_phases(case)),
-        facts=reading.facts
-        if reading
-        else Facts(gpu_total_gib=_gib(oom and oom.total), oom_request_gib=_gib(oom and oom.request)),
+        phases=tuple(phases(case)),
+        facts=reading.facts if reading else _torch_facts(case.scene.oom or Oom()),
         capacity_gib=_gib(capacity),
-        budget_gib=_gib(reading and reading.budget),
+        budget_gib=_gib(reading.budget) if reading else None,
         tightest=_tightest(case),
-        ledger=_ledger(case),
+        ledger=ledger(case),
         findings=tuple(_findings(run, case)),
         gpus=tuple(_gpus(run, launch)),
         processes=tuple(_processes(run, launch)),
@@ -77,6 +77,10 @@ def describe(run: Run, number: int, case: Case) -> Report:
 
 def _gib(size: float | None) -> float | None:
     return gib(size) if size else None
+
+
+def _torch_facts(oom: Oom) -> Facts:
+    return Facts(gpu_total_gib=_gib(oom.total), oom_request_gib=_gib(oom.request))
 
 
 def _diagnosis(case: Case) -> Diagnosis:
@@ -97,28 +101,6 @@ def _diagnosis(case: Case) -> Diagnosis:
     )
 
 
-def _phases(case: Case) -> Iterator[Phase]:
-    launch = case.scene.launch
-    spans = [(span.name, span.start) for span in launch.phases.spans]
-    end = launch.ended_at if launch.start else launch.last_logged_at
-    if case.outcome == "failed":
-        failure = case.scene.root or launch.fatal
-        end = failure.t if failure else end
-        # The frames may show that it had gone on to a phase which prints nothing.
-        phase = case.scene.phase
-        if phase and not launch.ready and not launch.stop and (not spans or spans[-1][0] != phase):
-            spans.append((phase, end))
-    elif case.outcome in ("starting", "serving"):
-        end = None
-    for (name, start), (_, following) in zip(spans, [*spans[1:], (None, end)], strict=False):
-        finish = following if following is None or start is None else max(following, start)
-        yield Phase(name, _seconds(start), _seconds(finish))
-
-
-def _seconds(t: float | None) -> float | None:
-    return None if t is None else round(t, 2)
-
-
 def _tightest(case: Case) -> Rank | None:
     ranks = case.reading.rank_figures if case.reading else ()
     failed = case.scene.root if case.scene.oom else None
@@ -129,36 +111,12 @@ def _tightest(case: Case) -> Rank | None:
     return Rank(event.node if len({each.node for each in ranks}) > 1 else None, event.rank or None)
 
 
-def _ledger(case: Case) -> tuple[Entry, ...]:
-    """After a failed allocation, what no line accounts for went to the phase that failed."""
-    entries, oom = case.reading.ledger if case.reading else (), case.scene.oom
-    if oom is None:
-        return entries
-    sizes = {entry.item: entry for entry in entries if entry.item != "free"}
-    if not oom.total or oom.free is None:
-        return tuple(sizes.values())
-    if oom.neighbours > GIB:
-        sizes["others"] = Entry("others", gib(oom.neighbours), "derived")
-    rest = gib(oom.total - oom.free) - sum(entry.gib for entry in sizes.values())
-    item = case.scene.phase if case.scene.phase in ("weights", "draft") else None
-    if item or ("weights" in sizes and rest > 0):
-        item = item if item in ("weights", "draft") and (item == "weights" or "weights" in sizes) else "overhead"
-        before = sizes[item].gib if item in sizes else 0
-        sizes[item] = Entry(item, round(before + max(rest, 0), 4), "derived")
-    return (*sizes.values(), Entry("free", gib(oom.free), "logged")) if sizes else ()
-
-
 def _findings(run: Run, case: Case) -> Iterator[Finding]:
     launch, reading = case.scene.launch, case.reading
-    if (
-        case.outcome == "starting"
-        and reading
-        and (coming := forecast(reading.sizing))
-        and coming.verdict == "cannot_fit"
-    ):
-        advice = coming.advice()
-        changes = next((fix.changes for fix in case.fixes_for(advice, coming.unlucky_sizing)), ())
-        yield Finding("cannot_start", f"This start cannot succeed, even at best. {advice.summary}", changes)
+    if case.outcome == "starting" and reading and (coming := forecast(reading.sizing)).verdict == "cannot_fit":
+        advice, fixes = coming.advice(case)
+        changes = fixes[0].changes if fixes else ()
+        yield Finding("cannot_start", f"This start cannot succeed. At best: {advice.summary}", changes)
     yield from sampled_findings(run, launch, reading)
     if launch.pressure.felt and case.verdict.cause != "kv_pressure":
         yield Finding("earlier_pressure", "Earlier, requests waited or were thrown back for want of cache.")
@@ -185,29 +143,3 @@ def _processes(run: Run, launch: Launch) -> Iterator[ProcessPeak]:
         process = row.process
         if row.first_seen < end and (row.ended is None or row.ended > start):
             yield ProcessPeak(process.pid, process.gpu, process.role, _gib(row.peak), process.name)
-
-
-def _position(event: Event) -> float:
-    """A log with no times is drawn by line number."""
-    return event.line if event.t is None else event.t
-
-
-def _logged_memory(case: Case) -> Series:
-    series, oom, root = Series(), case.scene.oom, case.scene.root
-    timed = case.scene.launch.last_logged_at is not None
-    levels = list(case.reading.levels if case.reading else ())
-    if root and oom and oom.total and oom.free is not None:
-        levels.append((root, oom.total - oom.free))
-    for event, level in levels:
-        series.add((event.t or 0) if timed else event.line, level)
-    return series
-
-
-def _failed_at(case: Case) -> float | None:
-    if case.outcome != "failed":
-        return None
-    launch = case.scene.launch
-    event = case.scene.root or launch.fatal or case.verdict.error
-    if event and (event.t is not None or launch.last_logged_at is None):
-        return _position(event)
-    return launch.ended_at or launch.last_logged_at

@@ -52,7 +52,7 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
     if (root is None or ending.is_echo(root)) and (killed := ended_from_outside(scene)):
         return killed
     if root is None:
-        summary = f"It failed {doing(scene.phase)}, but the log does not hold the error that began it."
+        summary = f"It failed{doing(scene.phase)}, but the log does not hold the error that began it."
         return Verdict(
             "unknown", Advice(summary, missing=["the whole log, stdout and stderr"]), error=scene.launch.fatal
         )
@@ -62,9 +62,9 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
         )
     if reading is None or ending.is_echo(root) or _ABOUT_MEMORY.search(root.message):
         return Verdict(
-            "unknown", Advice(f"It failed {doing(scene.phase)}, on an error that gpumon cannot place."), error=root
+            "unknown", Advice(f"It failed{doing(scene.phase)}, on an error that gpumon cannot place."), error=root
         )
-    return Verdict("not_memory", Advice(f"It failed {doing(scene.phase)}, and not for want of memory."), error=root)
+    return Verdict("not_memory", Advice(f"It failed{doing(scene.phase)}, and not for want of memory."), error=root)
 
 
 def _explains_failure(scene: Scene, reading: Reading) -> bool:
@@ -120,5 +120,5 @@ def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> V
         return Verdict("none", Advice("The engine has its memory, and is about to serve."))
     if ending.is_running(launch):
         return Verdict("unknown", Advice("The engine is starting. Nothing has gone wrong so far."))
-    summary = f"The log ends {doing(scene.phase)}, with no error."
+    summary = f"The log ends{doing(scene.phase)}, with no error."
     return Verdict("unknown", Advice(summary, missing=["the rest of the log, stdout and stderr"]))

@@ -52,7 +52,12 @@ def exit_status(launch: Launch) -> int | None:
 def server_vanished(launch: Launch) -> bool:
     """Its workers were stopped, but the process above them never said that it was stopping."""
     orphaned = isinstance(launch.stop, Event) and launch.stop.name == "core_signalled" and launch.saw("core_stopped")
-    return launch.ready and orphaned and launch.saw("http_ready") and not launch.saw("server_stopping", "http_stopping")
+    return (
+        launch.ready
+        and orphaned
+        and launch.saw("routes", "http_ready")
+        and not launch.saw("server_stopping", "http_stopping")
+    )
 
 
 def is_running(launch: Launch) -> bool:

@@ -36,14 +36,14 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
         )
     if name == "host_allocation":
         return Verdict(
-            "host_oom", Advice(f"The host's memory ran out {when}, not the GPU's.", _host_fixes(scene)), error=root
+            "host_oom", Advice(f"The host's memory ran out{when}, not the GPU's.", _host_fixes(scene)), error=root
         )
     if name == "oom_killer" or (launch.exit and launch.exit.oom_kills):
         victim = launch.value("oom_killer", "process") or "it"
-        summary = f"The host's memory ran out {when}, and the OOM killer ended {victim}."
+        summary = f"The host's memory ran out{when}, and the OOM killer ended {victim}."
         return Verdict("host_oom", Advice(summary, _host_fixes(scene)), error=root if name == "oom_killer" else None)
     if (root is None or ending.is_echo(root)) and _signal(launch) == signal.SIGKILL and _host_is_suspect(run, scene):
-        summary = f"A process was killed {when} with no error of its own: most likely the host's memory ran out."
+        summary = f"A process was killed{when} with no error of its own: most likely the host's memory ran out."
         return Verdict("host_oom", Advice(summary, _host_fixes(scene), missing=[_KERNEL_LOG]), error=_death(launch))
     return None
 
@@ -72,15 +72,15 @@ def ended_from_outside(scene: Scene) -> Verdict | None:
     launch, number = scene.launch, _signal(scene.launch)
     when = f"{doing(scene.phase)}{_elapsed(launch)}"
     if number in _CRASHES and not launch.stop:
-        summary = f"A process crashed with {_signal_name(number)} {when}."
+        summary = f"A process crashed with {_signal_name(number)}{when}."
         return Verdict("not_memory", Advice(summary), error=_death(launch))
     if number == signal.SIGBUS:
-        summary = f"A process died of SIGBUS {when}. A full /dev/shm is one cause of that."
+        summary = f"A process died of SIGBUS{when}. A full /dev/shm is one cause of that."
         return Verdict("unknown", Advice(summary, missing=["the size of /dev/shm"]), error=_death(launch))
     how = _how(launch, number)
     if how is None:
         return None
-    advice = Advice(f"{how} {when}. Nothing points to the GPU's memory.")
+    advice = Advice(f"{how}{when}. Nothing points to the GPU's memory.")
     if number == signal.SIGKILL or (launch.fatal and number is None):
         ruled_out = launch.exit is not None and launch.exit.oom_kills == 0
         advice.summary += " It was not the host's OOM killer." * ruled_out
@@ -96,7 +96,7 @@ def _how(launch: Launch, number: int | None) -> str | None:
     if limit := launch.latest("time_limit"):
         return f"It was ended by a {limit.values.get('probe', 'time limit')}"
     if ending.server_vanished(launch):
-        return "The server process was killed, leaving its workers behind,"
+        return "The server process was killed ahead of its workers"
     if isinstance(stop, Signal):
         return f"It was stopped with {stop.name}"
     if stop:

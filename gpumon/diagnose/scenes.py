@@ -11,6 +11,7 @@ from gpumon.engines.oom import Oom, read_oom
 from gpumon.engines.scene import Figure, Platform, Scene
 from gpumon.model.cards import Card, card_of_size, find_card
 from gpumon.model.shape import estimated_weights, read_shape
+from gpumon.records import Gpu
 from gpumon.report.schema import PhaseName
 from gpumon.run.errors import Error
 from gpumon.run.launch import Launch
@@ -45,7 +46,7 @@ def build_scene(
     return Scene(
         launch=launch,
         command=command,
-        platform=_platform(run, launch, command),
+        platform=_platform(run, launch, command, _engine_gpus(run, command, dialect)),
         shape=read_shape(config) if config else None,
         checkpoint=Figure(checkpoint, "derived") if checkpoint else None,
         root=root.event if root else None,
@@ -67,7 +68,7 @@ def _phase(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom
     """Frames are surer than the lines before them: much of a start-up is silent, and a paste leaves lines out."""
     spans = [span.name for span in launch.phases.spans if span.name != "shutdown"]
     logged = root.phase if root and root.phase else next(reversed(spans), None)
-    if launch.ready or root is None or dialect is None:
+    if launch.ready or root is None or root.event.phase or dialect is None:
         return logged
     framed = _match(dialect, root.frames + root.later_frames)
     if "draft" in (logged, framed) and "weights" in (logged, framed):
@@ -94,7 +95,7 @@ def _match(dialect: Dialect, clues: Sequence[str]) -> PhaseName | None:
     return next((phase for phase, pattern in dialect.phase_clues if any(re.search(pattern, c) for c in clues)), None)
 
 
-def _platform(run: Run, launch: Launch, command: Command | None) -> Platform:
+def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]) -> Platform:
     hardware, hints = run.hardware, run.hints
     env = {**(launch.start.env if launch.start else {}), **(command.env if command else {})}
     card = _find_card(hints.gpu) if hints.gpu else None
@@ -104,30 +105,41 @@ def _platform(run: Run, launch: Launch, command: Command | None) -> Platform:
         card = Card(card.name, size.total, card.unified, card.compute, card.vendor) if card else size
     if card:
         total = Figure(card.total, "assumed")
-    elif (gpu := hardware.tightest()) and gpu.total:
+    elif (gpu := min(gpus, key=lambda gpu: _free_at_start(run, launch, gpu), default=None)) and gpu.total:
         known = _find_card(gpu.name)
         card = Card(gpu.name, gpu.total, gpu.unified, known.compute if known else None, "nvidia")
         total = Figure(gpu.total, "sampled")
-        in_use, idle = _use_at_start(run, launch)
-    host_in_use = _before(hardware.host_used, launch) if launch.start and not launch.start.attached else None
+        in_use, idle = _before(hardware.used[gpu.index], launch), _idle_gpus(run, gpus)
+    host_in_use = _before(hardware.host_used, launch)
     return Platform(card, total, in_use, idle, hardware.machine.wsl, env, hardware.machine.host_total, host_in_use)
 
 
-def _use_at_start(run: Run, launch: Launch) -> tuple[int | None, int | None]:
-    """The most in use on any of the engine's GPUs before it began, and how many more GPUs it could have."""
-    hardware = run.hardware
-    if launch.start is None or launch.start.attached:
-        return None, None
-    ours = hardware.engine_gpus()
-    seen = any(row.process.role == "engine" and row.process.gpu is not None for row in hardware.processes.values())
-    ours = ours if seen else ours[:1]  # until it is seen on one, an engine takes the first that it may use
-    visible = hardware.machine.visible
+def _engine_gpus(run: Run, command: Command | None, dialect: Dialect | None) -> list[Gpu]:
+    """Those that it was seen on; else those that its flags take; else the emptiest, so that no alarm is false."""
+    hardware, visible = run.hardware, run.hardware.machine.visible
+    sized = [gpu for gpu in hardware.engine_gpus() if gpu.total]
+    if any(row.process.role == "engine" and row.process.gpu is not None for row in hardware.processes.values()):
+        return sized
+    in_order = visible is not None or len({gpu.name for gpu in sized}) == 1  # else CUDA puts the fastest first
+    if dialect and command and command.engine and not command.container and in_order:
+        ordered = sorted(sized, key=lambda gpu: visible.index(gpu.index)) if visible else sized
+        return ordered[dialect.gpus(command.flags)]
+    return sorted(sized, key=lambda gpu: (hardware.used[gpu.index].last or 0) - (gpu.total or 0))[:1]
+
+
+def _idle_gpus(run: Run, ours: list[Gpu]) -> int:
+    hardware, visible = run.hardware, run.hardware.machine.visible
     spare = [gpu for gpu in hardware.gpus if gpu not in ours and (visible is None or gpu.index in visible)]
-    idle = sum((hardware.used[gpu.index].last or 0) < _IDLE_BELOW and not gpu.problem for gpu in spare)
-    used = [size for gpu in ours if (size := _before(hardware.used[gpu.index], launch)) is not None]
-    return max(used, default=None), idle
+    return sum((hardware.used[gpu.index].last or 0) < _IDLE_BELOW and not gpu.problem for gpu in spare)
+
+
+def _free_at_start(run: Run, launch: Launch, gpu: Gpu) -> int:
+    return (gpu.total or 0) - (_before(run.hardware.used[gpu.index], launch) or 0)
 
 
 def _before(series: Series, launch: Launch) -> int | None:
-    value = series.at(launch.started_at or 0) if series else None
-    return int(series.values[0] if value is None else value) if series else None
+    """The level as the launch began, where gpumon was there to see it."""
+    if not series or launch.start is None or launch.start.attached:
+        return None
+    value = series.at(launch.start.t)
+    return int(series.values[0] if value is None else value)

@@ -6,7 +6,7 @@ from gpumon.decode.event import Event
 from gpumon.engines.sizing import Advice
 from gpumon.report.schema import Cause, PhaseName
 
-_DOING: dict[PhaseName | None, str] = {
+_DOING: dict[PhaseName, str] = {
     "start": "while starting",
     "weights": "while loading the weights",
     "draft": "while loading the draft model",
@@ -18,7 +18,6 @@ _DOING: dict[PhaseName | None, str] = {
     "serving": "while serving",
     "sleep": "while asleep or waking",
     "shutdown": "while shutting down",
-    None: "in a phase that the log does not show",
 }
 
 
@@ -31,4 +30,5 @@ class Verdict:
 
 
 def doing(phase: PhaseName | None) -> str:
-    return _DOING[phase]
+    """To follow a verb, as in "It failed{doing}"."""
+    return f" {_DOING[phase]}" if phase else ""

@@ -53,7 +53,7 @@ def as_changed(changes: Iterable[Change]) -> Flags:
 
 
 def smaller_model(note: str | None = None) -> Proposal:
-    return act("smaller-model", "a smaller or quantized checkpoint; some accuracy", note)
+    return act("smaller-model", "some quality", note)
 
 
 def more_gpus(flag: str, ranks: int | None, platform: Platform, shape: Shape | None) -> Proposal:
@@ -61,7 +61,7 @@ def more_gpus(flag: str, ranks: int | None, platform: Platform, shape: Shape | N
     if ranks and (platform.idle_gpus or 0) >= ranks and shape and shape.allows_tp(2 * ranks):
         note = "This halves the weights on each GPU."
         return Proposal((move(flag, ranks, 2 * ranks),), f"{2 * ranks} GPUs, not {ranks}", note)
-    return act("more-gpu-memory", f"a larger GPU, or more of them with {flag}")
+    return act("more-gpu-memory", "hardware", f"A larger GPU, or more of them with {flag}.")
 
 
 def has_fp8_cache(platform: Platform, least: tuple[int, int]) -> bool:

@@ -79,17 +79,18 @@ def fractions_down(start: float, stop: float = 0.0) -> list[float]:
 
 def ledger(parts: Mapping[Item, Figure | None], total: int | None) -> tuple[Entry, ...]:
     """The known parts, and what they leave of `total`. Pass no total unless the parts are all there is."""
-    known = {item: part for item, part in parts.items() if part and part.size > 0}
+    known = {item: part for item, part in parts.items() if part and part.size > ROUNDING}
     entries = [Entry(item, gib(part.size), part.origin, part.line) for item, part in known.items()]
     left = (total or 0) - sum(part.size for part in known.values())
     return (*entries, Entry("free", gib(left), "derived")) if entries and left > 0 else tuple(entries)
 
 
-def before_start(total: int | None, free: Figure | None) -> tuple[Figure | None, int]:
+def before_start(total: Figure | None, free: Figure | None) -> tuple[Figure | None, int]:
     """Memory gone before the engine measured: what others hold, and the engine's own context."""
     if total is None or free is None:
         return None, 0
-    gone = max(total - free.size, 0)
+    gone = max(total.size - free.size, 0)
     if free.origin == "sampled":
         return Figure(gone - CUDA_CONTEXT, "sampled"), CUDA_CONTEXT
-    return (Figure(gone, "derived", free.line), 0) if gone > max(GIB, 0.025 * total) else (None, gone)
+    others = assumed(gone) if total.origin == "assumed" else Figure(gone, "derived", free.line)
+    return (others, 0) if gone > max(GIB, 0.025 * total.size) else (None, gone)

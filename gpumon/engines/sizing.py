@@ -55,7 +55,7 @@ class Sizing(Protocol):
     def advise(self, cause: Cause) -> Advice: ...
 
     def assuming(self, *, lucky: bool) -> "Sizing | None":
-        """With each figure that is not logged yet at one end of its range, or None if the weights are unknown."""
+        """With each figure that is not logged yet at one end of its range. None where that end is unknown."""
 
     def on_card(self, card: Card) -> "Sizing | None":
         """The same launch alone on another card, or None if the log does not say what it needs."""

@@ -14,7 +14,7 @@ def expected_weights(
     size = checkpoint.size / ranks
     if lucky:
         size *= 0.9 / replicas  # a checkpoint holds heads and towers that may go unused; replicas may share experts
-        if shape is None or shape.dtype_bytes > 2:
+        if shape is None or shape.stored_bytes > 2:
             size /= 2  # engines load 32-bit weights in 16
         if flags.get("--quantization") and not (shape and shape.quantization):
             size /= 4

@@ -13,6 +13,7 @@ from gpumon.run.pressure import Pressure
 
 _REPEATS_KEPT = 64  # of one event from one process; progress bars and refused requests recur without end
 _EVENTS_KEPT = 20_000
+_LOADING = ("weights", "draft")
 
 
 class Launch:
@@ -86,7 +87,7 @@ class Launch:
         ended = bool(self.fatal or self.stop or any(error.recognised for error in self.errors.standing))
         if event.kind == "banner":
             return ended or self.phases.current not in (None, "start")
-        if event.phase in ("start", "weights"):
+        if event.phase in ("start", "weights") and event.kind == "info":
             return self.ready or (ended and self.times_heard(event) > 0 and self._rank_failed(event))
         return False
 
@@ -149,15 +150,19 @@ class Launch:
             case "frame":
                 self.errors.add_frame(event)
             case "error" if not self.stop or event.table == "host":
-                phase = None if self.ready else self._rank_phases.get(speaker(event))
-                self.errors.add(event, phase or self.phases.current, announced=self.fatal is not None)
+                self.errors.add(event, self._phase_of(event), announced=self.fatal is not None)
             case "fatal" if not (self.fatal or self.stop):
                 self.fatal = event
             case "stop" if not (self.fatal or self.stop):
                 self.stop = event
                 self.phases.enter("shutdown", event.t)
-        if event.phase:
+        if event.phase and event.kind != "error":
             self._advance(event, event.phase)
+
+    def _phase_of(self, error: Event) -> PhaseName | None:
+        """Ranks load at their own pace. After that they move together, and mostly only the first one logs."""
+        own = self._rank_phases.get(speaker(error))
+        return error.phase or (own if own in _LOADING and not self.ready else self.phases.current)
 
     def _advance(self, event: Event, phase: PhaseName) -> None:
         self._rank_phases[speaker(event)] = phase

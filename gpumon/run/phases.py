@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gpumon.report.schema import PhaseName
 
 AFTER_READY: tuple[PhaseName, ...] = ("serving", "sleep", "shutdown")
+_PAUSE_S = 2
 _START_UP_KEPT = 64
 _LIMIT = 1_000  # an engine may sleep and wake for weeks
 
@@ -29,6 +30,15 @@ class Phases:
     def enter(self, name: PhaseName, t: float | None) -> None:
         if self.current in (name, "shutdown") or (self.current in AFTER_READY and name not in AFTER_READY):
             return
+        if self._was_a_pause(name, t):
+            self.spans.pop()
+            return
         self.spans.append(Span(name, t))
         if len(self.spans) > _LIMIT:
             del self.spans[_START_UP_KEPT : _START_UP_KEPT + 2]
+
+    def _was_a_pause(self, resumed: PhaseName, t: float | None) -> bool:
+        """The moment between two captures or two pools is no phase of its own."""
+        if self.current not in ("warmup", "profile") or len(self.spans) < 2 or self.spans[-2].name != resumed:
+            return False
+        return (t or 0) - (self.spans[-1].start or 0) < _PAUSE_S

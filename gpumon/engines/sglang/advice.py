@@ -27,6 +27,7 @@ from gpumon.units import GIB, size_text
 if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
+_HIGHEST_WHILE_SERVING = 0.9
 _LESS_SLACK = "less room for graphs and activations"
 _NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
 _NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
@@ -40,8 +41,10 @@ def advise(sizing: SglangSizing, cause: Cause) -> Advice:
             return _unbalanced(sizing)
         case "no_room_for_kv" | "weights_too_large" | "gpu_in_use":
             return _no_room(sizing)
-        case "state_cache_too_large" | "draft_oom" | "graph_capture_oom":
+        case "state_cache_too_large":
             return _state_too_large(sizing)
+        case "draft_oom" | "graph_capture_oom":
+            return _too_little_slack(sizing, "the draft model" if cause == "draft_oom" else "graphs")
         case "context_too_long":
             return _pool_too_short(sizing)
         case "kv_pressure":
@@ -54,13 +57,16 @@ def _logged(sizing: SglangSizing, key: str) -> float | None:
     return value
 
 
+def _scaling(sizing: SglangSizing) -> str:
+    scale = sizing.settings.scale
+    return f" The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else ""
+
+
 def _unbalanced(sizing: SglangSizing) -> Advice:
     poorest, local = _logged(sizing, "poorest"), _logged(sizing, "local")
     sizes = f": {size_text(poorest)} on one, against {size_text(local)}" if poorest and local else ""
-    summary = (
-        f"The GPUs differ in free memory by more than SGLang allows{sizes}. The rank that reports it is not the one."
-    )
-    note = "Look for another process on the GPU with the least free memory."
+    summary = f"The GPUs differ in free memory by more than SGLang allows{sizes}. The rank that says so is the richer."
+    note = "Look for another process on the GPU with the least free. If there is none, the engine itself is uneven."
     avoid = Avoid(FRACTION, "lower", "The check comes before the fraction is used.")
     return Advice(summary, [act("free-gpu", "whatever else runs there", note)], [avoid])
 
@@ -77,8 +83,7 @@ def _no_room(sizing: SglangSizing) -> Advice:
 
     reserved = f"a fraction of {old * scale:.3g} keeps {size_text(start.size * (1 - old * scale))} out of the pools"
     advice.summary = f"{size_text(max(left, 0))} is left after the weights, and {reserved}."
-    if scale < 1:
-        advice.summary += f" The engine multiplies the fraction that it is given by {scale:g}."
+    advice.summary += _scaling(sizing)
     floor = ceil_fraction((1 - (left - sizing.media_reserve) / start.size) / scale)
     # The engine's own minimum leaves a pool of no tokens, so share what is left between pool and slack.
     slack = max(min(0.2 * start.size, 0.55 * left), 0.12 * start.size * sizing.platform.unified)
@@ -121,6 +126,14 @@ def _no_room_without_figures(sizing: SglangSizing, advice: Advice) -> Advice:
         advice.proposals = [Proposal((lift(FRACTION, old),), _LESS_SLACK, note)]
     advice.proposals += levers.fewer_weights(sizing)
     return advice
+
+
+def _too_little_slack(sizing: SglangSizing, what: str) -> Advice:
+    """Only ever predicted: a start that fails this way has crashed, and its figures say more."""
+    value = levers.best_fraction(sizing, {})
+    lowered = [Proposal((levers.fraction(sizing, value),), "smaller pools", modelled=True)] if value else []
+    proposals = [*(lowered or levers.most_requests(sizing)), *levers.no_speculation(sizing)]
+    return Advice(f"The pools leave too little for {what}.", proposals or levers.fewer_weights(sizing))
 
 
 def _state_too_large(sizing: SglangSizing) -> Advice:
@@ -217,8 +230,9 @@ def roomier_pool(sizing: SglangSizing) -> list[Proposal]:
         return [Proposal((lift(FRACTION, old),), _LESS_SLACK, note)] if (old or 0) < 0.94 else []
     # Activations are never logged, so keep about what the engine's own defaults keep.
     surplus = start.spare - max(0.15 * sizing.basis, 3 * GIB)
-    new = floor_fraction(min(old + surplus / sizing.basis / sizing.settings.scale, 0.99))
+    new = floor_fraction(min(old + surplus / sizing.basis / sizing.settings.scale, _HIGHEST_WHILE_SERVING))
     if new <= old + 0.015:
         return []
-    note = f"This assumes that {size_text(start.spare - surplus)} is enough for activations."
+    kept = start.spare + (sizing.freed({**sizing.flags, FRACTION: new}) or 0)
+    note = f"This assumes that {size_text(kept)} is enough for activations.{_scaling(sizing)}"
     return [Proposal((levers.fraction(sizing, new),), _LESS_SLACK, note)]

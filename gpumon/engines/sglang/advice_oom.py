@@ -36,7 +36,7 @@ def advise_on_crash(sizing: SglangSizing, crash: Crash) -> Advice:
     # The request table is made just before the pool, and a long context makes it eat the slack.
     first = 1 if crash.cause == "kv_allocation_oom" else 0
     proposals = [*smaller_peak[:first], *_lower_fraction(sizing, crash), *smaller_peak[first:]]
-    summary = "The pools fill the budget, and this has to fit in what the fraction leaves."
+    summary = "The pools fill the budget, which leaves too little outside it."
     missing = [NEED_COMMAND] * (sizing.settings.fraction is None)
     return Advice(summary * (not first), proposals or levers.fewer_weights(sizing), [_NOT_HIGHER], missing)
 

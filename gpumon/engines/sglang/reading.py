@@ -79,6 +79,9 @@ def _sizing(
         start = derived(left.size + weights.size)
     if drafted and not settings.draft_loads_last:
         left = least(drafted, "free")
+    if start and left and (floor := launch.value("no_budget", "floor")):
+        # Buffers that no line shows came off since; the engine's own minimum, rounded up to 0.001, has them.
+        left = derived(min(left.size, start.size * (1.001 - floor) + (launch.value("media_reserve", "size") or 0)))
     total = logged_total or platform.total
     if total and start and total.origin == "assumed" and start.size > total.size:
         total = None

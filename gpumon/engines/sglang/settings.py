@@ -34,6 +34,7 @@ _BEAR_ON_MEMORY = {
     *(NO_OVERLAP, "--swa-full-tokens-ratio", "--disable-hybrid-swa-memory"),
     *("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode", "--disable-cuda-graph", "--disable-decode-cuda-graph"),
 }
+LATE_KEYS = {"cuda_graph_config", "cuda_graph_max_bs_decode"}  # in the settings dump from 0.5.16
 _AITER_SCALE = 0.85
 
 
@@ -138,7 +139,7 @@ def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
     draft_first = "draft" in order and "warmup" not in order[: order.index("draft")]
     late_errors = launch.saw("no_budget", "no_slots", "requests_cut", "kv_backed", "window_pool_too_large")
     if (
-        dump.keys() & {"cuda_graph_config", "cuda_graph_max_bs_decode"}
+        dump.keys() & LATE_KEYS
         or any(graph.startswith("target") for graph in graphs)
         or late_errors
         or launch.value("few_slots", "slots") is not None

@@ -13,10 +13,10 @@ from gpumon.engines.oom import Oom
 from gpumon.engines.scene import Figure, Platform
 from gpumon.engines.sglang import advice
 from gpumon.engines.sglang.cache import DraftHead
+from gpumon.engines.sglang.guesses import with_guesses
 from gpumon.engines.sglang.pools import Pools, size_pools, slots_per_request
-from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, SPECULATION, TENSOR_PARALLEL, Era, Settings
+from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, SPECULATION, Era, Settings
 from gpumon.engines.sizing import Advice, Flags, Prediction
-from gpumon.engines.weights import expected_weights
 from gpumon.model.cards import Card
 from gpumon.model.shape import Shape
 from gpumon.report.schema import Cause, Entry, Item
@@ -145,12 +145,12 @@ class SglangSizing:
     def entries(
         self, *, draft: Figure | None, kv: Figure | None, state: Figure | None, graphs: Figure | None, rest: int = 0
     ) -> tuple[Entry, ...]:
-        others, context = figures.before_start(size_of(self.total), self.start)
+        others, context = figures.before_start(self.total, self.start)
         parts: dict[Item, Figure | None] = {
             "others": others,
             "weights": self.weights,
             "draft": draft,
-            "overhead": derived(context + rest),
+            "overhead": (assumed if self.total and self.total.origin == "assumed" else derived)(context + rest),
             "kv": kv,
             "state": state,
             "graphs": graphs,
@@ -158,28 +158,12 @@ class SglangSizing:
         return figures.ledger(parts, size_of(self.total or self.start) if self.weights and self.start else None)
 
     def assuming(self, *, lucky: bool) -> "SglangSizing | None":
-        if self.left is not None:
-            return self
-        ranks = (count(self.flags, TENSOR_PARALLEL) or 1) * (count(self.flags, "--pp-size") or 1)
-        start, guesses = self.start, []
-        if start is None and self.total:
-            own = CUDA_CONTEXT // 2 if lucky else 2 * CUDA_CONTEXT + (ranks > 1) * 2 * GIB
-            start = assumed(self.total.size - (self.platform.in_use_at_start or 0) - own)
-            guesses.append(f"{size_text(start.size)} is free when loading begins")
-        if start is None or self.checkpoint is None or self.settings.fraction is None:
-            return None
-        weights = expected_weights(self.checkpoint, self.shape, self.flags, ranks=ranks, replicas=1, lucky=lucky)
-        guesses.append(f"the weights take {size_text(weights.size)} a GPU, going by the checkpoint")
-        draft = None
-        if self.flags.get(SPECULATION) and not self.settings.draft_loads_last:
-            draft = assumed(self.head.peak if self.head else 0 if lucky else 4 * GIB)
-        left = start.size - weights.size - (size_of(draft) or 0)
-        return replace(self, start=start, weights=weights, draft=draft, left=left, guesses=tuple(guesses))
+        return self if self.left is not None else with_guesses(self, lucky=lucky)
 
     def on_card(self, card: Card) -> "SglangSizing | None":
         if self.start is None or self.left is None or self.settings.fraction is None or self.settings.cpu:
             return None
-        _, context = figures.before_start(size_of(self.total), self.start)
+        _, context = figures.before_start(self.total, self.start)
         start = derived(card.total - (context or 2 * CUDA_CONTEXT))
         platform = Platform(card, derived(card.total), env=self.platform.env)
         left = self.left + start.size - self.start.size

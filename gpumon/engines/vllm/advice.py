@@ -23,7 +23,7 @@ _SMALLEST_CACHE = GIB // 4
 
 
 def advise(sizing: VllmSizing, cause: Cause) -> Advice:
-    if sizing.crash:
+    if sizing.crash and sizing.crash.cause == cause:
         return advise_on_crash(sizing, sizing.crash)
     match cause:
         case "gpu_in_use":
@@ -123,8 +123,8 @@ def _too_long(sizing: VllmSizing) -> Advice:
     need = demand.needed or demand.need(sizing.flags)
     longest = demand.longest if available is None else demand.longest_in(available, sizing.flags)
     advice = Advice(f"One request of {length or 0:,} tokens ")
-    extra = need - available if need is not None and available is not None else None
-    if need is not None and available is not None and demand.settings.regime != "v0":
+    extra = max(need - available, ROUNDING) if need is not None and available is not None else None
+    if need is not None and available is not None and need > available and demand.settings.regime != "v0":
         advice.summary += f"needs {size_text(need)} of cache, and {size_text(available)} is available."
     else:
         advice.summary += "does not fit in the cache."
@@ -156,9 +156,9 @@ def _is_sure(sizing: VllmSizing, proposal: Proposal) -> bool:
 def _shorter(sizing: VllmSizing, longest: int | None) -> list[Proposal]:
     length, need, available = count(sizing.flags, LENGTH), sizing.demand.needed, size_of(sizing.available)
     if sizing.provisional:
-        note = "The limit in this error is too high: the cache is measured again after warm-up, and auto follows it."
-        return [Proposal((lower(LENGTH, length, "auto"),), "shorter requests", note)]
-    note = None
+        why = "The limit in this error is too high: the cache is measured again after warm-up, and auto follows it."
+        return [Proposal((lower(LENGTH, length, "auto"),), "shorter requests", why)]
+    note: str | None = None
     if longest is None and length and need and available:
         longest = int(length * (available - ROUNDING) / (need + ROUNDING))
         note = "This assumes that every layer's cache grows with the length, since the log gives no limit."
@@ -191,8 +191,8 @@ def _more_by_direction(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
     total = size_of(sizing.total) or (sizing.weights and sizing.weights.size + (size_of(sizing.available) or 0) + GIB)
     if (old or 0) >= highest or (extra and total and extra > max(highest - (old or 0.9), 0) * total):
         return []
-    amount = f"By {size_text(extra)} over the GPU's size, if" if extra else "If"
-    note = f"{amount} that much is free; keep it at or under {highest}."
+    amount = f"It has to add {size_text(extra + 2 * ROUNDING)}. " if extra else ""
+    note = f"{amount}Go only as far as memory is free, and not past {highest}."
     return [Proposal((lift(UTILIZATION, old),), _LESS_HEADROOM, note)]
 
 
@@ -210,7 +210,7 @@ def _too_few_state_blocks(sizing: VllmSizing) -> Advice:
     note = "A request takes several blocks, so fewer than this will really run together."
     fewer = Proposal((move(SEQUENCES, old, max(new, 1)),), f"{max(new, 1)} requests at once, not {old}", note, True)
     return Advice(
-        f"Each running request of this hybrid model needs a block of state, and {blocks:,} blocks fit, not {old or 0:,}.",
+        f"Each request of this hybrid model needs a block of state, and {blocks:,} blocks fit, not {old or 0:,}.",
         [*([fewer] if blocks else []), *levers.eager(sizing, "Only full CUDA graphs need a block for every request.")],
         [Avoid(UTILIZATION, "lower", "It leaves fewer blocks.")],
     )

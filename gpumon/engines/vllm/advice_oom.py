@@ -13,7 +13,8 @@ from gpumon.report.schema import Avoid
 from gpumon.units import GIB, MIB, size_text
 
 if TYPE_CHECKING:
-    from gpumon.engines.vllm.sizing import Crash, VllmSizing
+    from gpumon.engines.vllm.crash import Crash
+    from gpumon.engines.vllm.sizing import VllmSizing
 
 _BLIND_STEP = 0.05
 _SAMPLER = "The sampler's logits shrink in proportion, and the cache stays."
@@ -55,7 +56,7 @@ def _before_cache(sizing: VllmSizing, crash: Crash) -> Advice:
 
 
 def _after_cache(sizing: VllmSizing, crash: Crash) -> Advice:
-    advice = Advice("The cache fills the budget, and this has to fit in what is left outside it.")
+    advice = Advice("The cache fills the budget, which leaves too little outside it.")
     advice.avoid.append(Avoid(UTILIZATION, "raise", "It leaves less outside the budget."))
     if sizing.settings.regime != "v0" and not sizing.pinned:
         advice.avoid.append(Avoid(LENGTH, "lower", "Alone it frees nothing: the cache fills the budget at any length."))
@@ -80,7 +81,7 @@ def _smaller_peak(sizing: VllmSizing, crash: Crash) -> list[Proposal]:
         return [*sequences, *levers.no_speculation(sizing, "Each draft token adds a row of logits for every request.")]
     if crash.in_compiler:
         return [*levers.eager(sizing, "This also turns torch.compile off."), *batches]
-    return [*batches, *sequences]
+    return [*batches, *levers.fewer_sequences(sizing, "Logits and buffers grow with the requests in a batch.")]
 
 
 def _wanted_room(sizing: VllmSizing, crash: Crash) -> float:
@@ -105,7 +106,7 @@ def _lower_utilization(sizing: VllmSizing, crash: Crash) -> list[Proposal]:
     def passing(*values: float) -> float | None:
         return next((value for value in values if value > 0 and not sizing.predict({UTILIZATION: value}).failure), None)
 
-    wanted = floor_fraction((budget - room) / total)
+    wanted = floor_fraction((budget - room + MIB) / total)
     proposals = []
     if (value := passing(wanted)) is None:
         # The full margin would cost context, so offer the two ways to share the loss.

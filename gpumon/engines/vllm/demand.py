@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpumon.engines.figures import ROUNDING, count
 from gpumon.engines.sizing import Flags
 from gpumon.engines.vllm.cache import Layout, cache_layout
-from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LENGTH, TENSOR_PARALLEL, Settings
+from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LENGTH, PINNED, TENSOR_PARALLEL, Settings
 from gpumon.model.shape import Shape
 
 _LATEST_RELEASE = (0, 35)
@@ -45,11 +45,12 @@ class Demand:
         return max(layout.need(length), (self.available or 0) + 1 if beyond_limit else 0)
 
     def longest_in(self, available: int, flags: Flags) -> int | None:
-        if self.longest is not None and self.available is not None and self._same_bytes(flags):
-            if available == self.available or (available > self.available and not self.layout(flags)):
-                return self.longest
         layout = self.layout(flags)
-        return layout.longest(max(available - ROUNDING, 0)) if layout else None
+        logged = self.longest is not None and self.available is not None and self._same_bytes(flags)
+        if logged and (available == self.available or (available > (self.available or 0) and not layout)):
+            return self.longest
+        rounded = 0 if count(flags, PINNED) else ROUNDING
+        return layout.longest(max(available - rounded, 0)) if layout else None
 
     def _layout(self, flags: Flags) -> Layout | None:
         if self.shape is None:

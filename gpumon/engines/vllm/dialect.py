@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from gpumon.engines.dialect import Dialect
+from gpumon.engines.figures import count
+from gpumon.engines.sizing import Flags
 from gpumon.engines.vllm.reading import read
 
 if TYPE_CHECKING:
@@ -15,10 +18,14 @@ if TYPE_CHECKING:
 
 
 def _interpret(event: Event, launch: Launch) -> Event:
-    # LLM() has no HTTP server, so it is ready when its engine is.
-    if event.name == "http_ready" or (event.name == "engine_ready" and not _is_server(launch)):
-        return replace(event, kind="ready")
-    return event
+    ready = (
+        event.name == "http_ready"
+        # That line goes to stderr, which a saved log often lacks.
+        or (event.name == "routes" and (launch.start is None or launch.start.attached))
+        # LLM() has no HTTP server, so it is ready when its engine is.
+        or (event.name == "engine_ready" and not _is_server(launch))
+    )
+    return replace(event, kind="ready") if ready else event
 
 
 def _is_server(launch: Launch) -> bool:
@@ -30,6 +37,10 @@ def _is_embedded(launch: Launch) -> bool:
     called = any(frame.endswith("entrypoints/llm.py:__init__") for frame in launch.errors.all_frames())
     whole_log = launch.saw("arguments") or (launch.start is not None and launch.saw("engine_config"))
     return called or (whole_log and not _is_server(launch))
+
+
+def _gpus(flags: Flags) -> slice:
+    return slice(prod(count(flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data")))
 
 
 VLLM = Dialect(
@@ -48,6 +59,7 @@ VLLM = Dialect(
         ("serving", r":(run_busy_loop|_process_engine_step|run_engine_loop|engine_step|output_handler|step)$"),
         ("serving", r"^(serving_failed|core_lost)$|:(execute_model|sample_tokens)$"),
     ),
+    gpus=_gpus,
     interpret=_interpret,
     is_embedded=_is_embedded,
     read=read,

@@ -5,13 +5,13 @@ from dataclasses import replace
 from gpumon.decode.event import Event
 from gpumon.engines import findings
 from gpumon.engines.figures import CUDA_CONTEXT, count, derived, gib_of, having, least, most, size_of
-from gpumon.engines.oom import OOM_CAUSES
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
 from gpumon.engines.vllm.advice import roomier_cache
+from gpumon.engines.vllm.crash import read_crash
 from gpumon.engines.vllm.demand import Demand
 from gpumon.engines.vllm.settings import LENGTH, PINNED, Settings, read_settings
-from gpumon.engines.vllm.sizing import Crash, VllmSizing
+from gpumon.engines.vllm.sizing import VllmSizing
 from gpumon.report.schema import Cause, Facts, Finding
 from gpumon.units import GIB, gib, size_text
 
@@ -59,11 +59,13 @@ def read(scene: Scene) -> Reading:
 
 
 def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure | None) -> VllmSizing:
-    launch, platform = scene.launch, scene.platform
-    if free is None and total and platform.in_use_at_start is not None and not settings.cpu:
-        free = Figure(total.size - platform.in_use_at_start - CUDA_CONTEXT, "sampled")
+    launch, platform = scene.launch, scene.platform.on_host() if settings.cpu else scene.platform
+    if free is None and platform.total and platform.in_use_at_start is not None:
+        free = Figure((total or platform.total).size - platform.in_use_at_start - CUDA_CONTEXT, "sampled")
     pin = count(settings.flags, PINNED)
-    available = Figure(pin, "derived") if pin else _available(scene)
+    available = _available(scene)
+    if pin:
+        available = available._replace(size=pin) if available else derived(pin)
     charged = launch.value("graph_estimate", "graphs") if launch.saw("graph_estimate_charged") else None
     graphs = _graphs(scene)
     activations = most(launch.named("summary", "v0_profile"), "activations")
@@ -80,7 +82,7 @@ def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure
         demand=_demand(scene, settings, size_of(available)),
         platform=replace(platform, wsl=platform.wsl or launch.saw("wsl")),
         total=total,
-        free=None if settings.cpu else free,
+        free=free,
         checkpoint=scene.checkpoint or most(launch.named("checkpoint"), "checkpoint"),
         weights=weights,
         activations=activations,
@@ -91,7 +93,7 @@ def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure
         provisional=settings.regime == "extensible" and available is not None and not second_check,
         state_blocks=size_of(least(launch.named("state_blocks"), "blocks")),
         crowd=launch.pressure.running,
-        crash=_crash(scene, settings),
+        crash=read_crash(scene, settings),
     )
 
 
@@ -144,24 +146,6 @@ def _demand(scene: Scene, settings: Settings, available: int | None) -> Demand:
     if needed is None and available and concurrency:
         needed = int(available / concurrency)
     return Demand(settings, scene.shape, needed, longest, available, launch.value("hybrid_block_size", "tokens"))
-
-
-def _crash(scene: Scene, settings: Settings) -> Crash | None:
-    launch, cause = scene.launch, OOM_CAUSES.get(scene.phase)
-    if scene.oom is None or cause is None:
-        return None
-    after_cache = cause in ("kv_allocation_oom", "runtime_oom") or launch.saw(*_CACHE_EXISTS)
-    if cause in ("graph_capture_oom", "warmup_oom"):
-        trial = settings.since(29) and launch.saw("weights_end") and not launch.saw(*_FIRST_PASS)
-        after_cache = launch.saw("kv_extended") if settings.regime == "extensible" else not trial
-    return Crash(
-        cause,
-        scene.oom,
-        after_cache and cause not in ("weights_too_large", "draft_oom", "profiling_oom"),
-        in_sampler=launch.saw("sampler_oom") or scene.mentions("sampler|compute_logits"),
-        in_encoder=scene.in_encoder,
-        in_compiler=scene.mentions("_inductor/(compile_fx|codegen)"),
-    )
 
 
 def _refusal(scene: Scene, sizing: VllmSizing) -> Refusal | None:

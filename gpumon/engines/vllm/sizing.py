@@ -8,41 +8,26 @@ from dataclasses import dataclass, replace
 
 from gpumon.engines import figures
 from gpumon.engines.figures import CUDA_CONTEXT, ROUNDING, assumed, count, derived, number, size_of
-from gpumon.engines.oom import Oom
 from gpumon.engines.scene import Figure, Platform
 from gpumon.engines.sizing import Advice, Flags, Prediction
 from gpumon.engines.vllm import advice
+from gpumon.engines.vllm.crash import Crash
 from gpumon.engines.vllm.demand import Demand
+from gpumon.engines.vllm.guesses import with_guesses
 from gpumon.engines.vllm.settings import (
-    BATCH,
     EAGER,
     LENGTH,
     OFFLOAD,
     PINNED,
     SEQUENCES,
-    SPECULATION,
-    TENSOR_PARALLEL,
     UTILIZATION,
     Settings,
 )
-from gpumon.engines.weights import expected_weights
 from gpumon.model.cards import Card
 from gpumon.report.schema import Cause, Entry, Item
 from gpumon.units import GIB, size_text
 
 _EXTENSIBLE_MARGIN = GIB  # measure_kv_cache_blocks keeps at least this much free
-
-
-@dataclass(frozen=True)
-class Crash:
-    """An allocation that failed."""
-
-    cause: Cause
-    oom: Oom
-    after_cache: bool  # only then does a smaller cache make room for it
-    in_sampler: bool = False
-    in_encoder: bool = False
-    in_compiler: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,7 +106,7 @@ class VllmSizing:
 
     def ledger(self, flags: Flags, available: int | None) -> tuple[Entry, ...]:
         total, saved = size_of(self.total), self._weights_saved(flags)
-        others, context = figures.before_start(total, self.free)
+        others, context = figures.before_start(self.total, self.free)
         weights = derived(self.weights.size - saved) if self.weights and saved else self.weights
         rest = None
         if self.not_cache is not None:
@@ -141,27 +126,7 @@ class VllmSizing:
         return figures.ledger(parts, total if rest is not None and not self.provisional else None)
 
     def assuming(self, *, lucky: bool) -> "VllmSizing | None":
-        if self.available is not None and (self.weights or not self.pinned):
-            return self
-        weights, guesses = self.weights, []
-        if weights is None and self.checkpoint:
-            ranks = (count(self.flags, TENSOR_PARALLEL) or 1) * (count(self.flags, "--pipeline-parallel-size") or 1)
-            replicas = count(self.flags, "--data-parallel-size") or 1
-            weights = expected_weights(
-                self.checkpoint, self.demand.shape, self.flags, ranks=ranks, replicas=replicas, lucky=lucky
-            )
-            guesses.append(f"the weights take {size_text(weights.size)} a GPU, going by the checkpoint")
-        if self.available is not None:
-            return replace(self, weights=weights, guesses=tuple(guesses))
-        budget = self.budget(self.settings.utilization)
-        if weights is None or budget is None:
-            return None
-        overhead = GIB // 4 if lucky else self._high_overhead()
-        guesses.append(f"activations, graphs and workspaces take {size_text(overhead)}")
-        if self.settings.regime == "early_v1":
-            overhead += (size_of(self.total) or 0) - (self.usable or 0)
-        available = assumed(budget - weights.size - overhead)
-        return replace(self, weights=weights, available=available, guesses=tuple(guesses))
+        return self if self.available is not None and not self.pinned else with_guesses(self, lucky=lucky)
 
     def on_card(self, card: Card) -> "VllmSizing | None":
         if self.settings.cpu or (self.weights if self.pinned else self.not_cache) is None:
@@ -176,17 +141,6 @@ class VllmSizing:
         blocks = self.state_blocks and self.available and self.state_blocks * available.size // self.available.size
         return replace(moved, available=available, state_blocks=blocks or None, crash=None)
 
-    def _high_overhead(self) -> int:
-        """The profile run's two peaks at their sizes in public logs, and a little for what torch does not count."""
-        shape, total = self.demand.shape, size_of(self.total) or 0
-        vocab, width = (shape.vocab or 256_000, 8 * shape.hidden + 3 * shape.intermediate) if shape else (256_000, 2e5)
-        sampler = (count(self.flags, SEQUENCES) or 1024) * vocab * 40
-        forward = (count(self.flags, BATCH) or 8192) * width * 2
-        graphs = 0 if self.flags.get(EAGER) else 0.03 * total
-        extras = (shape is None or shape.multimodal) * 4 + bool(self.flags.get(SPECULATION)) * 4
-        extras += 2 * ((count(self.flags, TENSOR_PARALLEL) or 1) > 1)
-        return int(max(sampler, forward) + graphs + (0.75 + extras) * GIB)
-
     def _budget_growth(self, flags: Flags) -> int | None:
         if flags.get(UTILIZATION) == self.flags.get(UTILIZATION):
             return 0
@@ -198,7 +152,8 @@ class VllmSizing:
 
     def _first_failure(self, flags: Flags, available: int | None, need: int | None) -> Cause | None:
         budget, usable = self.budget(number(flags, UTILIZATION)), self.usable
-        checked = self.settings.regime in ("profiled", "v0") and self.free is not None
+        known_to_check = self.free and (self.free.origin == "logged" or self.settings.release)
+        checked = self.settings.regime == "profiled" and known_to_check
         if checked and budget and usable is not None and budget > usable:
             return "gpu_in_use"
         weights = (size_of(self.weights) or 0) - self._weights_saved(flags)
@@ -210,7 +165,13 @@ class VllmSizing:
             return "no_room_for_kv"
         if available is not None and need is not None and need > available:
             return "context_too_long"
-        if self.pinned and usable is not None and weights + (available or 0) > usable:
+        if available is None and self.demand.longest is not None and (count(flags, LENGTH) or 0) > self.demand.longest:
+            return "context_too_long"
+        if (
+            self.pinned
+            and usable is not None
+            and weights + (size_of(self.activations) or 0) + (available or 0) > usable
+        ):
             return "kv_allocation_oom"
         if self._too_few_state_blocks(flags, available):
             return "state_cache_too_large"
@@ -239,12 +200,12 @@ class VllmSizing:
             assumptions.append(f"the utilization was {self.settings.utilization}, which is the default up to 0.19")
         grown = growth > ROUNDING or (self.pinned and self._freed(flags) < 0)
         if grown and self.free is None:
-            assumptions.append("nothing else uses the GPU" if self.total else "that much more memory is free")
+            assumptions.append("nothing else uses the GPU" if self.total else "the extra memory is free")
         elif grown and self.pinned:
             assumptions.append("activations and graphs fit in what is left")
         if available is None and self.crash is None and self.state_blocks is None and not self.demand.longest:
             assumptions.append("the model fits in this budget; its size is unknown, so this clears this check only")
-        elif need is None and self.state_blocks is None and flags.get(LENGTH) not in (-1, "auto"):
+        elif need is None and self.state_blocks is None and self.demand.longest is None and flags.get(LENGTH) != -1:
             assumptions.append("one full-length request fits in the cache that this leaves")
         if self.crash:
             assumptions.append("nothing much larger is allocated after the request that failed")

@@ -1,0 +1,75 @@
+"""What the timeline and the ledger bar show of a launch."""
+
+from collections.abc import Iterator
+
+from gpumon.decode.event import Event
+from gpumon.diagnose.case import Case
+from gpumon.report.schema import Entry, Item, Phase
+from gpumon.run.series import Series
+from gpumon.units import GIB, gib
+
+
+def phases(case: Case) -> Iterator[Phase]:
+    launch = case.scene.launch
+    spans = [(span.name, span.start) for span in launch.phases.spans]
+    end = launch.ended_at if launch.start else launch.last_logged_at
+    if case.outcome == "failed":
+        failure = case.scene.root or launch.fatal
+        end = failure.t if failure else end
+        # The frames may show that it had gone on to a phase which prints nothing.
+        phase = case.scene.phase
+        if phase and not launch.ready and not launch.stop and (not spans or spans[-1][0] != phase):
+            spans.append((phase, end))
+    elif case.outcome in ("starting", "serving"):
+        end = None
+    for (name, start), (_, following) in zip(spans, [*spans[1:], (None, end)], strict=False):
+        finish = following if following is None or start is None else max(following, start)
+        yield Phase(name, _seconds(start), _seconds(finish))
+
+
+def _seconds(t: float | None) -> float | None:
+    return None if t is None else round(t, 2)
+
+
+def ledger(case: Case) -> tuple[Entry, ...]:
+    """After a failed allocation, torch's figures say how much was in use that no line accounts for."""
+    entries, oom = case.reading.ledger if case.reading else (), case.scene.oom
+    if oom is None:
+        return entries
+    parts: dict[Item, Entry] = {entry.item: entry for entry in entries if entry.item != "free"}
+    loading = case.scene.phase == "weights"
+    if not oom.total or oom.free is None or not (loading or parts.keys() & {"weights", "kv"}):
+        return tuple(parts.values()) if "weights" in parts else ()
+    if oom.neighbours > GIB and gib(oom.neighbours) > (parts["others"].gib if "others" in parts else 0):
+        parts["others"] = Entry("others", gib(oom.neighbours), "derived")
+    rest = gib(oom.total - oom.free) - sum(entry.gib for entry in parts.values())
+    item: Item = "weights" if loading else "draft" if case.scene.phase == "draft" else "overhead"
+    if rest > 0:
+        parts[item] = Entry(item, round(rest + (parts[item].gib if item in parts else 0), 4), "derived")
+    return (*parts.values(), Entry("free", gib(oom.free), "logged"))
+
+
+def _position(event: Event) -> float:
+    """A log with no times is drawn by line number."""
+    return event.line if event.t is None else event.t
+
+
+def logged_memory(case: Case) -> Series:
+    series, oom, root = Series(), case.scene.oom, case.scene.root
+    timed = case.scene.launch.last_logged_at is not None
+    levels = list(case.reading.levels if case.reading else ())
+    if root and oom and oom.total and oom.free is not None:
+        levels.append((root, oom.total - oom.free))
+    for event, level in levels:
+        series.add((event.t or 0) if timed else event.line, level)
+    return series
+
+
+def failed_at(case: Case) -> float | None:
+    if case.outcome != "failed":
+        return None
+    launch = case.scene.launch
+    event = case.scene.root or launch.fatal or case.verdict.error
+    if event and (event.t is not None or launch.last_logged_at is None):
+        return _position(event)
+    return launch.ended_at or launch.last_logged_at

@@ -1,0 +1,103 @@
+"""The report of a launch that has not begun."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gpumon.diagnose.analysis import Analysis, describe
+from gpumon.diagnose.case import Case, examine
+from gpumon.diagnose.forecast import Forecast, forecast
+from gpumon.diagnose.solver import MOST_FIXES
+from gpumon.engines.changes import NEED_GPU
+from gpumon.engines.sizing import Advice
+from gpumon.model.shape import architecture
+from gpumon.report.schema import Avoid, Diagnosis, Plan
+from gpumon.run.run import Run
+from gpumon.run.series import Series
+
+_Number = TypeVar("_Number", int, float)
+
+_WHY_A_RANGE = (
+    "Activations and graphs are only measured at start. Their low end is a floor; their high end comes from the "
+    "vocabulary, the batch sizes and allowances seen in public logs."
+)
+
+
+def plan(run: Run) -> Analysis:
+    """`run` holds the machine, the command and the model's files, and no log."""
+    case = examine(run, run.launches[-1])
+    assert case.reading
+    coming = forecast(case.reading.sizing)
+    advice, fixes = coming.advice(case) if coming.verdict != "unknown" else (Advice(), [])
+    missing = tuple(_missing(run, case))
+    summary = _summary(coming, advice, missing)
+    shown = coming.lucky if coming.verdict in ("cannot_fit", "may_fit") or not coming.unlucky else coming.unlucky
+    cause = "none" if coming.verdict == "fits" else coming.cause if coming.verdict == "cannot_fit" else None
+    report = replace(
+        describe(run, len(run.launches), case),
+        outcome="unknown",
+        phases=(),
+        findings=(),
+        gpus=(),
+        ledger=shown.prediction.ledger if coming.unlucky or coming.verdict == "cannot_fit" else (),
+        diagnosis=Diagnosis(
+            cause or "unknown", summary, missing=missing, fixes=tuple(fixes[:MOST_FIXES]), avoid=_avoid(advice)
+        ),
+        plan=_ranges(coming, summary),
+    )
+    return Analysis(report, Series(), None)
+
+
+def _avoid(advice: Advice) -> tuple[Avoid, ...]:
+    """There is no log to contradict yet."""
+    return tuple(avoid for avoid in advice.avoid if "log" not in avoid.why)
+
+
+def _missing(run: Run, case: Case) -> list[str]:
+    scene, config = case.scene, run.hints.model_config or case.scene.launch.setup.model_config
+    assert case.reading
+    unknown_shape = f"the cache layout of {architecture(config)}, which gpumon does not know" if config else ""
+    missing = {
+        NEED_GPU: scene.platform.total is None and case.reading.sizing.assuming(lucky=False) is None,
+        "the size of the weights, since the checkpoint could not be read": scene.checkpoint is None,
+        unknown_shape or "the model's config.json": case.reading.sizing.kv_bytes_per_token is None,
+    }
+    return [figure for figure, lacking in missing.items() if lacking]
+
+
+def _summary(coming: Forecast, advice: Advice, missing: tuple[str, ...]) -> str:
+    match coming.verdict:
+        case "cannot_fit":
+            return f"It cannot fit. At best: {advice.summary}"
+        case "may_fit":
+            return f"It fits only if the overheads are low. At worst: {advice.summary}"
+        case "fits":
+            return "It fits, even if activations and graphs are at the high end of their range."
+    return f"No verdict without {missing[0].partition(':')[0]}." if missing else "No verdict: too little is known."
+
+
+def _ranges(coming: Forecast, summary: str) -> Plan:
+    best, per_token = coming.lucky.prediction, coming.lucky.sizing.kv_bytes_per_token
+    if coming.unlucky is None:
+        return Plan(coming.verdict, summary, per_token)
+    worst = coming.unlucky.prediction
+    ends = [
+        f"{name}, {' and '.join(end.assumptions)}."
+        for name, end in (("At best", best), ("At worst", worst))
+        if end.assumptions
+    ]
+    return Plan(
+        verdict=coming.verdict,
+        summary=summary,
+        kv_bytes_per_token=per_token,
+        kv_tokens=_between(worst.kv_tokens, best.kv_tokens),
+        longest_context=_between(worst.longest, best.longest),
+        concurrency=_between(
+            *(None if end.concurrency is None else round(end.concurrency, 2) for end in (worst, best))
+        ),
+        assumptions=(*ends, _WHY_A_RANGE),
+    )
+
+
+def _between(low: _Number | None, high: _Number | None) -> tuple[_Number, _Number] | None:
+    return None if high is None else (min(low or type(high)(), high), high)

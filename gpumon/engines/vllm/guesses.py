@@ -1,0 +1,75 @@
+"""The ends of the range for what vLLM has not measured yet."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gpumon.engines.figures import CUDA_CONTEXT, assumed, count, size_of
+from gpumon.engines.oom import Oom
+from gpumon.engines.scene import Figure
+from gpumon.engines.vllm.crash import Crash
+from gpumon.engines.vllm.settings import BATCH, EAGER, SEQUENCES, SPECULATION, TENSOR_PARALLEL, UTILIZATION
+from gpumon.engines.weights import expected_weights
+from gpumon.units import GIB, size_text
+
+if TYPE_CHECKING:
+    from gpumon.engines.vllm.sizing import VllmSizing
+
+_LEAST_OVERHEAD = GIB // 4
+_LEAST_HEADROOM = 0.02  # of the GPU; public reports fail in capture and warm-up below this
+_LOGIT_COPIES = 10  # of 32 bits, alive at once while the sampler sorts
+_LARGE_VOCABULARY, _WIDE_LAYER = 256_000, 200_000
+
+
+def with_guesses(sizing: VllmSizing, *, lucky: bool) -> VllmSizing | None:
+    weights = sizing.weights or _weights(sizing, lucky)
+    if weights is None or sizing.usable is None:
+        return sizing if lucky else None
+    overhead = _LEAST_OVERHEAD if lucky else _high_overhead(sizing)
+    guesses = [f"the weights take {size_text(weights.size)} a GPU"] * (weights is not sizing.weights)
+    guesses.append(f"activations, graphs and workspaces take {size_text(overhead)}")
+    guessed = replace(sizing, weights=weights, guesses=tuple(guesses))
+    if lucky and sizing.free and sizing.free.origin == "sampled":
+        guessed = replace(guessed, free=Figure(sizing.free.size + CUDA_CONTEXT // 2, "sampled"))
+    if sizing.pinned:
+        return replace(guessed, activations=assumed(overhead))
+
+    settings, usable = sizing.settings, guessed.usable or 0
+    budget = guessed.budget(settings.utilization)
+    if lucky and settings.release is None and UTILIZATION in settings.defaulted:
+        budget = usable  # the newest releases take all of it
+    if budget is None:
+        return sizing if lucky else None
+    neighbours = (size_of(sizing.total) or 0) - usable if settings.regime == "early_v1" else 0
+    guessed = replace(guessed, available=assumed(budget - weights.size - overhead - neighbours))
+    short = int(_LEAST_HEADROOM * (size_of(sizing.total) or 0)) - (usable + neighbours - budget)
+    if not lucky and short > 0 and settings.regime != "extensible" and sizing.crash is None:
+        return replace(guessed, crash=Crash("warmup_oom", Oom(request=short), after_cache=True))
+    return guessed
+
+
+def _weights(sizing: VllmSizing, lucky: bool) -> Figure | None:
+    flags = sizing.flags
+    if sizing.checkpoint is None:
+        return assumed(0) if lucky else None
+    ranks = (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pipeline-parallel-size") or 1)
+    replicas = count(flags, "--data-parallel-size") or 1
+    return expected_weights(sizing.checkpoint, sizing.demand.shape, flags, ranks=ranks, replicas=replicas, lucky=lucky)
+
+
+def _high_overhead(sizing: VllmSizing) -> int:
+    """The larger of the profile run's two peaks, plus round allowances for what no config tells."""
+    flags, shape = sizing.flags, sizing.demand.shape
+    vocabulary = shape.vocab if shape else _LARGE_VOCABULARY
+    width = 8 * shape.hidden + 3 * shape.intermediate if shape else _WIDE_LAYER
+    sampler = (count(flags, SEQUENCES) or 1024) * vocabulary * 4 * _LOGIT_COPIES
+    forward = (count(flags, BATCH) or 8192) * width * 2
+    allowances = (
+        0.75 * GIB,
+        0 if flags.get(EAGER) else 0.03 * (size_of(sizing.total) or 0),
+        4 * GIB if shape is None or shape.multimodal else 0,
+        4 * GIB if flags.get(SPECULATION) else 0,
+        2 * GIB if (count(flags, TENSOR_PARALLEL) or 1) > 1 else 0,
+    )
+    return int(max(sampler, forward) + sum(allowances))
