@@ -39,7 +39,9 @@ def paragraphs(report: Report, warning: Finding | None, chosen: Fix | None, widt
         add(Rank.USEFUL, "✗ ", avoid_text(avoid), theme.TEXT, theme.BAD)
     for number, fix in enumerate(diagnosis.fixes, 1):
         selected = fix == chosen
-        found.append(Paragraph(Rank.ESSENTIAL if selected else Rank.USEFUL, _fix(fix, number, selected, width)))
+        changes, terms = _fix(fix, number, selected, width)
+        found.append(Paragraph(Rank.ESSENTIAL if selected else Rank.USEFUL, changes))
+        found.append(Paragraph(Rank.ESSENTIAL if selected else Rank.DETAIL, terms))
         if fix.note and selected:
             add(Rank.USEFUL, "    ", fix.note, theme.MUTED)
     for missing in diagnosis.missing:
@@ -47,17 +49,18 @@ def paragraphs(report: Report, warning: Finding | None, chosen: Fix | None, widt
     for number, finding in enumerate(finding for finding in report.findings if finding != warning):
         rank = Rank.DETAIL if chosen else Rank.USEFUL if number else Rank.ESSENTIAL
         found.append(Paragraph(rank, _finding(finding, "• ", theme.TEXT, width)))
-    return found
+    return [paragraph for paragraph in found if paragraph.rows]
 
 
-def _fix(fix: Fix, number: int, selected: bool, width: int) -> list[Row]:
+def _fix(fix: Fix, number: int, selected: bool, width: int) -> tuple[list[Row], list[Row]]:
+    """Its changes, and its basis and cost where they need rows of their own."""
     style = theme.GOOD + theme.BOLD if selected else theme.TEXT
     lead = [span(f"{'▸' if selected else ' '} {number} ", style if selected else theme.KEY)]
     rows = _changes(fix.changes, style, width, lead)
     terms = joined([[span(fix.basis, theme.MUTED)], [span(fix.cost, theme.MUTED)] if fix.cost else []])
     if width_of(rows[-1]) + 3 + width_of(terms) <= width:
-        return [*rows[:-1], [*rows[-1], gap(3), *terms]]
-    return rows + wrap(terms, width, [gap(4)])
+        return [*rows[:-1], [*rows[-1], gap(3), *terms]], []
+    return rows, wrap(terms, width, [gap(4)])
 
 
 def _finding(finding: Finding, mark: str, style: Style, width: int) -> list[Row]:

@@ -1,12 +1,19 @@
 """The horizontal axis that every chart shares: seconds, or line numbers for a log without timestamps."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, count
 
 _SHORTEST = 20.0
 _NARROWEST = 2.0
 _GROWTH = 1.25
-_SECOND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_SECOND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
+
+
+def round_numbers() -> Iterator[int]:
+    """1, 2, 5, 10, 20, 50, and so on."""
+    return (digit * 10**power for power in count() for digit in (1, 2, 5))
 
 
 def clock_text(seconds: float) -> str:
@@ -42,9 +49,8 @@ class Window:
     def ticks(self, timed: bool) -> list[int]:
         """Round positions, far enough apart to be labelled."""
         least = self.step * 14
-        decades = (digit * 10**power for power in range(16) for digit in (1, 2, 5))
-        steps = (*_SECOND_STEPS, *(86400 * days for days in decades)) if timed else decades
-        step = next((step for step in steps if step >= least), math.ceil(least))
+        steps = chain(_SECOND_STEPS, (86400 * days for days in round_numbers())) if timed else round_numbers()
+        step = next(step for step in steps if step >= least)
         return list(range(math.ceil(self.start / step) * step, math.floor(self.end) + 1, step))
 
 

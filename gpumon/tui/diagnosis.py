@@ -27,11 +27,10 @@ class DiagnosisPanel(ScrollingPanel):
 
     def draw(self, width: int, height: int) -> list[Row]:
         written, room = self._paragraphs(width), height - 2
+        everything = [row for each in written for row in each.rows]
         if self.expanded:
-            everything = [row for each in written for row in (*each.rows, [])][:-1]
             body, hint = self.in_view(everything, room), key_hint("↑↓", "scroll")
         else:
-            everything = [row for each in written for row in each.rows]
             body, hint = _most_of(written, room), key_hint("d", "more")
         title, style = self._title()
         edge = span("│", style)
@@ -58,7 +57,7 @@ class DiagnosisPanel(ScrollingPanel):
         if self.scene.early_warning:
             return "Early warning: this launch cannot start", theme.BAD
         if report is None or (report.diagnosis.cause in ("none", "unknown") and report.outcome != "failed"):
-            return "Diagnosis", theme.GOOD if report and report.outcome == "serving" else theme.MUTED
+            return "Diagnosis", theme.GOOD if report and report.outcome in ("serving", "stopped") else theme.MUTED
         return CAUSE_LABELS[report.diagnosis.cause], theme.BAD if report.outcome == "failed" else theme.WARNING
 
 
@@ -70,8 +69,8 @@ def _most_of(written: tuple[Paragraph, ...], room: int) -> list[Row]:
         first, *rest = essential
         return [*first[: max(len(first) + spare, 1)], *(row for rows in rest for row in rows)][:room]
     shown = sum(height <= room for height in _running_heights(written))
-    kept = sorted(written, key=lambda each: each.rank)[:shown]
-    return [row for each in written if each in kept for row in each.rows]
+    kept = sorted(range(len(written)), key=lambda at: written[at].rank)[:shown]
+    return [row for at in sorted(kept) for row in written[at].rows]
 
 
 def _running_heights(written: tuple[Paragraph, ...]) -> list[int]:

@@ -62,7 +62,7 @@ WATCH = Layout(
     order=("header", "notice", "gpus", "timeline", "serving", "ledger", "diagnosis", "log", "keys"),
     claims=(
         *("header", "keys", "notice", "diagnosis", "timeline", "gpus", "ledger", "serving", "log"),
-        *("diagnosis", "timeline", "diagnosis", "diagnosis", "diagnosis", "gpus", "ledger", "timeline"),
+        *("diagnosis", "timeline", *["diagnosis"] * 4, "gpus", "ledger", "timeline"),
         *("ledger", "serving", "log", *["diagnosis"] * 12, "timeline", "serving"),
         *("log", "timeline", "log", "timeline"),
     ),

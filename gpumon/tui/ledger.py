@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.schema import Entry, Item
-from gpumon.report.words import ITEM_LABELS, rank_text
+from gpumon.report.words import ITEM_LABELS, limits_text, rank_text
 from gpumon.tui import theme
 from gpumon.tui.charts import Cell, row_of, write
 from gpumon.tui.panel import Panel
@@ -47,7 +47,8 @@ class Ledger(Panel):
         if height > 2:
             assumed = any(entry.origin == "assumed" for _, entries in ledgers for entry in entries)
             rank = rank_text(report.tightest) if report.tightest else ""
-            notes = ("GiB on one GPU", rank and f"tightest: {rank}", assumed and "~ is assumed")
+            limits = limits_text(report) if report.capacity_gib else "its size is unknown"
+            notes = ("one GPU", limits, rank and f"tightest: {rank}", assumed and "~ is assumed")
             rows.append(heading("Ledger", joined([span(note, theme.MUTED)] for note in notes if note), width))
         for name, entries in ledgers:
             bar, legend = _draw(entries, report.capacity_gib, scale, width - GUTTER, self.coloured)

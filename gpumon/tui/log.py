@@ -35,7 +35,7 @@ class LogPanel(Panel):
         log, chosen, room = self.scene.run.log, self.scene.log_cursor.index, height - 1
         if not len(log):
             return [heading("Log", [], width), [span("No output so far.", theme.MUTED)]]
-        digits = len(str(log[-1].line.number))
+        digits = len(str(self.scene.log_cursor.last_number))
         opened = [] if chosen is None else self._in_full(log[chosen], digits, width, max(room * 2 // 3, min(room, 2)))
         count = room - max(len(opened) - 1, 0)
         if chosen is not None:
@@ -64,7 +64,7 @@ class LogPanel(Panel):
         return self.scene.report is not None and entry.line.number in self.scene.report.diagnosis.evidence
 
     def _heading(self, log: Log, width: int) -> Row:
-        notes = [count_text(log.seen, "line")]
+        notes = [count_text(self.scene.log_cursor.last_number, "line")]
         if log.seen > len(log):
             notes.append(f"{log.seen - len(log):,} from the middle not kept")
         if self.scene.search:

@@ -22,6 +22,11 @@ class LogCursor:
         candidates = (index, index - (self._dropped() - dropped))
         return next((at for at in candidates if at >= 0 and self._log[at] is entry), None)
 
+    @property
+    def last_number(self) -> int:
+        """A log that came newest first has it at the top."""
+        return max(self._log[0].line.number, self._log[-1].line.number)
+
     def choose(self, index: int | None) -> None:
         if index is None or not len(self._log):
             self._chosen = None

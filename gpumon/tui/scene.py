@@ -128,10 +128,11 @@ class Scene:
         run, axis, source = self.run, self.axis, self.monitor.source
         self.now = max(source.now, run.now)
         self._tightest = run.hardware.tightest()
-        axis.timed = not (self.playback and self.playback.duration == 0 and len(run.log))
+        timeless = self.playback and self.playback.duration == 0 and len(run.log)
+        axis.timed = not timeless or any(launch.last_logged_at is not None for launch in run.launches)
         starts = [phase.start_s or 0.0 for first in self.attempts[:1] for phase in first.analysis.report.phases]
         axis.first = min([0.0, *starts])  # the log of an attached engine may begin before gpumon did
-        axis.last = self.now if axis.timed else run.log[-1].line.number
+        axis.last = self.now if axis.timed else self.log_cursor.last_number
         if self.playback:
             axis.final = self.playback.duration if axis.timed else axis.last
         elif not source.finished:

@@ -3,7 +3,7 @@
 from gpumon.report.palette import PHASE_COLORS
 from gpumon.report.words import PHASE_LABELS
 from gpumon.tui import theme
-from gpumon.tui.axis import Window, clock_text
+from gpumon.tui.axis import Window, clock_text, round_numbers
 from gpumon.tui.bands import Band, band_row, bands_in, sequence_row
 from gpumon.tui.chart_panel import ChartPanel
 from gpumon.tui.charts import BLANK, eighths, row_of, write
@@ -92,20 +92,18 @@ class Timeline(ChartPanel):
 def _limits(trace: Trace, top: float, height: int) -> tuple[tuple[Limit, ...], tuple[str, ...]]:
     """The capacity and budget lines, and the labels of the scale."""
     limits: dict[int, Limit] = {}
-    scale = [""] * height
-    middle = (height - 1) // 2
-    for row in {middle, height - 1} if height > 4 else {height - 1}:
-        scale[row] = _scale_text((row + 0.5) / height * top)
-    scale[0] = "0"
+    scale = ["0 GiB", *[""] * (height - 1)]
     lines = (("budget", trace.budget, "╌", theme.WARNING), ("capacity", trace.capacity, "─", theme.MUTED))
     for name, size, glyph, style in lines:
         if size:
             row = min(int(size / top * height), height - 1)
-            label = f"{name} {size / GIB:.1f}" + (f" · {limits[row].label}" if row in limits else "")
+            label = f"{name} {size / GIB:.1f} GiB" + (f" · {limits[row].label}" if row in limits else "")
             limits[row] = Limit(row, glyph, label, style)
-            scale[row] = _scale_text(size)
+            scale[row] = f"{size / GIB:.1f}"
+    per_row = top / GIB / height
+    step = next(step for step in round_numbers() if step >= min(per_row * 3, top / GIB / 2.5))
+    for size in range(step, int(top / GIB) + 1, step):
+        row = min(int(size / per_row), height - 1)
+        if not any(scale[max(row - 1, 0) : row + 2]):
+            scale[row] = str(size)
     return tuple(limits.values()), tuple(scale)
-
-
-def _scale_text(size: float) -> str:
-    return f"{size / GIB:.{int(size < 9.95 * GIB)}f} GiB"

@@ -66,7 +66,9 @@ def _from_log(scene: Scene) -> Trace:
     for _, _, analysis in scene.attempts:
         for t, value in zip(analysis.logged_memory.times, analysis.logged_memory.values, strict=True):
             used.add(t, value)
-    notes = ["from the logged figures"] if used else ["no samples or logged figures"]
+    if used and scene.monitor.source.finished and used.times[0] >= scene.axis.last:
+        used = Series()  # one moment makes no chart
+    notes = ["from the logged figures"] if used else ["too few figures to draw"]
     if not scene.axis.timed:
         notes.append("by line: no timestamps")
     capacity = scene.report.capacity_gib if scene.report else None
@@ -74,8 +76,5 @@ def _from_log(scene: Scene) -> Trace:
 
 
 def _budget(scene: Scene) -> float | None:
-    """As a height on the chart, where the engine's share lies on top of the others'."""
-    report = scene.report
-    if report is None or report.budget_gib is None:
-        return None
-    return (report.budget_gib + sum(entry.gib for entry in report.ledger if entry.item == "others")) * GIB
+    budget = scene.report.budget_gib if scene.report else None
+    return budget and budget * GIB

@@ -56,10 +56,11 @@ class WatchApp(Dashboard[Leaving]):
             self.scene.chosen_fix = index
 
     def action_copy(self) -> None:
-        if (fix := self.scene.fix) is None:
+        fix, warning = self.scene.fix, self.scene.early_warning
+        text = (fix.command or changes_text(fix.changes)) if fix else changes_text(warning.changes if warning else ())
+        if not text:
             self.scene.say("There is no fix to copy.")
             return
-        text = fix.command or changes_text(fix.changes)
         self.copy_to_clipboard(text)
         self.push_screen(CopiedCommand(text, self.size.width))
 
