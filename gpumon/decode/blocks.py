@@ -27,10 +27,11 @@ _ESCAPE = re.compile(ESCAPE.encode())
 _PASTED_ESCAPE = re.compile(PASTED_ESCAPE.encode())
 _PASTED_RETURN = re.compile(rb"\^M(?![a-z])")
 _CRI = re.compile(rb"(\S+ (std(?:out|err)) )([PF])(?: |$)")
-_NO_BREAK_SPACE = "\xa0".encode()
+# What a browser, a chat or a word processor puts in place of blanks and quotes.
+_TYPESET = {fancy.encode(): bare.encode() for fancy, bare in zip("\xa0‘’“”", " ''\"\"", strict=True)}
 _PASTED_RESETS = (b"[0m", b"[0;0m")
 _PARTIAL = (b"stdout P ", b"stderr P ")
-_ODDITIES = (*_PASTED_RESETS, *_PARTIAL, b'{"', b'{ "', b"^M", _NO_BREAK_SPACE)
+_ODDITIES = (*_PASTED_RESETS, *_PARTIAL, b'{"', b'{ "', b"^M", *_TYPESET)
 _ODDITY = BytesAhoCorasick(_ODDITIES, MatchKind.LeftmostFirst)  # thirty times as fast as the default kind
 
 
@@ -105,7 +106,9 @@ def _undress(data: bytes, partials: dict[bytes, bytes]) -> bytes:
         data = _PASTED_ESCAPE.sub(b"", data)
     if b"^M" in found:
         data = _PASTED_RETURN.sub(b"\r", data)
-    return data.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE in found else data
+    for fancy in found.intersection(_TYPESET):
+        data = data.replace(fancy, _TYPESET[fancy])
+    return data
 
 
 def _join_cri(line: bytes, partials: dict[bytes, bytes]) -> bytes:

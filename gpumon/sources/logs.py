@@ -96,6 +96,8 @@ def _blocks(path: str, stream: BinaryIO) -> Iterator[Block]:
     chunks = _text_chunks(_shown(path), stream)
     head = next(chunks, b"")
     chunks = chain([head], chunks)
+    if b"\n" not in head:  # its lines end with \r alone
+        chunks = (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for chunk in chunks)
     if is_export(head):
         blocks = iter([export_block(b"".join(_bounded(chunks, f"{_shown(path)} is an export")))])
     else:

@@ -99,6 +99,8 @@ SAME_LINES = {
     **{name: prefixed(prefix) for name, prefix in PREFIXES.items()},
     "crlf": lambda lines: joined(lines, "\r\n"),
     "crlf twice": lambda lines: joined(lines, "\r\r\n"),
+    "only returns": lambda lines: joined(lines, "\r"),
+    "curly quotes": lambda lines: joined(line.replace("'", "’").replace('"', "”") for line in lines),
     "bom": lambda lines: codecs.BOM_UTF8 + joined(lines),
     "utf-16": lambda lines: joined(lines, "\r\n").decode().encode("utf-16"),
     "utf-16 without a mark": lambda lines: joined(lines).decode().encode("utf-16-be"),
@@ -117,7 +119,6 @@ SAME_LINES = {
 OTHER_LINES = {
     "fenced": lambda lines: joined(["It fails like this:", "```text", *lines, "```", "Any ideas?"]),
     "stray bytes": lambda lines: b"\xff\x00\x80 caf\xe9\n" + joined(lines) + b"\xe2\x96",
-    "only returns": lambda lines: joined(lines, "\r"),
     "newest first": lambda lines: joined(reversed([f"{iso(i)} {line}" for i, line in enumerate(lines)])),
     "cloud array": lambda lines: json.dumps(cloud_entries(lines)[::-1], indent=2).encode(),
     "cloud array on one line": lambda lines: json.dumps(cloud_entries(lines)[::-1]).encode(),
