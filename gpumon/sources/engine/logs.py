@@ -38,8 +38,8 @@ class _File:
         # The size alone misses a file that was truncated and has grown past this point again. Zeros are the hole
         # that a writer without O_APPEND leaves, as it goes on at its old position.
         there = os.pread(self.fd, len(self._last), self._position - len(self._last))
-        if there != self._last and there != bytes(len(self._last)):
-            self._position, self._last = 0, b""
+        if there != self._last:
+            self._position, self._last = self._position if there == bytes(len(self._last)) else 0, b""
         with suppress(OSError):
             if (data_at := os.lseek(self.fd, self._position, os.SEEK_DATA)) > self._position:
                 self._position, self._last = data_at, b""

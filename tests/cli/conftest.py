@@ -1,0 +1,16 @@
+import os
+
+import pytest
+
+from tests.scripted.bench import GIB, Bench
+
+
+@pytest.fixture
+def bench(tmp_path, nvml):
+    """One idle GPU of 24 GiB."""
+    nvml.set_gpus(24 * GIB)
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONUNBUFFERED", "GITHUB_ACTIONS")}
+    bench = Bench(tmp_path, env)
+    bench.install_scripts()
+    yield bench
+    bench.close()

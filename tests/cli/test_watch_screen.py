@@ -1,0 +1,71 @@
+"""The wrapper on a terminal."""
+
+import re
+import signal
+import sys
+from pathlib import Path
+
+from tests.scripted.bench import READY, alive, python, wait_until
+
+
+def on_screen(bench, command, *words, **options):
+    terminal = bench.terminal()
+    return bench.wrap(command, *words, **terminal.streams, **options), terminal
+
+
+def test_quitting_can_leave_the_engine_running_and_says_where_its_log_is(bench):
+    run, terminal = on_screen(bench, bench.vllm("--max-model-len", "8192"))
+    terminal.wait_for("SERVING")
+    terminal.press("q")
+    terminal.wait_for("Leave it running")
+    terminal.press("l")
+    assert run.wait() == 0
+    log = wait_until(lambda: re.search(r"its log is (\S+)\s", terminal.text))[1]
+    assert READY in Path(log).read_text()
+    assert alive(bench.launches()[0]["pid"])
+
+
+def test_a_failure_stays_and_one_key_relaunches_with_the_real_secret(bench):
+    run, terminal = on_screen(bench, bench.vllm("--api-key", "hunter2"))
+    terminal.wait_for("FAILED")
+    wait_until(lambda: run.records("exit"))
+    wait_until(lambda: terminal.press("r") or len(bench.launches()) == 2)
+    terminal.wait_for("SERVING")
+    terminal.press("\x03")
+    assert run.wait() == 0
+    assert bench.launches()[1]["argv"][2:4] == ["--api-key", "hunter2"]
+    assert "hunter2" not in terminal.text
+    assert (run.report["runs"], run.report["outcome"]) == (2, "stopped")
+
+
+def test_closing_the_terminal_leaves_the_engine_running(bench):
+    run, terminal = on_screen(bench, bench.vllm("--max-model-len", "8192"))
+    terminal.wait_for("SERVING")
+    terminal.close()
+    run.wait()
+    assert alive(bench.launches()[0]["pid"])
+    (log,) = bench.spool.glob("*/engine.log")
+    assert READY in log.read_text()
+
+
+def test_sigterm_stops_a_container_that_wants_a_terminal_and_closes_the_screen(bench):
+    bench.daemon()
+    command = ["docker", "run", "-it", "vllm/vllm-openai", str(bench.model), "--max-model-len", "8192"]
+    run, terminal = on_screen(bench, command)
+    terminal.wait_for("SERVING")
+    run.signal(signal.SIGTERM)
+    assert (run.wait(), run.report["outcome"]) == (0, "stopped")
+
+
+def test_a_bug_that_closes_the_screen_falls_back_to_the_plain_wrapper(bench):
+    sabotage = (
+        "import sys, gpumon.cli.main as m, gpumon.tui.watch_app as w\n"
+        "w.WatchApp.on_mount = lambda self: 1 / 0\n"
+        "sys.exit(m.main())"
+    )
+    engine = python("while not os.path.exists('go'): time.sleep(0.02)\nprint('went on'); sys.exit(3)")
+    run, terminal = on_screen(bench, engine, prefix=[sys.executable, "-c", sabotage])
+    terminal.wait_for("going on without the screen")
+    (bench.folder / "go").touch()
+    assert run.wait() == 3
+    terminal.wait_for("went on")
