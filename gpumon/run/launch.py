@@ -131,7 +131,8 @@ class Launch:
 
     def _replaces(self, event: Event) -> bool:
         old = self._latest.get(event.name)
-        return old is not None and (old.line, old.node) == (event.line, event.node) and event.kind != "load"
+        same = old is not None and (old.line, old.node) == (event.line, event.node)
+        return same and event.kind not in ("load", "frame")  # one JSON entry may hold a whole traceback
 
     def _rank_failed(self, event: Event) -> bool:
         return any(speaker(error.event) == speaker(event) for error in self.errors.standing)
