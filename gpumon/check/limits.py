@@ -16,7 +16,7 @@ def judge_launch(report: Report, launch: Launch) -> Judgement:
     if report.outcome == "failed":
         summary = f"{words.status_text(report).replace('FAILED', 'It failed')}. {words.cause_text(diagnosis)}"
         return Judgement("launch", "failed", summary, diagnosis.fixes)
-    if launch.ready:
+    if launch.ready and report.outcome in ("serving", "stopped"):
         trouble = "" if diagnosis.cause == "none" else f" {diagnosis.summary}"
         return Judgement("launch", "passed", f"The engine came up.{trouble}")
     if report.exit_status == 0 and not launch.stop:

@@ -31,8 +31,8 @@ def run(args: Namespace) -> int:
     hints = inputs.hints_from(args)
     a, run_a = load_report(args.before, hints, args.run_a)
     b, run_b = load_report(args.after, hints, args.run_b)
-    for loaded in filter(None, (run_a, run_b)):
-        inputs.warn_of_notes(loaded)
+    for name, loaded in {args.before: run_a, args.after: run_b}.items():
+        inputs.warn_of_notes(name, loaded)
     diff = compare(a, b)
     blocks = outline_diff(diff, args.before, args.after)
     try:

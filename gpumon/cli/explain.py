@@ -34,5 +34,5 @@ def run(args: Namespace) -> int:
     finally:  # also when the reader of a pipe has left
         write_reports(args, loaded, analysis)
     if args.json:
-        warn_of_notes(loaded)
+        warn_of_notes(args.files[0], loaded)
     return 0

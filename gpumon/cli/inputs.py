@@ -38,9 +38,9 @@ def refuse_stdin_twice(names: Sequence[str | None]) -> None:
         raise InputError("standard input can be read only once")
 
 
-def warn_of_notes(run: Run) -> None:
-    for note in notes(run):
-        warn(note)
+def warn_of_notes(name: str, run: Run | None) -> None:
+    for note in notes(run) if run else ():
+        warn(note if note.startswith(name) else f"{name}: {note}")
 
 
 def warn(text: str) -> None:

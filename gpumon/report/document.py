@@ -38,6 +38,7 @@ class Excerpt(Struct, frozen=True):
     """Lines of a log, with their numbers."""
 
     lines: Sequence[tuple[int | None, str]]
+    file: str = ""  # where several were read together
 
 
 class Bar(Struct, frozen=True):

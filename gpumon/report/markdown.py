@@ -36,7 +36,8 @@ def _block(block: Block) -> str:
         case Command():
             return _fenced("sh", block.text.split("\n"))
         case Excerpt():
-            return _fenced("text", [f"{number}: {text}" if number else text for number, text in block.lines])
+            lines = [f"{number}: {text}" if number else text for number, text in block.lines]
+            return _fenced("text", [block.file, *lines] if block.file else lines)
         case Table():
             return _table(block)
 

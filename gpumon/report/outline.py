@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from gpumon.report import words
-from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title, Tone
+from gpumon.report.document import Bar, Block, Command, Paragraph, Point, Section, Steps, Table, Title, Tone
+from gpumon.report.evidence import evidence
 from gpumon.report.palette import ITEM_COLORS
-from gpumon.report.schema import Diagnosis, Finding, Fix, Plan, Report
-from gpumon.report.totals import overflow_gib
+from gpumon.report.schema import Finding, Fix, Plan, Report
+from gpumon.report.totals import ledger_sizes, overflow_gib
 from gpumon.run.run import Run
 
-_LONGEST_QUOTE = 420  # enough for every figure in torch's out-of-memory message
 _MOST_PHASES = 16
 _MOST_PROCESSES = 12
 
@@ -77,19 +77,23 @@ def fix_points(fixes: Sequence[Fix]) -> list[Block]:
 def _figures(report: Report) -> list[str]:
     """The logged facts, but for those that are told elsewhere."""
     facts = report.facts
-    booked = {(entry.item, entry.gib) for entry in report.ledger}
+    booked = ledger_sizes(report)
     sizes = (
-        ("weights take {}", facts.weights_gib, ("weights", facts.weights_gib) in booked),
-        ("{} is available for KV", facts.kv_available_gib, ("kv", facts.kv_available_gib) in booked),
-        ("one full-length request needs {}", facts.kv_needed_gib, False),
-        ("graphs take {}", facts.graphs_gib, ("graphs", facts.graphs_gib) in booked),
-        ("the GPU has {}", facts.gpu_total_gib, facts.gpu_total_gib == report.capacity_gib),
-        ("{} was free at the start", facts.free_at_start_gib, False),
-        ("the allocation that failed was {}", facts.oom_request_gib, False),
+        ("weights take {}", facts.weights_gib, booked.get("weights")),
+        ("{} is available for KV", facts.kv_available_gib, booked.get("kv")),
+        ("one full-length request needs {}", facts.kv_needed_gib, None),
+        ("graphs take {}", facts.graphs_gib, booked.get("graphs")),
+        ("the GPU has {}", facts.gpu_total_gib, report.capacity_gib),
+        ("{} was free at the start", facts.free_at_start_gib, None),
+        ("the allocation that failed was {}", facts.oom_request_gib, None),
     )
     tokens = [] if facts.kv_tokens is None else [f"the cache holds {facts.kv_tokens:,} tokens"]
     tokens = [text for text in tokens if not any(text in finding.summary.lower() for finding in report.findings)]
-    return tokens + [text.format(words.gib_text(size)) for text, size, told in sizes if size is not None and not told]
+    return tokens + [
+        text.format(words.gib_text(size))
+        for text, size, told in sizes
+        if size is not None and (told is None or abs(told - size) > 0.01)
+    ]
 
 
 def notes(run: Run) -> list[str]:
@@ -136,26 +140,10 @@ def _cause(report: Report, run: Run | None) -> Section:
     body: list[Block] = []
     if not report.plan or report.plan.summary != diagnosis.summary:
         body.append(Paragraph(diagnosis.summary))
-    body += _evidence(diagnosis, run)
+    body += evidence(report, run)
     body += [Point("✗", words.avoid_text(avoid), "warning") for avoid in diagnosis.avoid]
     tone: Tone = "good" if diagnosis.cause == "none" else "bad" if report.outcome == "failed" else "warning"
     return Section(words.CAUSE_LABELS[diagnosis.cause], body, tone)
-
-
-def _evidence(diagnosis: Diagnosis, run: Run | None) -> Iterator[Block]:
-    kept = (run.log[index].line for index in range(len(run.log))) if run and diagnosis.evidence else ()
-    quotes = {line.number: line.text for line in kept if line.number in diagnosis.evidence}
-    lines: list[tuple[int | None, str]] = sorted(quotes.items())
-    if diagnosis.error and not any(diagnosis.error[:80] in text for text in quotes.values()):
-        lines.append((None, diagnosis.error))
-    if lines:
-        yield Excerpt([(number, _shortened(text.strip())) for number, text in lines])
-    if unquoted := [str(number) for number in diagnosis.evidence if number not in quotes]:
-        yield Paragraph(f"See line{'s' * (len(unquoted) > 1)} {', '.join(unquoted)} of the log.", "muted")
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rsplit(' ', 1)[0]} …"
 
 
 def _fix_details(fix: Fix) -> Iterator[Block]:

@@ -93,6 +93,7 @@ class _Typesetter:
     def _excerpt(self, excerpt: Excerpt, indent: str) -> Iterator[str]:
         digits = max(len(str(number or "")) for number, _ in excerpt.lines)
         rule = self._clean("│")
+        yield from self._wrapped(excerpt.file, indent, indent)
         for number, text in excerpt.lines:
             first, rest = (indent + f"{label:>{digits}} {rule} "[not digits :] for label in (number or "", ""))
             yield from self._wrapped(text, first, rest, _STYLES["muted"])

@@ -89,7 +89,7 @@ VERDICT_LABELS: dict[Verdict, str] = {
     "unknown": "unknown",
 }
 
-_BREAK = re.compile(r" +(?! |[KMG]iB\b|s\b|min\b|→|->)")
+_UNBREAKABLE = re.compile(r"(?:--\S+ (?=\d))?\S+(?: (?:[KMG]iB|s|min)\b\S*| (?:→|->) \S+)*")
 _ACTIONS = {
     "free-gpu": "free the GPU",
     "smaller-model": "use a smaller or quantized checkpoint",
@@ -210,8 +210,8 @@ def count_text(count: int, noun: str) -> str:
 
 
 def unbreakable(text: str) -> list[str]:
-    """The pieces between which a line may break. A figure stays with its unit, and a flag or a path stays whole."""
-    return _BREAK.split(text.strip()) if text.strip() else []
+    """The pieces between which a line may break. A figure stays with its unit or its flag."""
+    return _UNBREAKABLE.findall(text)
 
 
 def sentence(text: str) -> str:

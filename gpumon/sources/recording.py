@@ -29,6 +29,7 @@ LONGEST_RECORD = 16 * MIB
 _FLUSH_EVERY = 0.5  # seconds; each flush costs a gzipped recording some of its compression
 _UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
 _GZIP = 16 + zlib.MAX_WBITS
+_ENDLESS_NUMBER = re.compile(rb"[:,\[] *-?\d{100}")
 _HEADER = re.compile(rb'\{"type":"header"|(?=\{)(?=.*[{,] *"format" *:)(?=.*[{,] *"gpumon" *:)')
 
 
@@ -138,6 +139,8 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
         for number, line in enumerate(_lines(stream), 2):
             try:
                 record = _trusted(decode(line))
+                if not isinstance(record, Line) and _ENDLESS_NUMBER.search(line):
+                    raise ValueError("no figure is that large, and it would overflow a float")
             except _UNREADABLE:
                 cut = not line.endswith(b"\n")
                 if not cut and not _may_skip(line):

@@ -40,6 +40,13 @@ def test_run_picks_a_launch(capsys, tmp_path):
     assert [outcome(), outcome("--run", 1), outcome("--run", 2)] == ["serving", "failed", "serving"]
 
 
+def test_evidence_is_quoted_from_the_file_that_holds_it(capsys, tmp_path, failed):
+    (tmp_path / "stderr.log").write_text('  File "/vllm/other.py", line 1, in unrelated\n' * 9)
+    out = gpumon(capsys, "explain", failed, tmp_path / "stderr.log")[1]
+    assert f"  {failed}\n  4 │ INFO 03-20 10:00:39" in out
+    assert "unrelated" not in out
+
+
 def test_of_several_nodes_the_tightest_is_named(capsys, tmp_path):
     for node, rank, cache in (("node-0", 0, 4.0), ("node-1", 1, 3.0)):
         lines = vllm_log(cache=cache).splitlines(keepends=True)

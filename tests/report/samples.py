@@ -14,6 +14,8 @@ CONFIG = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "vocab_size": 32000,
     "torch_dtype": "bfloat16",
 }
 

@@ -193,7 +193,17 @@ def test_later_types_and_fields_are_skipped(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bad", [b"\xff\x00 noise", b'{"type":"memory","t":"soon"}', b"[1]", b"[" * 5000, b'{"type":"exit"', b"x" * 30_000]
+    "bad",
+    [
+        b"\xff\x00 noise",
+        b'{"type":"memory","t":"soon"}',
+        b'{"type":"host","t":1,"used":%d}' % 10**400,
+        b"[1]",
+        b"[" * 5000,
+        b'{"type":"exit"',
+        b"x" * 30_000,
+    ],
+    ids=lambda bad: repr(bad[:20]),
 )
 def test_damage_in_the_middle_is_reported_and_the_rest_is_read(tmp_path, monkeypatch, bad):
     monkeypatch.setattr(recording, "LONGEST_RECORD", 10_000)

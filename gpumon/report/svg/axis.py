@@ -50,7 +50,7 @@ class Axis:
             else:
                 origin, step = 0, max(1, round_step(least))
             for index in range(math.ceil((stretch.start - origin) / step), int((stretch.end - origin) / step) + 1):
-                if (x := self.x(origin + index * step)) - last >= _TICK_ROOM * 0.7:
+                if (x := self.x(origin + index * step)) - last >= _TICK_ROOM * 0.7 and x < self.right - 10:
                     last = x
                     yield x, duration_text(index * step) if self.timed else f"line {index * step:,.0f}"
 

@@ -82,6 +82,7 @@ def _excerpt(canvas: Canvas, excerpt: Excerpt, x: float) -> None:
     numbers, quotes = Font(12, palette.MUTED, mono=True), Font(12, mono=True)
     edge = x + 12 + max(numbers.width(str(number or "")) for number, _ in excerpt.lines)
     with canvas.backdrop(x, RIGHT, 8, palette.BACKGROUND):
+        canvas.paragraph(x + 12, excerpt.file, numbers, right=RIGHT - 12)
         for number, text in excerpt.lines:
             canvas.text(edge, canvas.y + numbers.leading / 2, str(number or ""), numbers, text_anchor="end")
             canvas.paragraph(edge + 12, text, quotes, right=RIGHT - 12)

@@ -155,13 +155,13 @@ class _Plot:
 
     def _memory(self) -> None:
         canvas, scale = self._canvas, _HEIGHT / self._highest / GIB
+        for peer in self._subject.peers:
+            _draw_area(canvas, list(_steps(self._axis, peer)), self._floor, scale, palette.MUTED, 0)
         spans = self._spans()
         unphased = (_PLOT_LEFT, spans[0][0] if spans else RIGHT, palette.ACCENT, "")
         for start, end, color, _ in (unphased, *spans):
             steps = [(max(a, start), min(b, end), value) for a, b, value in self._steps if b >= start and a < end]
             _draw_area(canvas, steps, self._floor, scale, color, 0.34)
-        for peer in self._subject.peers:
-            _draw_area(canvas, list(_steps(self._axis, peer)), self._floor, scale, palette.MUTED, 0)
         others = list(_steps(self._axis, self._subject.others or Series()))
         if held := [step for step in others if step[2]]:
             _draw_area(canvas, others, self._floor, scale, palette.ITEM_COLORS["others"], 0.55)
@@ -219,7 +219,7 @@ def _draw_phase_legend(canvas: Canvas, report: Report) -> None:
     font, x = Font(13), float(_PLOT_LEFT)
     for name, seconds in phase_times(report).items():
         label, time = words.PHASE_LABELS[name], "" if seconds is None else duration_text(seconds)
-        width = font.width(f"{label} {time}") + 40
+        width = font.width(f"{label} {time}") + 30
         if x + width > RIGHT:
             x, canvas.y = _PLOT_LEFT, canvas.y + 22
         canvas.box(x, canvas.y + 11, 10, 10, palette.PHASE_COLORS[name], rx=2.5)
