@@ -20,7 +20,6 @@ REACH = 40  # how many lines back the owner of a line without a prefix is looked
 _ENDINGS = frozenset({"error", "fatal", "stop", "exit"})
 _LIVE_SOURCES = ("stdout", "stderr")
 _MAX_TIMEOUTS = 5
-_NOBODY = Parts()
 
 
 class _Source:
@@ -33,7 +32,7 @@ class _Source:
 
     def context(self, line: Line, parts: Parts) -> tuple[Parts, bool]:
         """Whose line this is, and whether it is the source code beneath a frame."""
-        owner = parts if parts.prefixed else None
+        owner = parts if parts.logged else None
         is_source = None if parts.indent else False
         for earlier, its_owner in reversed(self.recent):
             distance = abs(line.number - earlier.number)
@@ -45,8 +44,12 @@ class _Source:
             if is_source is None:
                 # The lines of live streams share one numbering; in a file, those between may have been skipped.
                 is_source = (distance <= 1 or line.source in _LIVE_SOURCES) and is_source_line(parts, before)
-            owner = owner or (before if before.prefixed else its_owner)
-        return owner or _NOBODY, bool(is_source)
+            if owner is None and (its_owner or before.speaks_for(parts)):
+                owner = its_owner or before
+        # Ray's prefix names the process, but only the engine's own lines name its rank.
+        if owner is None or (parts.prefixed and (parts.pid is None or parts.pid != owner.prefix_pid)):
+            owner = parts
+        return owner, bool(is_source)
 
 
 class Decoder:
@@ -72,7 +75,7 @@ class Decoder:
         events: list[Event] = []
         waiting: Matched = {}
         if hits:
-            owner, is_source = (parts, False) if parts.prefixed and not parts.indent else source.context(line, parts)
+            owner, is_source = (parts, False) if parts.logged and not parts.indent else source.context(line, parts)
             if not is_source and not is_quotation(parts):
                 events, waiting = self._decode(line, parts, owner, self._candidates(hits, parts))
         source.recent.append((line, owner))

@@ -14,6 +14,7 @@ class Parts(Struct):
     node: str = ""
     rank: str = ""
     pid: int | None = None
+    prefix_pid: int | None = None  # of the process that passed the line on, which may be the writer's parent
     logged: bool = False  # it has a logger's header
     origin: str = ""  # vLLM's level and place in the source, which each line of one message repeats
     stamp: str = ""  # the engine's
@@ -28,6 +29,10 @@ class Parts(Struct):
     @property
     def stream(self) -> tuple[str, str]:
         return self.container, self.node
+
+    def speaks_for(self, later: "Parts") -> bool:
+        """Whether this line says more about who is writing than a later one of its stream does."""
+        return self.logged or (self.prefixed and not later.prefixed)
 
 
 _LEVEL = r"(?:INFO|ERROR|WARNING|DEBUG|CRITICAL|WARN|FATAL|TRACE)"
@@ -114,24 +119,27 @@ def _read_prefixes(text: str, at: int, parts: Parts) -> int:
 
 
 def _read_header(header: re.Match[str], parts: Parts) -> None:
-    process, pid, ip, level, vllm_stamp, place, sglang_stamp, ranks = header.groups()
+    _, pid, _, level, vllm_stamp, place, sglang_stamp, ranks = header.groups()
     parts.logged = True
     parts.stamp = vllm_stamp or sglang_stamp
     if pid:
-        parts.rank, parts.pid, parts.node = process or "", int(pid), ip or parts.node
+        _read_process(header, parts)
     if place:
         parts.origin = level + place
     elif ranks:
         rank, _, pid = ranks.partition(" PID")
-        parts.rank = rank.strip()
-        if pid.isdigit():
-            parts.pid = int(pid)
+        parts.rank, parts.pid = rank.strip(), int(pid) if pid.isdigit() else None
+
+
+def _read_process(prefix: re.Match[str], parts: Parts) -> None:
+    parts.rank, parts.node = prefix["process"] or "", prefix["ip"] or parts.node
+    parts.pid = parts.prefix_pid = int(prefix["pid"])
 
 
 def _read_layer(layer: re.Match[str], parts: Parts) -> None:
     kind = layer.lastgroup
     if layer["pid"]:
-        parts.rank, parts.pid, parts.node = layer["process"] or "", int(layer["pid"]), layer["ip"] or parts.node
+        _read_process(layer, parts)
     elif kind == "torch_rank":
         parts.rank = parts.rank or layer[kind]
     else:

@@ -91,7 +91,7 @@ class _Selection:
 
     def _take_context(self, start: int, parts: Parts) -> None:
         """The line above, which may be a frame, then back to those that say who wrote this one and when."""
-        needs_owner = not parts.prefixed
+        needs_owner = not parts.logged
         needs_time = self._has_stamps and not parts.stamp
         for _ in range(REACH):
             if start == 0:
@@ -99,7 +99,7 @@ class _Selection:
             start = self._data.rfind(b"\n", 0, start - 1) + 1
             decoded = start in self._decoded
             for _, earlier in self._take(start)[1]:
-                needs_owner &= not (earlier.stream == parts.stream and (decoded or earlier.prefixed))
+                needs_owner &= not (earlier.stream == parts.stream and (decoded or earlier.speaks_for(parts)))
                 needs_time &= not (decoded or earlier.stamp)
             if not (needs_owner or needs_time):
                 return

@@ -21,7 +21,7 @@ _NARROWEST = 40  # nothing wraps a line that is shorter
 
 def continues(first: Parts, parts: Parts) -> bool:
     """Whether a later line of the same stream may be more of `first`'s message."""
-    if parts.prefixed and (parts.rank, parts.pid) != (first.rank, first.pid):
+    if parts.prefixed and (parts.prefix_pid != first.prefix_pid or (parts.pid is None and parts.rank != first.rank)):
         return False
     if parts.logged and not (parts.origin and (parts.origin, parts.stamp) == (first.origin, first.stamp)):
         return False

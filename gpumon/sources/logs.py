@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, cast
 from gpumon.decode.blocks import Block, as_utf8, blocks_of, encoding_of, whole_lines
 from gpumon.decode.exports import export_block, is_export
 from gpumon.decode.order import is_newest_first, merged, reversed_blocks
+from gpumon.decode.pasted import unwrapped
 from gpumon.decode.scan import scan
-from gpumon.decode.terminal import unwrapped
 from gpumon.errors import InputError
 from gpumon.records import Line
 from gpumon.units import GIB, MIB

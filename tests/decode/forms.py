@@ -5,7 +5,10 @@ import csv
 import gzip
 import io
 import json
+import textwrap
 from datetime import datetime, timedelta
+
+WHOLE_WORDS = {"break_long_words": False, "break_on_hyphens": False}
 
 
 def moment(index):
@@ -127,4 +130,5 @@ OTHER_LINES = {
     "cri in pieces": cri_in_pieces,
     "docker in pieces": docker_in_pieces,
     "terminal": terminal,
+    "editor": lambda lines: joined(part for line in lines for part in textwrap.wrap(line, 72, **WHOLE_WORDS) or [""]),
 }

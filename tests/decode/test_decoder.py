@@ -80,6 +80,13 @@ def test_a_traceback_belongs_to_the_last_prefixed_line_of_its_container():
     ]
 
 
+def test_behind_rays_prefix_a_traceback_has_the_engines_rank():
+    ray = "(Scheduler pid=9, ip=10.0.0.2) "
+    lines = ["[2026-02-04 18:00:11 TP1] Failed:", '  File "x.py", line 1, in f', "    f()", "KeyError: 'x'"]
+    events = decode(*(ray + line for line in lines), "(Other pid=3, ip=10.0.0.2) KeyError: 'y'")
+    assert [(event.rank, event.pid) for event in events] == [("TP1", None), ("TP1", None), ("Other", 3)]
+
+
 def test_a_rank_is_not_inherited_from_another_stream():
     decoder = Decoder(ROWS)
     decoder.feed(Line(0, 1, WORKER + "Working", "stdout"))

@@ -163,6 +163,11 @@ def test_ranks_that_print_one_message_are_not_taken_for_a_wrapped_terminal():
     assert [line.text for line in lines_of(joined(log))] == log
 
 
+def test_a_series_of_long_lines_is_not_taken_for_a_wrapped_paragraph():
+    log = [f"fetching shard {n} of the checkpoint from the store, which may take a while" for n in range(7, 13)]
+    assert [line.text for line in lines_of(joined(log))] == log
+
+
 def test_an_endless_line_is_cut_and_the_next_is_read():
     lines = lines_of(b"x" * (5 << 20) + b"\n" + VLLM[7].encode())
     assert lines[0].text.endswith(CUT_MARK)
