@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -16,6 +17,7 @@ from gpumon.tui.help import Help
 from gpumon.tui.notice import notices
 from gpumon.tui.panel import Panel
 from gpumon.tui.scene import Scene
+from gpumon.tui.terminal import Terminal
 
 _Result = TypeVar("_Result")
 
@@ -31,13 +33,15 @@ class Dashboard(App[_Result]):
     STEPPED: ClassVar[str]  # the panel that takes the up and down keys, unless another is expanded
 
     def __init__(self, scene: Scene, panels: list[Panel]) -> None:
-        super().__init__(ansi_color="NO_COLOR" in os.environ)  # else Textual paints greys in place of colours
+        # Under NO_COLOR, Textual would paint greys in place of the colours unless it is told to keep to ANSI.
+        super().__init__(Terminal, ansi_color="NO_COLOR" in os.environ)
         self.scene = scene
         self.panels = {panel.NAME: panel for panel in panels}
         self.register_theme(theme.THEME)
         self.theme = theme.THEME.name
         self._woken = asyncio.Event()
         self._paint_at = 0.0
+        self._terminated = False
 
     def compose(self) -> ComposeResult:
         yield from self.panels.values()
@@ -59,7 +63,14 @@ class Dashboard(App[_Result]):
 
     def show(self) -> _Result | None:
         """Runs until the user leaves. A bug that closes the screen is raised, once the terminal is restored."""
+        # Unless the source sees to SIGTERM, it would end gpumon with the terminal still raw.
+        if unhandled := signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self._note_termination)
         result = self.run()
+        if unhandled:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self._terminated:
+            signal.raise_signal(signal.SIGTERM)
         if self._exception is not None:
             raise self._exception
         return result
@@ -135,7 +146,7 @@ class Dashboard(App[_Result]):
 
     async def _turn(self) -> None:
         loop = asyncio.get_running_loop()
-        while True:
+        while not self._terminated:
             busy = self._guarded("the input", self.scene.monitor.pump)
             beat, late = self._beat(), loop.time() - self._paint_at
             if late >= (beat / 2 if busy else 0):
@@ -149,6 +160,10 @@ class Dashboard(App[_Result]):
                 await self._woken.wait()
                 self._woken.clear()
                 alarm.cancel()
+        self.exit()
+
+    def _note_termination(self, *_: object) -> None:
+        self._terminated = True
 
     def _beat(self) -> float:
         """Seconds from one painting to the next."""

@@ -63,8 +63,8 @@ WATCH = Layout(
     claims=(
         *("header", "keys", "notice", "diagnosis", "timeline", "gpus", "ledger", "serving", "log"),
         *("diagnosis", "timeline", *["diagnosis"] * 4, "gpus", "ledger", "timeline"),
-        *("ledger", "serving", "log", *["diagnosis"] * 12, "timeline", "serving"),
-        *("log", "timeline", "log", "timeline"),
+        *("log", "ledger", "serving", *["diagnosis"] * 12, *["timeline"] * 3, "serving"),
+        *("log", *["timeline"] * 5, "log", *["timeline"] * 5),
     ),
     filler="log",
     side="processes",
@@ -74,7 +74,7 @@ OVERVIEW = Layout(
     order=("header", "notice", "gpus", "timeline", "engines", "processes", "keys"),
     claims=(
         *("header", "keys", "notice", "engines", "gpus", "processes", "gpus", "timeline", "engines", "gpus"),
-        *("processes", "timeline", "timeline", "processes", "timeline", "timeline"),
+        *("processes", "timeline", *["processes"] * 4, *["timeline"] * 14),
     ),
     filler="processes",
 )

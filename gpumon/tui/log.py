@@ -25,7 +25,7 @@ class LogPanel(Panel):
     _found: tuple[Log, tuple[int, ...], int | None] | None = None
 
     def heights(self, width: int) -> tuple[int, ...]:
-        return (3, 6, 9, 12)
+        return (3, 5, 8, 12)
 
     def step(self, rows: int) -> None:
         chosen = self.scene.log_cursor.index

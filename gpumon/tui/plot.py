@@ -11,7 +11,6 @@ from gpumon.tui.charts import BLANK, Cell, block, row_of, write
 from gpumon.tui.rows import Row, span
 
 GUTTER = 9
-_OTHERS = theme.ink(ITEM_COLORS["others"], 0.45)
 
 
 class Limit(NamedTuple):
@@ -32,6 +31,7 @@ class Plot(NamedTuple):
     launches: tuple[tuple[int, str], ...] = ()
     cursor: int | None = None
     coloured: bool = True
+    shaded: bool = True
 
 
 @lru_cache(maxsize=8)
@@ -64,21 +64,26 @@ def gutter(label: str = "", edge: str = " ") -> Row:
 def _area(plot: Plot) -> list[list[Cell]]:
     others = plot.others or (0,) * len(plot.levels)
     shapes = zip(plot.levels, plot.colours, others, strict=True)
-    columns = [_column(level, colour, other, plot.height, plot.coloured) for level, colour, other in shapes]
+    columns = [_column(*shape, plot.height, plot.coloured, plot.shaded) for shape in shapes]
     return [list(cells) for cells in zip(*columns, strict=True)]
 
 
 @lru_cache(maxsize=1024)
-def _column(level: int, colour: str, others: int, height: int, coloured: bool) -> tuple[Cell, ...]:
+def _column(level: int, colour: str, others: int, height: int, coloured: bool, shaded: bool) -> tuple[Cell, ...]:
     cells = []
     for row in range(height):
-        glyph = block(level, row)
+        glyph, strength = block(level, row), 0.3 + 0.5 * (row + 1) / height if shaded else 0.85
         if glyph == " ":
             cells.append(BLANK)
         elif others >= min(row * 8 + 4, level):
-            cells.append(("░" if glyph == "█" and not coloured else glyph, _OTHERS))
+            cells.append(
+                (
+                    "░" if glyph == "█" and not coloured else glyph,
+                    theme.ink(ITEM_COLORS["others"], 0.5 if shaded else 0.8),
+                )
+            )
         else:
-            cells.append((glyph, theme.ink(colour, 0.3 + 0.5 * (row + 1) / height)))
+            cells.append((glyph, theme.ink(colour, strength)))
     return tuple(cells)
 
 
@@ -92,7 +97,7 @@ def _label(cells: list[Cell], text: str, style: Style, places: range | list[int]
 def _mark_failure(grid: list[list[Cell]], x: int, level: int) -> None:
     cells = grid[min(-(-level // 8), len(grid) - 1)]
     style = theme.BAD + theme.BOLD
-    cells[x] = ("✖", style)
+    cells[x] = ("✖", style if cells[x] is BLANK else theme.BAD + theme.PILL)
     _label(cells, " failed ", style, [x + 1, max(x - 8, 0)])
 
 

@@ -1,16 +1,19 @@
 """Who holds the memory. A process that has ended keeps its row and its peak."""
 
+from dataclasses import dataclass
+
+from rich.segment import Segment
 from rich.style import Style
 
 from gpumon.run.hardware import ProcessRow
 from gpumon.tui import theme
 from gpumon.tui.panel import ScrollingPanel
-from gpumon.tui.rows import Row, fit, heading, key_hint, span
+from gpumon.tui.rows import Row, fit, heading, key_hint, span, spread
 from gpumon.units import GIB, MIB
 
 _WORTH_A_ROW = 64 * MIB  # of unclaimed memory
 _ROLES = {"engine": ("engine", theme.ACCENT), "other": ("other", theme.TEXT), "unknown": ("unsure", theme.WARNING)}
-_WIDEST = 110
+_WIDEST = 90
 
 
 class Processes(ScrollingPanel):
@@ -21,21 +24,24 @@ class Processes(ScrollingPanel):
         if not (hardware.processes or hardware.gpus or self.expanded):
             return ()
         wanted = 2 + max(len(self._lines()), 1)
-        return (min(wanted, 5), min(wanted, 12), wanted)
+        return tuple(min(wanted, most) for most in (5, 10, 14, 18, 26, 34))
 
     def draw(self, width: int, height: int) -> list[Row]:
-        lines = self._lines()
-        note = "GiB · WSL does not give a process's GPU memory" if self.scene.run.hardware.machine.wsl else "GiB"
+        hardware, lines = self.scene.run.hardware, self._lines()
+        note = "GiB · WSL gives no sizes" if hardware.machine.wsl else "GiB"
         hidden = len(lines) - (height - 2)
         more = key_hint("↑↓" if self.expanded else "p", f"{hidden} more") if hidden > 0 else []
         rows = [heading("Processes", [span(note, theme.MUTED)], width, more)]
         if not lines:
             return [*rows, [span("None seen.", theme.MUTED)]]
-        width = min(width, _WIDEST)
-        rows.append(_row(width, "GPU", "PID", ("role", theme.MUTED), "name", ("now", "peak", "host"), theme.MUTED))
-        shown = self.in_view(lines, height - 2)
-        return rows + [
-            self._unclaimed(line, width) if isinstance(line, int) else _process(line, width) for line in shown
+        table = _Table(min(width, _WIDEST), on_gpus=bool(hardware.gpus))
+        return [
+            *rows,
+            table.row("GPU", "PID", span("role", theme.MUTED), "name", ("now", "peak", "host"), theme.MUTED),
+            *(
+                table.unclaimed(line, hardware.unclaimed(line)) if isinstance(line, int) else table.process(line)
+                for line in self.in_view(lines, height - 2)
+            ),
         ]
 
     def _lines(self) -> list[ProcessRow | int]:
@@ -50,29 +56,29 @@ class Processes(ScrollingPanel):
                 by_gpu[gpu.index].append(gpu.index)
         return [line for lines in by_gpu.values() for line in lines]
 
-    def _unclaimed(self, gpu: int, width: int) -> Row:
-        size = _gib(self.scene.run.hardware.unclaimed(gpu))
-        return _row(width, str(gpu), "", ("", theme.MUTED), "unclaimed", (size, "", ""), theme.MUTED)
 
+@dataclass(frozen=True)
+class _Table:
+    width: int
+    on_gpus: bool
 
-def _process(row: ProcessRow, width: int) -> Row:
-    process, ended = row.process, row.ended is not None
-    role, role_style = _ROLES[process.role]
-    sizes = ("ended" if ended else _gib(process.used), _gib(row.peak), "" if ended else _gib(process.resident))
-    gpu, style = "–" if process.gpu is None else str(process.gpu), theme.MUTED if ended else theme.TEXT
-    return _row(width, gpu, str(process.pid), (role, style if ended else role_style), process.name, sizes, style)
+    def process(self, row: ProcessRow) -> Row:
+        process, ended = row.process, row.ended is not None
+        role, role_style = _ROLES[process.role]
+        sizes = ("ended" if ended else _gib(process.used), _gib(row.peak), "ended" if ended else _gib(process.resident))
+        gpu, style = "–" if process.gpu is None else str(process.gpu), theme.MUTED if ended else theme.TEXT
+        return self.row(gpu, str(process.pid), span(role, style if ended else role_style), process.name, sizes, style)
 
+    def unclaimed(self, gpu: int, size: float) -> Row:
+        return self.row(str(gpu), "", span(""), "unclaimed", (_gib(size), "", ""), theme.MUTED)
 
-def _row(
-    width: int, gpu: str, pid: str, role: tuple[str, Style], name: str, sizes: tuple[str, ...], style: Style
-) -> Row:
-    figures = "".join(size.rjust(7) for size in (sizes if width > 70 else sizes[:2]))
-    return [
-        span(f"{gpu:>3} {pid:>7}  ", theme.MUTED),
-        span(role[0].ljust(8), role[1]),
-        *fit([span(name, style)], width - 21 - len(figures)),
-        span(figures, style),
-    ]
+    def row(self, gpu: str, pid: str, role: Segment, name: str, sizes: tuple[str, ...], style: Style) -> Row:
+        """`sizes` are on the GPU now, at its peak, and on the host."""
+        shown = sizes[2:] if not self.on_gpus else sizes if self.width > 70 else sizes[:2]
+        figures = [span("".join(size.rjust(7) for size in shown), style)]
+        return spread(
+            [span(f"{gpu:>3} {pid:>7}  ", theme.MUTED), *fit([role], 8), span(name, style)], figures, self.width
+        )
 
 
 def _gib(size: float | None) -> str:

@@ -38,7 +38,7 @@ class Serving(ChartPanel):
                 cells[cursor] = ("│" if cells[cursor] is BLANK else cells[cursor][0], theme.STRONG)
         return [
             heading("Serving", [], width, first_that_fits([self._figures(True), self._figures(False)], width - 12)),
-            *draw_plot(Plot(rows, levels, colours, scale, cursor=cursor, coloured=self.coloured)),
+            *draw_plot(Plot(rows, levels, colours, scale, cursor=cursor, coloured=self.coloured, shaded=self.shaded)),
             *([*gutter(name, "│"), *row_of(cells)] for name, cells in strips.items()),
         ]
 

@@ -32,7 +32,7 @@ BOLD = Style(bold=True)
 PILL = Style(bold=True, reverse=True)  # reverse video survives NO_COLOR, and a background colour does not
 STRONG = TEXT + BOLD
 KEY = ACCENT + BOLD
-SELECTED = Style(bgcolor=palette.RULE, bold=True)
+SELECTED = Style(bgcolor="#2b2d33", bold=True)
 
 
 @cache

@@ -19,7 +19,7 @@ class Timeline(ChartPanel):
     NAME = "timeline"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        return (5, 8, 11, 14, 17, 22) if choose_trace(self.scene).used else (4,)
+        return (5, 8, *range(11, 25)) if choose_trace(self.scene).used else (4,)
 
     def draw(self, width: int, height: int) -> list[Row]:
         scene, window, trace = self.scene, self.window, choose_trace(self.scene)
@@ -77,6 +77,7 @@ class Timeline(ChartPanel):
             launches=tuple((x, f"launch {number}") for number, x in starts.items() if x is not None),
             cursor=self.column_of(scene.axis.cursor, window),
             coloured=self.coloured,
+            shaded=self.shaded,
         )
 
     def _ticks(self, window: Window) -> Row:
