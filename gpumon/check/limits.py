@@ -8,7 +8,7 @@ from gpumon.report.words import gib_text
 from gpumon.run.launch import Launch
 from gpumon.units import gib
 
-_NOT_SAMPLED = "A log does not hold it; record the run on a machine with NVML: gpumon --record FILE -- CMD"
+_NOT_SAMPLED = "The input has no samples; record the run on a machine with NVML: gpumon --record FILE -- CMD"
 
 
 def judge_launch(report: Report, launch: Launch) -> Judgement:
