@@ -80,11 +80,11 @@ def fetch(address: str, port: int) -> tuple[int | None, str]:
 
     try:
         with closing(HTTPConnection(address, port, timeout=TIME_LIMIT)) as connection:
+            began = time.monotonic()
             connection.connect()
             deadline = Timer(TIME_LIMIT, _cut, [connection.sock])  # the timeout alone lets an answer drip for ever
             deadline.daemon = True
             deadline.start()
-            began = time.monotonic()
             try:
                 connection.request("GET", "/metrics", headers={"User-Agent": "gpumon"})
                 with connection.getresponse() as response:
