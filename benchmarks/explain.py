@@ -43,7 +43,7 @@ def long_log(rig: Rig) -> Iterator[Result]:
     write_serving_log(large, 200 * 10**6)
     keywords.write_text("".join(f"{keyword}\n" for row in bundled_rows() for keyword in row.keywords))
     _expect_cause(small, "none")
-    grep = ["env", "LC_ALL=C", "grep", "-F", "-c", "-f", keywords, large]
+    grep: list[str | Path] = ["env", "LC_ALL=C", "grep", "-F", "-c", "-f", keywords, large]
     own, on_small, peer = _costs(rig, [GPUMON, "explain", large], [GPUMON, "explain", small], grep, rounds=3)
     yield _compared("CPU of explain on 200 MB", own, "grep -F -c", peer, 5)
     growth = own.mib / on_small.mib - 1

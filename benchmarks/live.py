@@ -111,15 +111,15 @@ def slow_lists(rig: Rig) -> Iterator[Result]:
 def flood(rig: Rig) -> Iterator[Result]:
     recording, lines = rig.folder / "run.jsonl", _FLOOD_RATE * _SECONDS
     screen = rig.gpumon("--record", str(recording), rate=_FLOOD_RATE, lines=lines)
+    quiet = [_toggle_help(screen) for _ in range(20)]
     rig.go()
-    delays: list[float] = []
+    flooded: list[float] = []
     while not (rig.folder / "done").exists():
-        time.sleep(0.3)
-        delays.append(_toggle_help(screen))
+        flooded.append(_toggle_help(screen))
     screen.close()
 
-    figure = f"median {statistics.median(delays) * 1000:.0f} ms, worst {max(delays) * 1000:.0f} ms of {len(delays)}"
-    yield Result("A key at 20,000 lines a second", figure, "", "within 100 ms", max(delays) <= 0.1)
+    peer, met = f"no lines: {_delays_text(quiet)}", max(flooded) <= 0.1
+    yield Result("A key at 20,000 lines a second", _delays_text(flooded), peer, "within 100 ms", met)
     records = read_records([str(recording)], every_line=True)
     kept = sum(isinstance(record, Line) and DECODABLE_MARK in record.text for record in records)
     written = lines // DECODABLE_EVERY
@@ -148,8 +148,13 @@ def _shows_at_every_zoom(series: Series, height: int) -> bool:
     return True
 
 
+def _delays_text(delays: list[float]) -> str:
+    return f"median {statistics.median(delays) * 1000:.0f} ms, worst {max(delays) * 1000:.0f} ms"
+
+
 def _toggle_help(screen: Screen) -> float:
     """Seconds from the key until the screen shows its effect, the two tmux commands included."""
+    time.sleep(0.3)
     was_open = _IN_HELP in screen.text()
     began = time.monotonic()
     screen.press("?")
