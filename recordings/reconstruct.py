@@ -254,7 +254,8 @@ def nextn_state() -> None:
         run.wait(8)
         run.raw(f"Loading safetensors checkpoint shards: {shard * 100 // 15:3}% Completed | {shard}/15")
     run.log(
-        "Load weight end. elapsed=29.00 s, type=Qwen3_5ForConditionalGeneration, avail mem=26.93 GB, mem usage=51.05 GB."
+        "Load weight end. elapsed=29.00 s, type=Qwen3_5ForConditionalGeneration, "
+        "avail mem=26.93 GB, mem usage=51.05 GB."
     )
     run.wait(4)
     run.log("Scheduler hit an exception: Traceback (most recent call last):")

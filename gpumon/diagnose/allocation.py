@@ -21,7 +21,11 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
     cause = OOM_CAUSES.get(scene.phase) if reading else None
     advice = reading.sizing.advise(cause) if reading and cause else Advice()
     advice.summary = f"The GPU ran out of memory{doing(scene.phase)}{_figures(oom)}. {advice.summary}".strip()
-    if cause is None:
+    if scene.phase == "start":
+        cause = "gpu_in_use"
+        advice.summary += " It had loaded nothing yet, so the GPU was already full."
+        advice.proposals.append(act("free-gpu", "whatever else runs there"))
+    elif cause is None:
         advice.missing.append("the lines before the error, which show the phase and so the fix")
     if oom.fragmented and _takes_expandable_segments(scene, reading):
         note = f"torch holds {size_text(oom.unallocated)} in pieces that are each too small."

@@ -12,6 +12,7 @@ from gpumon.engines.reading import Reading
 from gpumon.engines.scene import Scene
 from gpumon.engines.sizing import Advice, Sizing
 from gpumon.report.schema import Fix, Outcome
+from gpumon.run.errors import Error
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 
@@ -36,10 +37,16 @@ def examine(run: Run, launch: Launch) -> Case:
     dialect = dialect_of(launch, command)
     root = ending.root_error(launch)
     outcome = ending.outcome(launch, root, has_engine=dialect is not None)
-    scene = build_scene(run, launch, command, dialect, root if outcome == "failed" else None)
+    scene = build_scene(run, launch, command, dialect, root if outcome == "failed" else _failed_request(launch))
     reading = dialect.read(scene) if dialect else None
     if outcome == "starting" and reading and reading.refusal and not ending.is_running(launch):
         outcome = "failed"  # the log stops before the error, but its figures leave no doubt
     if outcome == "unknown" and root:
         scene = replace(scene, root=root.event)
     return Case(dialect, scene, reading, outcome, find_cause(run, scene, reading, outcome))
+
+
+def _failed_request(launch: Launch) -> Error | None:
+    """Running out of memory while serving needs a fix even if only a request died of it."""
+    errors = [*launch.errors.standing, *filter(None, [launch.errors.survived])]
+    return next((error for error in errors if error.event.name == "oom" and error.phase == "serving"), None)

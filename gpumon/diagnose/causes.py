@@ -15,22 +15,33 @@ from gpumon.run.run import Run
 from gpumon.units import size_text
 
 _PRESSURE_FADES_S = 600
-_ABOUT_MEMORY = re.compile(r"(?i)memory|\balloc|\boom\b|CUDA error|CUBLAS|CUDNN|Bus error")
+# Errors that a lack of memory is known to hide behind.
+_MAY_BE_MEMORY = re.compile(
+    r"(?i)(?<![\w-])(memory|oom)(?![\w-])|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES"
+    r"|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
+)
 
 
 def find_cause(run: Run, scene: Scene, reading: Reading | None, outcome: Outcome) -> Verdict:
+    if scene.oom:
+        return failed_allocation(run, scene, reading)
     if outcome == "failed":
         return _failure(run, scene, reading)
     if reading and reading.refusal:
         return _refusal(run, scene, reading)
-    if not scene.launch.ready and (stopped := ended_from_outside(scene)) and reading:
+    if not _had_served(scene) and (stopped := ended_from_outside(scene)) and reading:
         return stopped
-    if reading and is_under_pressure(run, scene, outcome):
+    if reading and _is_under_pressure(run, scene, outcome):
         return _pressure(scene, reading)
     return _nothing_wrong(scene, reading, outcome)
 
 
-def is_under_pressure(run: Run, scene: Scene, outcome: Outcome) -> bool:
+def _had_served(scene: Scene) -> bool:
+    """A paste may begin at the shutdown, but only a server that was up shuts down in good order."""
+    return scene.launch.ready or (scene.phase is None and scene.launch.saw("server_stopping", "draining"))
+
+
+def _is_under_pressure(run: Run, scene: Scene, outcome: Outcome) -> bool:
     """On a live screen, pressure that has passed is history, not the diagnosis."""
     pressure = scene.launch.pressure
     passed = ending.is_running(scene.launch) and run.now - (pressure.last_at or 0) > _PRESSURE_FADES_S
@@ -39,8 +50,6 @@ def is_under_pressure(run: Run, scene: Scene, outcome: Outcome) -> bool:
 
 def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
     root = scene.root
-    if scene.oom:
-        return failed_allocation(run, scene, reading)
     if reading and reading.refusal and _explains_failure(scene, reading):
         return _refusal(run, scene, reading)
     if shortage := host_shortage(run, scene):
@@ -60,7 +69,7 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
         return Verdict(
             "not_memory", Advice("This error is no shortage of GPU memory, and no memory flag cures it."), error=root
         )
-    if reading is None or ending.is_echo(root) or _ABOUT_MEMORY.search(root.message):
+    if reading is None or ending.is_echo(root) or _MAY_BE_MEMORY.search(root.message):
         return Verdict(
             "unknown", Advice(f"It failed{doing(scene.phase)}, on an error that gpumon cannot place."), error=root
         )
@@ -94,14 +103,13 @@ def _race(scene: Scene) -> Verdict:
 def _pressure(scene: Scene, reading: Reading) -> Verdict:
     pressure, advice = scene.launch.pressure, reading.sizing.advise("kv_pressure")
     signs = [
-        f"it reached {pressure.peak_usage:.0%}" * (pressure.peak_usage >= 0.9),
         f"up to {pressure.most_waiting:,} requests waited" * (pressure.most_waiting > 1),
         "a request waited" * (pressure.most_waiting == 1),
         f"running requests were thrown back {pressure.preemptions:,} times" * (pressure.preemptions > 1),
         "a running request was thrown back" * (pressure.preemptions == 1),
     ]
-    told = ", ".join(filter(None, signs)) or "its slots ran out, although the GPU's memory did not"
-    advice.summary = f"The cache is too small for the load: {told}."
+    told = " and ".join(filter(None, signs)) or "its slots ran out, although the GPU's memory did not"
+    advice.summary = f"The cache filled up: {told}."
     error = scene.root if scene.root and scene.root.name == "pool_exhausted" else None
     return Verdict("kv_pressure", advice, list(pressure.lines), error)
 
@@ -114,7 +122,7 @@ def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> V
         return Verdict("unknown", Advice("There are no vLLM or SGLang lines to judge by."), error=scene.root)
     if outcome == "serving":
         return Verdict("none", Advice("The engine is serving, and its memory is fine."))
-    if outcome == "stopped" and launch.ready:
+    if outcome == "stopped" and _had_served(scene):
         return Verdict("none", Advice("The engine served and was stopped. Its memory was fine."))
     if outcome == "starting" and launch.saw("engine_ready", "listening"):
         return Verdict("none", Advice("The engine has its memory, and is about to serve."))

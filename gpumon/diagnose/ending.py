@@ -66,7 +66,8 @@ def is_running(launch: Launch) -> bool:
 
 def outcome(launch: Launch, root: Error | None, *, has_engine: bool) -> Outcome:
     status, recognised = exit_status(launch), root is not None and root.recognised
-    if launch.fatal or launch.saw("time_limit") or server_vanished(launch):
+    refused = root is not None and root.event.phase is not None  # by one of the engine's own checks
+    if launch.fatal or refused or launch.saw("time_limit") or server_vanished(launch):
         return "failed"
     if launch.stop:
         return "failed" if recognised else "stopped"

@@ -28,8 +28,9 @@ def sampled_findings(run: Run, launch: Launch, reading: Reading | None) -> Itera
         yield from _arrivals(run, launch.start.t, end)
     if launch.ready:
         yield from _thin_headroom(run, gpu, launch, reading)
-    if launch.errors.survived and launch.errors.survived.event.name in ("oom", "driver_oom"):
-        line = launch.errors.survived.event.line
+    survived = launch.errors.survived
+    if survived and survived.event.name in ("oom", "driver_oom") and survived.phase != "serving":
+        line = survived.event.line
         yield Finding("survived_oom", f"The GPU ran out of memory at line {line}, and the engine went on.")
 
 

@@ -18,6 +18,10 @@ _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
 _HOST_HUNGRY = ("weights", "draft", "profile", "compile")
 _HOST_FLAGS = {"swap_too_large": "--swap-space", "host_cache_too_large": "--hicache-ratio"}
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_PRINTED_SIGNALS = {"bus_error": signal.SIGBUS, "segfault": signal.SIGSEGV}
+_MORE_SHM = act(
+    "more-shm", "host memory", "For Docker, --ipc=host or --shm-size; in Kubernetes, a Memory emptyDir at /dev/shm."
+)
 _KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
 
 
@@ -25,10 +29,8 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
     root, launch, when = scene.root, scene.launch, doing(scene.phase)
     name = root.name if root else None
     if name == "shm":
-        note = "For Docker, --ipc=host or --shm-size; in Kubernetes, an emptyDir with medium Memory at /dev/shm."
-        advice = Advice("/dev/shm is too small for the ranks' shared memory. The GPU is not short.")
-        advice.proposals.append(act("more-shm", "host memory", note))
-        return Verdict("host_oom", advice, error=root)
+        summary = "/dev/shm is too small for the ranks' shared memory. The GPU is not short."
+        return Verdict("host_oom", Advice(summary, [_MORE_SHM]), error=root)
     if name in _HOST_FLAGS:
         proposals = [Proposal((lower(_HOST_FLAGS[name]),), "a smaller cache in host memory"), *_host_fixes(scene)[:1]]
         return Verdict(
@@ -75,8 +77,8 @@ def ended_from_outside(scene: Scene) -> Verdict | None:
         summary = f"A process crashed with {_signal_name(number)}{when}."
         return Verdict("not_memory", Advice(summary), error=_death(launch))
     if number == signal.SIGBUS:
-        summary = f"A process died of SIGBUS{when}. A full /dev/shm is one cause of that."
-        return Verdict("unknown", Advice(summary, missing=["the size of /dev/shm"]), error=_death(launch))
+        summary = f"A process died of SIGBUS{when}: most likely /dev/shm is full."
+        return Verdict("host_oom", Advice(summary, [_MORE_SHM], missing=["the size of /dev/shm"]), error=_death(launch))
     how = _how(launch, number)
     if how is None:
         return None
@@ -115,6 +117,8 @@ def _death(launch: Launch) -> Event | None:
 
 def _signal(launch: Launch) -> int | None:
     """That ended a process. After any other sign of going down, the top one's SIGKILL is the engine's own clean-up."""
+    if launch.fatal and launch.fatal.name in _PRINTED_SIGNALS:
+        return _PRINTED_SIGNALS[launch.fatal.name]
     statuses = [event.values.get("status") for event in launch.named("child_died", "child_status")]
     if launch.fatal is None:
         statuses.append(ending.exit_status(launch))

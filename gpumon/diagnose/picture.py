@@ -44,8 +44,9 @@ def ledger(case: Case) -> tuple[Entry, ...]:
         parts["others"] = Entry("others", gib(oom.neighbours), "derived")
     rest = gib(oom.total - oom.free) - sum(entry.gib for entry in parts.values())
     item: Item = "weights" if loading else "draft" if case.scene.phase == "draft" else "overhead"
-    if rest > 0:
-        parts[item] = Entry(item, round(rest + (parts[item].gib if item in parts else 0), 4), "derived")
+    size = round(rest + (parts.pop(item).gib if item in parts else 0), 4)
+    if size > 0:
+        parts[item] = Entry(item, size, "derived")
     return (*parts.values(), Entry("free", gib(oom.free), "logged"))
 
 

@@ -82,7 +82,7 @@ def _ranges(coming: Forecast, summary: str) -> Plan:
         return Plan(coming.verdict, summary, per_token)
     worst = coming.unlucky.prediction
     ends = [
-        f"{name}, {' and '.join(end.assumptions)}."
+        f"{name}, {'; '.join(end.assumptions)}."
         for name, end in (("At best", best), ("At worst", worst))
         if end.assumptions
     ]

@@ -42,7 +42,7 @@ def build_scene(
 ) -> Scene:
     config = run.hints.model_config or launch.setup.model_config
     checkpoint = launch.setup.checkpoint or (estimated_weights(config) if config else None)
-    oom = _oom(run, launch) if root and root.event.name in _OUT_OF_MEMORY else None
+    oom = _oom(run, launch, root) if root and root.event.name in _OUT_OF_MEMORY else None
     return Scene(
         launch=launch,
         command=command,
@@ -56,9 +56,9 @@ def build_scene(
     )
 
 
-def _oom(run: Run, launch: Launch) -> Oom:
+def _oom(run: Run, launch: Launch, root: Error) -> Oom:
     """One failure is printed several times, and not every copy has the figures."""
-    events = [error.event for error in launch.errors.standing if error.event.name == "oom"]
+    events = [error.event for error in (root, *launch.errors.standing) if error.event.name == "oom"]
     fullest = next((event for event in events if "total" in event.values), None) or next(iter(events), None)
     ours = {row.process.pid for row in run.hardware.processes.values() if row.process.role == "engine"}
     return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom()
@@ -87,8 +87,8 @@ def _phase(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom
         return around
     if launch.saw("sampler_oom") or (oom and oom.after_graphs):
         return "warmup" if launch.saw("sampler_oom", "start_failed") else "serving"
-    # "Start" is only believed of a whole log, since a paste may have skipped from the banner to the error.
-    return logged if oom is None or launch.start else None
+    # A paste, or a quiet log level, may skip from the banner to the error.
+    return logged if oom is None else None
 
 
 def _match(dialect: Dialect, clues: Sequence[str]) -> PhaseName | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpumon.diagnose.analysis import pick_launch
 from gpumon.diagnose.case import Case
 from gpumon.diagnose.solver import has_values
-from gpumon.engines.changes import NEED_COMMAND, NEED_GPU, as_changed
+from gpumon.engines.changes import NEED_COMMAND, NEED_GPU, NEEDS_CONSENT, as_changed
 from gpumon.engines.sizing import Prediction
 from gpumon.model.cards import Card
 from gpumon.report.schema import Change, Entry, Verdict
@@ -34,9 +34,10 @@ def on_card(run: Run, number: int | None, card: Card) -> Transfer:
         return Transfer("fits", f"It fits as it is{_cache(case, prediction)}.", _tokens(case, prediction))
     advice = sizing.advise(prediction.failure)
     for fix in case.fixes_for(advice, sizing):
-        if fix.ledger and has_values(fix.changes):
+        same_model = NEEDS_CONSENT.isdisjoint(change.flag for change in fix.changes)
+        if same_model and has_values(fix.changes) and (fix.ledger or prediction.failure == "context_too_long"):
             fixed = sizing.predict(as_changed(fix.changes))
-            summary = f"{advice.summary} It fits with other flags{_cache(case, fixed)}."
+            summary = f"{advice.summary} It fits with other flags{_cache(case, fixed)}. {fix.note or ''}".strip()
             return Transfer("may_fit", summary, _tokens(case, fixed), fix.changes)
     return Transfer("cannot_fit", advice.summary)
 

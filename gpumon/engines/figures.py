@@ -22,6 +22,10 @@ def least(events: Iterable[Event], key: str) -> Figure | None:
     return _figure(min(having(events, key), key=lambda event: event.values[key], default=None), key)
 
 
+def gpu_total(events: Iterable[Event]) -> Figure | None:
+    return least((event for event in events if event.values.get("total", 0) > 0), "total")
+
+
 def most(events: Iterable[Event], key: str) -> Figure | None:
     return _figure(max(having(events, key), key=lambda event: event.values[key], default=None), key)
 

@@ -142,7 +142,7 @@ def _state_too_large(sizing: SglangSizing) -> Advice:
     charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or (sizing.era == Era.V0_5_10 and drafts > 0))
     advice = Advice(_describe_state(sizing, requests if charged_by_request else 0, drafts))
     if charged_by_request and drafts and slot and left and requests * drafts * slot >= left:
-        advice.avoid.append(Avoid(FRACTION, "raise", "The log advises it. No value fits, not even 1.0."))
+        advice.avoid.append(Avoid(FRACTION, "raise", "The log advises it, but no value fits, not even 1.0."))
     elif charged_by_request and drafts:
         why = "The log advises it, but the draft model loads afterwards, into what the fraction leaves."
         advice.avoid.append(Avoid(FRACTION, "raise", why))

@@ -41,7 +41,7 @@ def with_guesses(sizing: SglangSizing, *, lucky: bool) -> SglangSizing | None:
     if flags.get(SPECULATION):
         draft = assumed(sizing.head.peak if sizing.head else 0 if lucky else _UNKNOWN_DRAFT)
     graphs = assumed(0 if lucky or settings.cpu else _HIGH_GRAPHS * start.size)
-    guesses.append(f"graphs take {size_text(graphs.size)}")
+    guesses += [f"graphs take {size_text(graphs.size)}"] * (graphs.size > 0)
     if lucky and settings.fraction_assumed and (sizing.shape is None or sizing.shape.multimodal):
         settings = replace(settings, flags={**flags, FRACTION: min(settings.fraction + _DEFAULT_FRACTION_ERROR, 1)})
     left = start.size - weights.size - (0 if settings.draft_loads_last else size_of(draft) or 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gpumon.decode.event import Event
 from gpumon.engines import findings
-from gpumon.engines.figures import count, derived, gib_of, least, most, size_of
+from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, most, size_of
 from gpumon.engines.oom import OOM_CAUSES
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
@@ -25,7 +25,7 @@ _REFUSED_BELOW_LIMIT = 8  # requests are refused a few tokens short of the limit
 
 def read(scene: Scene) -> Reading:
     launch, settings, ranks = scene.launch, read_settings(scene), read_ranks(scene)
-    logged_total = least(launch.named("oom", "gpu_total"), "total")
+    logged_total = gpu_total(launch.named("oom", "gpu_total"))
     tokens = _tokens(scene)
     sizing = _sizing(scene, settings, ranks, logged_total, tokens)
     tightest = min(ranks, key=_least_free, default=None)

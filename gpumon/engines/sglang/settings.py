@@ -109,9 +109,10 @@ def read_settings(scene: Scene) -> Settings:
     scale = _scale(scene, flags, number(given, FRACTION), effective)
     if effective is not None:
         flags[FRACTION] = number(given, FRACTION) or round(effective / scale, 3)
-    assume = effective is None and has_command and scene.platform.total is not None
-    if assume and scene.platform.total:
-        flags[FRACTION] = _default_fraction(flags, scene.platform.total.size, era, scene)
+    total = (scene.platform.on_host() if flags.get("--device") == "cpu" else scene.platform).total
+    assume = effective is None and has_command and total is not None
+    if assume and total:
+        flags[FRACTION] = _default_fraction(flags, total.size, era, scene)
     return Settings(flags, era, scale, given if has_command else None, has_command or bool(dump), assume)
 
 

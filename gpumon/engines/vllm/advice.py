@@ -87,7 +87,12 @@ def _no_room(sizing: VllmSizing) -> Advice:
     if available is None:
         advice.summary = "Weights and the profile run's peak use up the whole budget, so nothing is left for the cache."
         advice.missing.insert(0, "the log's 'Available KV cache memory' line")
-        advice.proposals = [*smaller_peak[:1], *_more_by_direction(sizing, None), *levers.fewer_weights(sizing, None)]
+        old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
+        more = _more_by_direction(sizing, None)
+        if more and old and highest:
+            more = [Proposal((levers.utilization(sizing, highest),), _LESS_HEADROOM, modelled=True)]
+        first = 0 if old and old < 0.85 else 1
+        advice.proposals = [*smaller_peak[:first], *more, *smaller_peak[first:1], *levers.fewer_weights(sizing, None)]
         return advice
 
     weights = f"{size_text(sizing.weights.size)} of weights" if sizing.weights else "Weights"
@@ -109,13 +114,13 @@ def _explain_ceiling(sizing: VllmSizing, advice: Advice, deficit: int) -> None:
     to_go = f"At least {size_text(deficit)} has to go, and more for the cache itself."
     not_cache, total = sizing.not_cache, size_of(sizing.total)
     if not_cache and total and sizing.usable and not_cache >= sizing.usable:
-        why = f"An empty cache would take {not_cache / total:.2f}, and at most {sizing.usable / total:.2f} is free."
+        why = f"an empty cache would take {not_cache / total:.2f}, and at most {sizing.usable / total:.2f} is free."
         advice.summary += f" No utilization or length works. {to_go}"
     else:
-        why = "The cache would get next to nothing before the GPU has no room left for graphs and warm-up."
+        why = "the cache would get next to nothing before the GPU has no room left for graphs and warm-up."
         advice.summary += f" {to_go}"
     if total or sizing.settings.utilization:
-        advice.avoid.insert(0, Avoid(UTILIZATION, "raise", f"The log advises it. {why}"))
+        advice.avoid.insert(0, Avoid(UTILIZATION, "raise", f"The log advises it, but {why}"))
 
 
 def _too_long(sizing: VllmSizing) -> Advice:
@@ -187,8 +192,9 @@ def _larger_cache(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
 def _more_by_direction(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
     old = sizing.settings.utilization
     highest = levers.highest_utilization(sizing) or levers.HIGHEST_UTILIZATION
-    # With no GPU named, the weights are still a floor for its size.
-    total = size_of(sizing.total) or (sizing.weights and sizing.weights.size + (size_of(sizing.available) or 0) + GIB)
+    total: float | None = size_of(sizing.total)
+    if total is None and sizing.weights:  # the budget held the weights, so they give a floor for the GPU's size
+        total = (sizing.weights.size + (size_of(sizing.available) or 0) + GIB) / (old or 0.9)
     if (old or 0) >= highest or (extra and total and extra > max(highest - (old or 0.9), 0) * total):
         return []
     amount = f"It has to add {size_text(extra + 2 * ROUNDING)}. " if extra else ""

@@ -36,7 +36,10 @@ def highest_utilization(sizing: VllmSizing) -> float | None:
     if sizing.total is None or sizing.usable is None:
         return None
     total = sizing.total.size
-    unseen = max(GIB / 2, 0.025 * total, (size_of(sizing.graphs) or 0) - sizing.graphs_charged + GIB / 4)
+    graphs = (size_of(sizing.graphs) or 0) - sizing.graphs_charged
+    unseen = max(
+        GIB / 2, 0.025 * total, graphs + GIB / 4, GIB * (sizing.graphs_to_come and sizing.available is not None)
+    )
     # The early V1 engine charges neighbours to its budget, so they do not lower the ceiling.
     usable = total if sizing.settings.regime == "early_v1" else sizing.usable
     cap = _HIGHEST_ON_UNIFIED if sizing.platform.unified else HIGHEST_UTILIZATION
@@ -113,7 +116,7 @@ def fewer_weights(sizing: VllmSizing, excess: int | None) -> list[Proposal]:
     weights = size_of(sizing.weights)
     size = (
         f"One that takes under {size_text(weights - excess)} a GPU."
-        if weights and excess and weights > excess
+        if weights and excess and weights > 2 * excess
         else None
     )
     gpus = more_gpus(TENSOR_PARALLEL, count(sizing.flags, TENSOR_PARALLEL), sizing.platform, sizing.demand.shape)

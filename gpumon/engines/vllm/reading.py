@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import findings
-from gpumon.engines.figures import CUDA_CONTEXT, count, derived, gib_of, having, least, most, size_of
+from gpumon.engines.figures import CUDA_CONTEXT, count, derived, gib_of, gpu_total, having, least, most, size_of
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
 from gpumon.engines.vllm.advice import roomier_cache
@@ -28,11 +28,11 @@ _CACHE_EXISTS = ("kv_size", "v0_blocks", "kv_extended")
 
 def read(scene: Scene) -> Reading:
     launch = scene.launch
-    logged_total = least(launch.named("free_check", "summary", "v0_budget", "v0_profile", "oom"), "total")
+    logged_total = gpu_total(launch.named("free_check", "summary", "v0_budget", "v0_profile", "oom"))
     total = logged_total or _unlogged_total(scene)
     settings = read_settings(scene, size_of(total))
     logged_free = least(launch.named("free_check", "summary", "kv_pinned", "debug_budget", "profiling_race"), "free")
-    sizing = _sizing(scene, settings, None if settings.cpu else total, logged_free)
+    sizing = _sizing(scene, settings, logged_total if settings.cpu else total, logged_free)
     tokens = _tokens(scene, settings)
     facts = Facts(
         weights_gib=gib_of(sizing.weights) if sizing.weights and sizing.weights.origin == "logged" else None,

@@ -98,7 +98,8 @@ def _regime(scene: Scene, release: tuple[int, int] | None, flags: Flags, cpu: bo
     launch = scene.launch
     config = launch.latest("engine_config")
     generation = config.values.get("generation", "V0") if config else None
-    if generation == "V0" or launch.saw("v0_profile", "v0_blocks") or launch.value("too_long", "tokens"):
+    old_worker = scene.mentions("/vllm/worker/(worker|model_runner|cache_engine)")
+    if generation == "V0" or old_worker or launch.saw("v0_profile", "v0_blocks") or launch.value("too_long", "tokens"):
         return "v0"
     if launch.saw("kv_measured", "kv_extended") or launch.value("too_long", "extensible"):
         return "extensible"

@@ -27,6 +27,7 @@ from gpumon.model.cards import Card
 from gpumon.report.schema import Cause, Entry, Item
 from gpumon.units import GIB, size_text
 
+_AMPLE_FOR_GRAPHS = 0.06  # of the GPU
 _EXTENSIBLE_MARGIN = GIB  # measure_kv_cache_blocks keeps at least this much free
 
 
@@ -70,6 +71,11 @@ class VllmSizing:
         budget = self.budget(self.settings.utilization)
         return None if budget is None or self.available is None or self.pinned else budget - self.available.size
 
+    @property
+    def graphs_to_come(self) -> bool:
+        """Graphs that are outside the budget, and not measured yet."""
+        return not (self.graphs or self.graphs_charged or self.flags.get(EAGER) or self.settings.cpu or self.guesses)
+
     def budget(self, utilization: float | None) -> int | None:
         if utilization is None or self.total is None or self.usable is None:
             return None
@@ -84,13 +90,14 @@ class VllmSizing:
         available, need = self.available_with(flags), self.demand.need(flags)
         longest = None if available is None else self.demand.longest_in(available, flags)
         length, layout = count(flags, LENGTH), self.demand.layout(flags)
+        native = self.demand.shape.max_length if self.demand.shape else None
         sized = layout and available is not None and available > 0
         return Prediction(
             failure=self._first_failure(flags, available, need),
             ledger=self.ledger(flags, available),
             assumptions=self._assumptions(flags, available, need),
             kv_tokens=layout.tokens(available, length or longest or 1) if sized and layout and available else None,
-            longest=longest,
+            longest=min(longest, native) if longest and native else longest,
             concurrency=available / layout.need(length) if sized and layout and available and length else None,
         )
 
@@ -123,6 +130,10 @@ class VllmSizing:
             "kv": None if self.provisional else cache,
             "graphs": None if flags.get(EAGER) else graphs,
         }
+        if self.graphs and total and (overhead := parts["overhead"]):
+            # The profile run's peak is not resident, so graphs that were captured have taken some of its room.
+            over = sum(part.size for part in parts.values() if part) - total
+            parts["overhead"] = overhead._replace(size=overhead.size - max(over, 0))
         return figures.ledger(parts, total if rest is not None and not self.provisional else None)
 
     def assuming(self, *, lucky: bool) -> "VllmSizing | None":
@@ -201,6 +212,10 @@ class VllmSizing:
         grown = growth > ROUNDING or (self.pinned and self._freed(flags) < 0)
         if grown and self.free is None:
             assumptions.append("nothing else uses the GPU" if self.total else "the extra memory is free")
+        elif grown and not self.pinned and self.graphs_to_come:
+            left = (self.usable or 0) - (self.budget(number(flags, UTILIZATION)) or 0)
+            if left < max(2 * GIB, _AMPLE_FOR_GRAPHS * (size_of(self.total) or 0)):
+                assumptions.append(f"CUDA graphs fit in the {size_text(left)} left outside the budget")
         elif grown and self.pinned:
             assumptions.append("activations and graphs fit in what is left")
         if available is None and self.crash is None and self.state_blocks is None and not self.demand.longest:

@@ -1,0 +1,68 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.diagnose.logs import LLAMA_8B
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def plan(options, command, config=LLAMA_8B, env=None):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        argv = [sys.executable, "-m", "gpumon", "plan", "--json", *options, "--", *command.format(tmp_path).split()]
+        done = subprocess.run(argv, capture_output=True, text=True, env={**os.environ, **(env or {})})
+        return done.returncode, json.loads(done.stdout) if done.stdout else done.stderr
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("gpu", "command", "verdict", "status"),
+    [
+        ("h100", "vllm serve {}", "fits", 0),
+        ("4090", "vllm serve {} --max-model-len 8192", "fits", 0),
+        ("4090", "vllm serve {} --max-model-len 40000", "may_fit", 0),
+        ("4090", "vllm serve {}", "cannot_fit", 1),
+        ("h100", "vllm serve {} --gpu-memory-utilization 0.99", "may_fit", 0),
+        ("h100", "sglang serve --model-path {}", "fits", 0),
+        ("4090", "sglang serve --model-path {} --mem-fraction-static 0.4", "cannot_fit", 1),
+        ("RTX 3060", "sglang serve --model-path {}", "cannot_fit", 1),
+    ],
+)
+def test_the_verdict_and_the_status(plan, gpu, command, verdict, status):
+    # Llama 3.1 8B: 14.96 GiB of weights, and 128 KiB a token.
+    code, report = plan(["--gpu", gpu], command)
+    assert (code, report["plan"]["verdict"], report["plan"]["kv_bytes_per_token"]) == (status, verdict, 131072)
+    assert bool(report["diagnosis"]["fixes"]) == (verdict != "fits")
+
+
+def test_the_suggested_command_is_predicted_to_fit(plan):
+    _, report = plan(["--gpu", "4090"], "vllm serve {}")
+    assert plan(["--gpu", "4090"], report["diagnosis"]["fixes"][0]["command"])[1]["plan"]["verdict"] == "fits"
+
+
+def test_the_range_holds_a_logged_start(plan):
+    # A public log of this model on four 44.42 GiB cards: 1,124,688 tokens.
+    _, report = plan(["--gpu-memory", "44.42GiB"], "vllm serve {} -tp 4 --gpu-memory-utilization 0.9")
+    low, high = report["plan"]["kv_tokens"]
+    assert low < 1_124_688 < high < 1.3 * low
+
+
+def test_an_unknown_architecture_is_named_not_guessed(plan):
+    config = {**LLAMA_8B, "model_type": "novel", "architectures": ["NovelForCausalLM"]}
+    code, report = plan(["--gpu", "h100"], "vllm serve {}", config)
+    assert (code, report["plan"]["verdict"], report["plan"]["kv_bytes_per_token"]) == (0, "unknown", None)
+    assert "NovelForCausalLM" in " ".join(report["diagnosis"]["missing"])
+
+
+def test_it_plans_for_the_memory_that_is_free_now(plan, nvml):
+    nvml.hold(os.getpid(), 0, 70 << 30)
+    assert plan([], "sglang serve --model-path {}", env=nvml.env)[1]["plan"]["verdict"] == "cannot_fit"
+
+
+def test_a_script_is_refused_in_one_line(plan):
+    code, error = plan([], "./serve.sh")
+    assert code == 2 and error.count("\n") == 1

@@ -1,0 +1,35 @@
+from gpumon.diagnose.retry import next_fix
+from gpumon.records import Exit, Started
+from tests.diagnose.logs import NO_KV, available, feed, frame, live, loaded, oom, too_long, values, vllm_start
+
+UTILIZATION = "--gpu-memory-utilization"
+
+
+def attempt(utilization, *lines):
+    return *vllm_start("0.12.0", gpu_memory_utilization=utilization, enforce_eager=True), loaded(65), *lines
+
+
+def failed(*lines):
+    return live("vllm serve m", *lines, Exit(99, 1))
+
+
+def test_a_kept_flag_is_never_moved_and_precision_needs_consent():
+    run = failed(*attempt(0.95, too_long(65536, 8.0, 5.0, 40960)))
+    assert "--max-model-len" in values(next_fix(run, keep=(), allow=()))
+    assert "--allow=--kv-cache-dtype" in next_fix(run, keep=["--max-model-len"], allow=())
+    assert values(next_fix(run, keep=["--max-model-len"], allow=["--kv-cache-dtype"])) == {"--kv-cache-dtype": "fp8"}
+
+
+def test_another_kind_of_failure_is_given_up():
+    assert "not one that memory flags" in next_fix(failed(*attempt(0.9, "KeyError: 'a'")), (), ())
+
+
+def test_weights_that_fill_the_card_are_given_up_at_once():
+    run = live("vllm serve m", *vllm_start("0.12.0"), loaded(76), available(-9.0), NO_KV, Exit(99, 1))
+    assert "no allowed flag can help" in next_fix(run, (), ())
+
+
+def test_it_does_not_swing_back_into_an_earlier_crash():
+    run = failed(*attempt(0.93, frame("compile_or_warm_up_model"), oom(4.0)))
+    feed(run, Started(100, ("vllm", "serve", "m")), *attempt(0.85, too_long(32768, 4.0, 1.0, 8192)), Exit(200, 1))
+    assert UTILIZATION not in values(next_fix(run, (), ())) or values(next_fix(run, (), ()))[UTILIZATION] < 0.886

@@ -1,0 +1,163 @@
+"""The H100 figures are from a public report on a hybrid model with NEXTN, and its arithmetic worked by hand."""
+
+import pytest
+
+from gpumon.diagnose.case import examine
+from gpumon.units import GIB
+from recordings.reconstruct import QWEN_27B
+from tests.diagnose.logs import (
+    CRASHED,
+    NO_POOL,
+    avoided,
+    bare,
+    diagnosis,
+    frame,
+    moves,
+    oom,
+    report,
+    sglang_load,
+    sglang_pool,
+    sglang_ready,
+    sglang_start,
+    values,
+)
+
+FRACTION, REQUESTS, SLOTS = "--mem-fraction-static", "--max-running-requests", "--max-mamba-cache-size"
+RUNNER = "sglang/srt/model_executor/model_runner.py"
+LATE = {"cuda_graph_max_bs_decode": 256}
+
+
+def nextn(requests=48):
+    start = sglang_start(
+        mem_fraction_static=0.93,
+        context_length=8192,
+        max_running_requests=requests,
+        speculative_algorithm="EAGLE",
+        speculative_num_draft_tokens=4,
+        mamba_scheduler_strategy="extra_buffer",
+        disable_overlap_schedule=True,
+        disable_cuda_graph=True,
+    )
+    return start, *sglang_load(77.98, 51.05, "Qwen3_5ForConditionalGeneration")
+
+
+@pytest.fixture(scope="module")
+def sizing():
+    run = bare(*nextn(), CRASHED, NO_POOL, config=QWEN_27B)
+    return examine(run, run.launches[0]).reading.sizing
+
+
+@pytest.mark.parametrize(
+    ("fraction", "asked", "other", "running", "tokens", "spare"),
+    [
+        (0.838, 8, {}, 8, 83_909, 5.97),
+        (0.88, 8, {}, 8, 114_080, 2.58),
+        (0.90, 8, {}, 8, 125_538, 0.97),
+        (0.912, 8, {}, 8, 133_823, 0.00),
+        (0.93, 8, {}, 8, 147_424, -1.45),
+        (0.93, 8, {"--max-total-tokens": 32768}, 8, 32_768, 5.98),
+        (0.93, 12, {}, 12, None, -1.37),
+        (0.93, 16, {}, 10, 107_491, 2.14),
+        (0.88, 9, {}, 9, 107_033, 2.60),
+        (0.88, 16, {}, 6, 74_147, 8.46),
+        (0.88, 13, {SLOTS: 52}, 13, 43_610, 2.84),
+        (0.837, 8, {}, 7, None, None),
+        (0.88, 29, {}, 0, None, None),
+        (0.88, 30, {}, 0, None, None),
+    ],
+)
+def test_the_model_reproduces_the_nextn_table(sizing, fraction, asked, other, running, tokens, spare):
+    start = sizing.run({**sizing.flags, FRACTION: fraction, REQUESTS: asked, **other})
+    assert start.pools.running == running
+    assert tokens is None or start.pools.tokens == pytest.approx(tokens, abs=2)
+    assert spare is None or start.spare_at_draft / GIB == pytest.approx(spare, abs=0.011)
+
+
+def test_the_first_failure_gives_flags_that_pass_the_pools_and_the_draft():
+    found = diagnosis(*nextn(), CRASHED, NO_POOL, "Received sigquit from a child process.", "Killed", config=QWEN_27B)
+    assert found.cause == "state_cache_too_large" and "27.53 GiB" in found.summary
+    assert (values(found.fixes[0]), found.fixes[0].basis) == ({REQUESTS: 9, FRACTION: 0.88}, "computed")
+    assert values(found.fixes[1]) == {REQUESTS: 13, SLOTS: 52, FRACTION: 0.88}
+    assert (FRACTION, "raise") in avoided(found)
+
+
+def test_without_the_config_it_gives_the_direction_and_asks_for_it():
+    found = diagnosis(*nextn(), CRASHED, NO_POOL)
+    assert (found.cause, found.fixes[0].basis) == ("state_cache_too_large", "direction")
+    assert moves(found)[0] == [(REQUESTS, "lower")] and "--model-config" in found.missing[0]
+
+
+def test_a_starved_draft_lowers_the_fraction():
+    draft = "Memory pool end. avail mem=4.64 GB", "Load weight begin. avail mem=4.64 GB", CRASHED, oom()
+    found = diagnosis(*nextn(requests=8), *draft, config=QWEN_27B)
+    assert (found.cause, values(found.fixes[0])) == ("draft_oom", {FRACTION: 0.88})
+
+
+def test_where_the_draft_loads_first_the_fraction_is_left_alone():
+    start = sglang_start(mem_fraction_static=0.9, speculative_algorithm="EAGLE3", **LATE)
+    found = diagnosis(start, *sglang_load(23, 20), "Load weight begin. avail mem=3.00 GB", CRASHED, oom(total=23.5))
+    assert found.cause == "draft_oom" and not any(FRACTION in values(fix) for fix in found.fixes)
+
+
+def test_a_low_fraction_is_raised_well_past_the_empty_pool():
+    found = diagnosis(sglang_start(mem_fraction_static=0.5), *sglang_load(78, 60), CRASHED, NO_POOL)
+    assert found.cause == "no_room_for_kv"
+    assert 60 / 78 + 0.05 < values(found.fixes[0])[FRACTION] < 0.93
+
+
+def test_a_scaled_fraction_is_fixed_in_the_users_terms():
+    cut = "Automatically reduce --mem-fraction-static to 0.630 because this is a multimodal model."
+    change = diagnosis(sglang_start(mem_fraction_static=0.7), cut, *sglang_load(22, 15), NO_POOL).fixes[0].changes[0]
+    assert change.old == 0.7 and change.new * 0.9 * 22 > 16
+
+
+def test_weights_that_fill_the_card_get_no_fraction():
+    found = diagnosis(sglang_start(mem_fraction_static=0.88), *sglang_load(23, 22.4), CRASHED, NO_POOL)
+    assert moves(found)[0] == [("smaller-model", "set")] and (FRACTION, "raise") in avoided(found)
+
+
+def test_too_few_slots_are_not_cured_by_fewer_requests():
+    error = "RuntimeError: Hybrid (mamba/linear-attention) state cache is too small to serve any requests. "
+    found = diagnosis(error + "max_mamba_cache_size=3, mamba_ratio=5, resulting max_num_reqs=0.")
+    assert found.cause == "state_cache_too_large" and (REQUESTS, "lower") in avoided(found)
+    assert not any(REQUESTS in values(fix) for fix in found.fixes)
+
+
+@pytest.mark.parametrize(("era", "flag"), [({}, "--cuda-graph-max-bs"), (LATE, "--cuda-graph-max-bs-decode")])
+def test_graph_flags_are_spelled_for_the_release_and_pin_the_fraction(era, flag):
+    lines = *sglang_load(78, 15), *sglang_pool(458752, 56, 7), CRASHED, frame("capture", RUNNER), oom()
+    found = diagnosis(sglang_start(mem_fraction_static=0.91, **era), *lines, command="sglang serve --model-path m")
+    assert found.cause == "graph_capture_oom" and moves(found)[0] == [(FRACTION, "lower")]
+    assert values(found.fixes[1]) == {flag: 64, FRACTION: 0.91}
+
+
+def test_a_pool_that_is_only_reserved_is_neither_counted_nor_shrunk():
+    reserved = "KV Cache VA upper bound. dtype: torch.bfloat16, #tokens: 120000, K size: 7.3 GB, V size: 7.3 GB"
+    lines = (
+        *sglang_load(31, 15),
+        reserved,
+        "Memory pool end. avail mem=15.9 GB",
+        frame("capture", RUNNER),
+        oom(total=31.4),
+    )
+    found = report(sglang_start(mem_fraction_static=0.95, **LATE), *lines)
+    assert "kv" not in [entry.item for entry in found.ledger]
+    assert not any(FRACTION in values(fix) for fix in found.diagnosis.fixes)
+
+
+def test_exhausted_slots_never_lower_the_fraction():
+    error = "RuntimeError: Prefill out of memory. Try to lower your batch size."
+    found = diagnosis(sglang_start(mem_fraction_static=0.8), *sglang_ready(9000), CRASHED, error)
+    assert found.cause == "kv_pressure" and [(FRACTION, "lower")] not in moves(found)
+
+
+@pytest.mark.parametrize(("limit", "cause"), [(4994, "context_too_long"), (8186, "none")])
+def test_a_refused_request_is_about_memory_only_if_the_pool_set_the_limit(limit, cause):
+    refused = f"Input length (8190 tokens) exceeds the maximum allowed length ({limit} tokens)."
+    assert diagnosis(sglang_start(), *sglang_ready(limit + 6), refused).cause == cause
+
+
+def test_a_start_that_gave_less_than_was_asked_says_so():
+    found = report(sglang_start(max_running_requests=16), *sglang_ready(4096, running=6))
+    assert found.diagnosis.cause == "none"
+    assert [finding.id for finding in found.findings] == ["capacity", "pool_below_context", "concurrency_cut"]

@@ -1,0 +1,174 @@
+"""The limits here are the engine's own, from public failures, or follow from its formulas by hand."""
+
+import pytest
+
+from gpumon.diagnose.analysis import analyse
+from tests.diagnose.logs import (
+    LLAMA_8B,
+    NO_KV,
+    READY,
+    available,
+    avoided,
+    diagnosis,
+    frame,
+    free_check,
+    live,
+    loaded,
+    moves,
+    oom,
+    report,
+    too_long,
+    values,
+    vllm_start,
+)
+
+UTILIZATION, LENGTH, SEQUENCES = "--gpu-memory-utilization", "--max-model-len", "--max-num-seqs"
+CACHE = available(50.0), "GPU KV cache size: 409,600 tokens, Maximum concurrency for 8,192 tokens per request: 50.00x"
+OVERRUN = loaded(14.0), available(-1.09), NO_KV
+
+
+def test_a_long_context_stays_under_the_engines_limit_not_the_scaled_one():
+    found = diagnosis("[2025-06-26T16:27:15Z] ERROR 06-26 09:27:15 [core.py:1] " + too_long(8192, 2.63, 1.64, 5088))
+    assert (found.cause, found.phase, found.fixes[0].basis) == ("context_too_long", "kv_cache", "computed")
+    assert 4900 < values(found.fixes[0])[LENGTH] <= 5072
+    assert "5,088" in found.summary and "1.00 GiB more" in found.summary
+
+
+def test_a_program_that_calls_llm_gets_keyword_arguments():
+    found = diagnosis("non-default args: {'model': 'm'}", too_long(8192, 2.63, 1.64, 5088))
+    assert found.fixes[0].command == "LLM(..., max_model_len=5024)"
+
+
+def test_keeping_the_context_comes_first_where_the_memory_is_seen_to_be_free():
+    lines = *vllm_start("0.12.0", gpu_memory_utilization=0.5), loaded(30), too_long(131072, 16.0, 4.0, 32768)
+    fix = analyse(live("vllm serve m --gpu-memory-utilization 0.5", *lines)).report.diagnosis.fixes[0]
+    # 12 GiB more is 0.152 of the card.
+    assert (fix.basis, fix.command) == ("computed", "vllm serve m --gpu-memory-utilization 0.66")
+
+
+def test_a_raise_that_squeezes_unmeasured_graphs_is_not_called_computed():
+    lines = *vllm_start("0.12.0"), loaded(65), too_long(32768, 4.0, 1.0, 8192)
+    found = analyse(live("vllm serve m", *lines)).report.diagnosis
+    assert moves(found)[:2] == [[(LENGTH, "lower")], [(UTILIZATION, "raise")]]
+    assert [fix.basis for fix in found.fixes[:2]] == ["computed", "estimated"]
+
+
+def test_a_neighbour_caps_the_raise():
+    lines = *vllm_start("0.12.0", gpu_memory_utilization=0.5), loaded(30), too_long(131072, 16.0, 4.0, 32768)
+    found = analyse(live("vllm serve m", *lines, in_use=35)).report.diagnosis
+    assert all(values(fix).get(UTILIZATION, 0) * 79.19 < 79.19 - 35 for fix in found.fixes)
+    assert (UTILIZATION, "raise") in avoided(found)
+
+
+def test_the_extensible_caches_first_limit_is_not_trusted():
+    found = diagnosis(*vllm_start("0.35.0"), too_long(131072, 16.0, 8.0, 65536), command="vllm serve m")
+    assert found.fixes[0].command == "vllm serve m --max-model-len auto"
+
+
+def test_a_pinned_cache_is_not_told_to_raise_the_utilization():
+    found = diagnosis(too_long(8192, 0.18, 0.06, 2688), command="vllm serve m --kv-cache-memory-bytes 64M")
+    assert values(found.fixes[1])["--kv-cache-memory-bytes"] >= 8192 * 23040
+    assert (UTILIZATION, "raise") in avoided(found)
+
+
+def test_v0_gives_its_limit_in_tokens():
+    error = "ValueError: The model's max seq len (32768) is larger than the maximum number of tokens that can be "
+    found = diagnosis(error + "stored in KV cache (9680).")
+    assert found.fixes[0].basis == "computed" and 9000 < values(found.fixes[0])[LENGTH] <= 9680
+
+
+def test_the_free_check_is_cleared_and_says_that_it_is_only_that_check():
+    found = diagnosis(free_check(14.55, 15.92, 0.92))
+    assert found.cause == "gpu_in_use" and "0.91" in found.summary
+    assert values(found.fixes[0])[UTILIZATION] <= 0.91 and "this check only" in found.fixes[0].note
+    assert moves(found)[1] == [("free-gpu", "set")]
+
+
+@pytest.mark.parametrize(("free", "config"), [(0.4, None), (12.0, LLAMA_8B)])
+def test_no_utilization_is_offered_where_the_weights_cannot_follow(free, config):
+    assert moves(diagnosis(free_check(free, 23.56, 0.9), config=config)) == [[("free-gpu", "set")]]
+
+
+def test_the_free_check_and_the_context_are_solved_together():
+    fix = diagnosis(*vllm_start("0.12.0"), free_check(21.0, 23.56, 0.9), config=LLAMA_8B).fixes[0]
+    # 14.96 GiB of weights leave at most 6 GiB, at 128 KiB a token.
+    assert values(fix)[UTILIZATION] < 21.0 / 23.56 and values(fix)[LENGTH] < 6 * 8192
+
+
+def test_when_no_utilization_works_it_says_how_much_has_to_go():
+    command = "vllm serve m --gpu-memory-utilization 0.95 --max-model-len 2048 --max-num-seqs 1 --enforce-eager"
+    found = diagnosis(*OVERRUN, command=command, memory=15.92)
+    assert "No utilization or length works" in found.summary and "1.09 GiB has to go" in found.summary
+    assert [changes[0][0] for changes in moves(found)] == ["smaller-model", "more-gpu-memory", "--cpu-offload-gb"]
+    assert "WSL2" in found.fixes[2].note and values(found.fixes[2])["--cpu-offload-gb"] >= 1.3
+    assert (UTILIZATION, "raise") in avoided(found)
+
+
+def test_even_with_no_gpu_named_a_large_overrun_is_not_told_to_raise():
+    assert [(UTILIZATION, "raise")] not in moves(diagnosis(*OVERRUN))
+
+
+@pytest.mark.parametrize(("version", "offered"), [("0.12.0", False), ("0.19.1", True)])
+def test_offload_under_wsl_is_offered_only_where_it_works(version, offered):
+    start = vllm_start(version, gpu_memory_utilization=0.95, max_num_seqs=1)
+    found = analyse(live("vllm serve m", *start, *OVERRUN, total=15.92, wsl=True)).report.diagnosis
+    assert any("--cpu-offload-gb" in values(fix) for fix in found.fixes) == offered
+
+
+def test_unified_memory_keeps_a_reserve_for_the_host_and_gets_no_offload():
+    lines = *vllm_start("0.25.1", gpu_memory_utilization=0.7), loaded(90), available(-8.0), NO_KV
+    offered = [values(fix) for fix in diagnosis(*lines, gpu="DGX Spark").fixes]
+    assert 0.77 < offered[0][UTILIZATION] <= 0.88
+    assert not any("--cpu-offload-gb" in fix for fix in offered)
+
+
+@pytest.mark.parametrize(("gpu", "offered"), [("h100", True), ("a100", False), (None, False)])
+def test_an_fp8_cache_needs_a_card_that_has_it(gpu, offered):
+    start = vllm_start("0.12.0", gpu_memory_utilization=0.95)
+    found = diagnosis(*start, loaded(65), too_long(65536, 8.0, 5.0, 40960), gpu=gpu)
+    assert any("--kv-cache-dtype" in values(fix) for fix in found.fixes) == offered
+
+
+def test_out_of_memory_after_the_cache_lowers_the_utilization_and_never_the_length():
+    lines = *vllm_start("0.27.1"), loaded(15), *CACHE, frame("compile_or_warm_up_model"), oom(2.84, free=1.0)
+    found = diagnosis(*lines)
+    assert found.cause == "warmup_oom"
+    assert moves(found)[:2] == [[(UTILIZATION, "lower")], [(SEQUENCES, "lower")]]
+    assert (0.92 - values(found.fixes[0])[UTILIZATION]) * 79.19 > 1.84
+    assert (LENGTH, "lower") in avoided(found)
+
+
+def test_lowering_the_utilization_does_not_trade_the_crash_for_a_short_cache():
+    cache = available(4.2), "GPU KV cache size: 34,406 tokens, Maximum concurrency for 32,768 tokens per request: 1.05x"
+    found = diagnosis(*vllm_start("0.12.0"), loaded(62), *cache, frame("capture_model"), oom(2.0))
+    assert moves(found)[0] == [("--enforce-eager", "set")]
+    assert not any(UTILIZATION in values(fix) and LENGTH not in values(fix) for fix in found.fixes)
+
+
+@pytest.mark.parametrize(
+    ("version", "function", "cause"),
+    [
+        ("0.12.0", "load_model", "weights_too_large"),
+        ("0.12.0", "profile_run", "profiling_oom"),
+        ("0.35.0", "capture_model", "graph_capture_oom"),
+    ],
+)
+def test_before_the_cache_exists_the_utilization_is_left_alone(version, function, cause):
+    found = diagnosis(*vllm_start(version), frame(function), oom())
+    assert found.cause == cause and found.fixes
+    assert not any(UTILIZATION in values(fix) for fix in found.fixes)
+
+
+def test_state_blocks_bound_the_sequences():
+    found = diagnosis("ValueError: max_num_seqs (1024) exceeds available Mamba cache blocks (640).")
+    assert found.cause == "state_cache_too_large" and 512 < values(found.fixes[0])[SEQUENCES] <= 640
+
+
+def test_a_trial_capture_is_not_in_the_ledger():
+    captures = [f"Graph capturing finished in 1 secs, took {size} GiB" for size in (3.0, 0.5)]
+    assert report(*vllm_start("0.31.0"), loaded(15), captures[0], *CACHE, captures[1], READY).facts.graphs_gib == 0.5
+
+
+def test_the_extensible_cache_is_reported_at_its_final_size():
+    lines = loaded(15), available(60.0), "Extended KV cache to 7296 blocks (57.0 GiB).", READY
+    assert report(*vllm_start("0.35.0"), *lines).facts.kv_available_gib == 57.0
