@@ -7,7 +7,7 @@ from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.monitor import Monitor
 from gpumon.run.launch import Launch
 
-_REFRESH_S = 3.0  # samples alone can change a finding
+_REFRESH_S = 5.0  # samples alone can change a finding
 _REST = 25  # times the last one's cost: a flood of decoded lines must not take the processor
 _LAUNCHES_SHOWN = 50
 

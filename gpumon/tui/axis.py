@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-_SHORTEST = 20.0
+_SHORTEST = 60.0
 _NARROWEST = 2.0
 _GROWTH = 1.25
 _SECOND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
