@@ -3,6 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
+from pathlib import Path
 
 from gpumon.cli.session import Session, add_session_options, check_session_options, has_screen
 from gpumon.errors import InputError
@@ -32,6 +33,9 @@ def run(args: Namespace) -> int:
 
 def attach(args: Namespace, name: str, log: str | None) -> int:
     check_session_options(args)
+    with suppress(OSError):
+        if log and args.record and Path(log).samefile(args.record):
+            raise InputError(f"--record would move the log {log} aside; choose another name")
     target = find_target(name, log)
     if log == "-":
         _take_keys_from_terminal()

@@ -31,12 +31,18 @@ class Fitting:
         self._max_tries, self._stop_when_ready = max_tries, stop_when_ready
         self._applied: list[Fix] = []
         self._tried = {wrapper.command.argv}
-        self.verdict: list[str] = []  # empty for as long as it is trying
+        self._decided_at: int | None = None  # the launch that served, or after which it gave up
+        self.verdict: list[str] = []
         self.status: int | None = None  # None leaves the exit status to the engine
 
     def __call__(self, records: Sequence[Record]) -> None:
         launch, wrapper = self._run.launches[-1], self._wrapper
-        if self.verdict or wrapper.stop_asked:
+        if self._decided_at is not None:
+            if wrapper.launches > self._decided_at:  # the user has taken over, with the screen's relaunch key
+                self.status, self.verdict = None, []
+            return
+        if wrapper.stop_asked:
+            self.status = wrapper.exit_status or 1  # an engine that stops in good order exits 0, yet it never served
             return
         if launch.ready and not (launch.fatal or launch.exit):
             self._succeed()
@@ -71,13 +77,14 @@ class Fitting:
             wrapper.relaunch(fix)
 
     def _give_up(self, why: str) -> None:
-        self.status = 1
+        self.status, self._decided_at = 1, self._wrapper.launches
         self.verdict = [f"fit gave up after {count_text(self._wrapper.launches, 'launch')}: {why}"]
         if not self._wrapper.output.passing:  # the screen stays open, and must say why nothing more happens
             self._wrapper.notice(self.verdict[0])
 
     def _succeed(self) -> None:
         wrapper = self._wrapper
+        self._decided_at = wrapper.launches
         if self._applied:
             self.verdict.append(f"changed: {changes_text(self._net_changes())}")
         if costs := self._costs():

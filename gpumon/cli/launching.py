@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from gpumon.cli.session import Session, add_session_options, check_session_options, has_screen
 from gpumon.decode.text import plain
@@ -40,6 +41,12 @@ def _seconds(text: str) -> float:
     raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
+def _log_text(log: Path | None) -> str:
+    if log is None:  # nothing writes to gpumon's pipes any more
+        return ""
+    return "; its output is discarded, as no disk takes a log" if log == Path(os.devnull) else f"; its log is {log}"
+
+
 class LaunchSession(Session):
     def __init__(self, args: Namespace) -> None:
         if not args.engine_command:
@@ -52,19 +59,20 @@ class LaunchSession(Session):
     def conclude(self, status: int | None = None, notes: Sequence[str] = ()) -> int:
         """Lets go of the engine and reports. Returns the status, which is the engine's unless one is given."""
         wrapper, output = self.wrapper, self.wrapper.output
-        remains, log = wrapper.remains(), wrapper.leave()
+        remains = wrapper.remains()
+        wrapper.leave()
         analysis, closing = self.save_report(*notes)
         if not self.wait_for_reader(output.delivered):
             output.abandon()
             closing.append("the end of the engine's output was dropped: nothing was reading it")
         closing += wrapper.unpolled_notices()
-        where = "no disk has room for its log" if os.fspath(log) == os.devnull else f"its log is {log}"
+        where = _log_text(output.log)
         if wrapper.exit_status is None:
-            closing.append(f"the engine is still running; {where}")
+            closing.append(f"the engine is still running{where}")
             closing.append(f"to watch it again, run: gpumon attach {wrapper.handle}")
         elif remains:
             more = f" and {len(remains) - _NAMED} more" if len(remains) > _NAMED else ""
-            closing.append(f"the command has ended, but not {', '.join(remains[:_NAMED])}{more}; {where}")
+            closing.append(f"the command has ended, but not {', '.join(remains[:_NAMED])}{more}{where}")
         if not output.passing and not self.monitor.run.launches[-1].engine:
             self._show_last_lines()
         self.print_closing(analysis, closing)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
-from gpumon.cli.outputs import add_report_option, check_output_path, check_report_paths, print_report, write_reports
+from gpumon.cli.outputs import add_report_option, check_report_paths, print_report, write_reports
 from gpumon.cli.plain import watch_plainly
 from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.errors import InputError
@@ -44,8 +44,6 @@ def add_session_options(parser: ArgumentParser) -> None:
 def check_session_options(args: Namespace) -> None:
     _open_closed_streams()
     check_report_paths(args)
-    if args.record and args.record == getattr(args, "log", None):
-        check_output_path(args, args.record)
 
 
 def has_screen(args: Namespace) -> bool:

@@ -9,7 +9,8 @@ from tests.scripted.bench import GIB, Bench
 def bench(tmp_path, nvml):
     """One idle GPU of 24 GiB."""
     nvml.set_gpus(24 * GIB)
-    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONUNBUFFERED", "GITHUB_ACTIONS")}
+    unset = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "GITHUB_ACTIONS")
+    env = {name: value for name, value in os.environ.items() if name not in unset}
     bench = Bench(tmp_path, env)
     bench.install_scripts()
     yield bench

@@ -62,6 +62,19 @@ def test_a_blocked_stdout_stalls_neither_the_engine_nor_a_stop(bench):
     wait_until(lambda: not bench.processes())
 
 
+def test_a_stop_does_not_wait_for_a_flood_to_be_decoded(bench):
+    run = bench.wrap(["sh", "-c", "yes | head -c 80000000; touch written; exec sleep 100"], stdout=subprocess.DEVNULL)
+    wait_until((bench.folder / "written").exists)
+    run.signal(signal.SIGTERM)
+    assert run.wait() == 143
+    assert "the diagnosis misses" in run.stderr
+
+
+def test_inherited_files_stay_open_for_the_engine(bench):
+    run = bench.wrap(["cat", "/dev/fd/7"], prefix=["sh", "-c", 'echo hello | "$@" 7<&0 </dev/null', "-", *GPUMON])
+    assert (run.wait(), run.stdout) == (0, b"hello\n")
+
+
 def test_a_closed_stdout_does_not_reach_the_engine(bench):
     run = bench.wrap(python("for n in range(2000): print('x' * 999)"), stdout=subprocess.PIPE)
     run.process.stdout.close()

@@ -2,12 +2,16 @@
 
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+import psutil
 from msgspec import Struct, field
 
+from gpumon.command.command import Command
 from gpumon.sources.engine.children import Children
+from gpumon.sources.machine.cgroup import container_of
 
 _TIMEOUT = 20
 
@@ -25,7 +29,6 @@ class State(Struct, rename="pascal"):
     pid: int = 0
     exit_code: int | None = None
     oom_killed: bool = field(default=False, name="OOMKilled")
-    started_at: str | None = None
 
 
 class Config(Struct, rename="pascal"):
@@ -38,6 +41,18 @@ class Inspection(Struct, rename="pascal"):
     path: str = ""
     args: list[str] | None = None
     config: Config = field(default_factory=Config)
+
+    def first_process(self) -> psutil.Process | None:
+        """None where the daemon is on another machine or in a VM, so that its pid means nothing here."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.state.pid) if self.state.pid > 0 else None
+            if process and (container_of(process.pid) == self.id or self._runs_its_command(process)):
+                return process
+        return None
+
+    def _runs_its_command(self, process: psutil.Process) -> bool:
+        words, args = process.cmdline(), self.args or []
+        return words[len(words) - len(args) :] == args or Command.parse(words).engine is not None
 
 
 class Client:
@@ -74,3 +89,8 @@ class Client:
         except msgspec.DecodeError:
             raise ClientError(f"{self.name} inspect did not answer in JSON") from None
         return found[0] if found else None
+
+    def try_inspect(self, name: str) -> Inspection | None:
+        with suppress(ClientError):
+            return self.inspect(name)
+        return None

@@ -41,13 +41,8 @@ class ContainerProcess(EngineProcess):
         self._seen: Inspection | None = None
         self._status: int | None = None
         self._unobeyed: signal.Signals | None = None
-        self._reachable, self._namesake = True, None
-        if container.name:
-            # A container that already has this name is someone else's, and must never be stopped or removed.
-            try:
-                self._namesake = self._client.inspect(self._name)
-            except ClientError:
-                self._reachable = False
+        # A container that already has this name is someone else's, and must never be stopped or removed.
+        self._namesake = self._client.try_inspect(self._name) if container.name else None
         super().__init__(command, children, streams, notice)
         self._watching = in_background(self._watch)
 
@@ -115,12 +110,7 @@ class ContainerProcess(EngineProcess):
 
     def _inspect(self) -> Inspection | None:
         """This launch's container, if it exists."""
-        try:
-            found = self._client.inspect(self._id) if self._reachable else None
-        except ClientError as error:
-            if self._seen:
-                self._notice(str(error))
-            return None
+        found = self._client.try_inspect(self._id)
         foreign = found and self._namesake and found.id == self._namesake.id
         return None if foreign or self._top.returncode == _NEVER_STARTED else found
 
@@ -130,8 +120,8 @@ class ContainerProcess(EngineProcess):
             self._seen = found
         elif self._seen:
             self._seen.state.running = False
-        if found and found.state.pid and not self.container_pid:
-            self._oom, self.container_pid = OomCounter(found.state.pid), found.state.pid
+        if found and not self.container_pid and (first := found.first_process()):
+            self._oom, self.container_pid = OomCounter(first.pid), first.pid
 
     def _watch(self) -> None:
         pause = 0.1

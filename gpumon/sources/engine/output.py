@@ -36,7 +36,7 @@ class Output:
         self.stdout, self.stderr = self._pipes[0][1], self._pipes[-1][1]
         # `docker run -it` wants a terminal as its stdin, and the screen has the real one.
         self._idle_master, self.idle_terminal = _idle_terminal()
-        self._mark_due = False
+        self._mark_due = self._skipping = False
         self._start_relay()
 
     def _start_relay(self) -> None:
@@ -84,6 +84,9 @@ class Output:
         self._mark_due = True
         self._ask("mark")
 
+    def skip_to_mark(self) -> None:
+        self._skipping = True
+
     @property
     def reached_mark(self) -> bool:
         return not self._mark_due
@@ -119,9 +122,9 @@ class Output:
             self._notice(f"the diagnosis misses some lines: gpumon fell {relay.BACKLOG // relay.MIB} MiB behind")
             lines.gap(t)
         if stream == relay.MARK:
-            self._mark_due = False
+            self._mark_due = self._skipping = False
             lines.end(t)
-        else:
+        elif not self._skipping:
             lines.feed(t, relay.STREAMS[stream], chunk)
         return True
 

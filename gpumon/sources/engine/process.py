@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,13 +20,7 @@ Streams = tuple[int | None, int, int]
 
 
 class EngineProcess:
-    def __init__(
-        self,
-        command: Command,
-        children: Children,
-        streams: Streams,
-        notice: Callable[[str], None],
-    ) -> None:
+    def __init__(self, command: Command, children: Children, streams: Streams, notice: Callable[[str], None]) -> None:
         self.command = command
         self.container_pid: int | None = None
         self._children, self._notice = children, notice
@@ -38,7 +33,10 @@ class EngineProcess:
         self.env = command.env if command.container else {**env, **command.env}  # as the engine sees it
         stdin, stdout, stderr = streams
         try:
-            self._top = children.start(argv, helper=False, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
+            # What gpumon inherited stays open, as for `--config <(...)`. Its own files are closed by exec.
+            self._top = children.start(
+                argv, helper=False, env=env, stdin=stdin, stdout=stdout, stderr=stderr, close_fds=False
+            )
         except OSError as error:
             raise _cannot_run(argv[0], error) from None
         self.pid = self._top.pid
@@ -105,8 +103,10 @@ class EngineProcess:
 def _cannot_run(program: str, error: OSError) -> InputError:
     """With a shell's exit statuses."""
     if error.errno != errno.ENOENT:
-        why = "it is a directory" if os.sep in program and os.path.isdir(program) else error.strerror  # noqa: PTH112
+        why = "it is a directory" if os.sep in program and os.access(f"{program}/.", os.F_OK) else error.strerror
         return InputError(f"cannot run {program!r}: {why}", 126)
+    if shutil.which(program):
+        return InputError(f"cannot run {program!r}: the interpreter in its first line is missing", 127)
     hint = "; write the command without quotes around it" if " " in program else ""
     # The word is not repeated in full: a quoted command may hold a secret.
     return InputError(f"cannot run {program.partition(' ')[0]!r}: command not found{hint}", 127)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,18 +46,15 @@ class Target:
 
 
 class WatchedContainer:
-    def __init__(self, client: Client, name: str, found: Inspection) -> None:
+    def __init__(self, client: Client, name: str, found: Inspection, *, read: bool) -> None:
         self._client, self._id = client, found.id or name
-        self.pid = found.state.pid
         self.pipe, writer = os.pipe()
-        # A container that was restarted still has the log of its earlier lives. Run reads those as earlier launches.
-        self.logs = client.start("logs", "-f", self._id, stdout=writer, stderr=writer)
+        output = writer if read else subprocess.DEVNULL  # even unread, its end tells that the container has ended
+        self.logs = client.start("logs", "-f", self._id, stdout=output, stderr=output)
         os.close(writer)
 
     def inspect(self) -> Inspection | None:
-        with suppress(ClientError):
-            return self._client.inspect(self._id)
-        return None
+        return self._client.try_inspect(self._id)
 
 
 def find_target(name: str, log: str | None) -> Target:
@@ -99,14 +97,11 @@ def _container_target(name: str, log: str | None) -> Target:
     if not found.state.running:
         raise InputError(f"container {name} is not running; run: {client.name} logs {name} 2>&1 | gpumon explain -")
     named = open_log(log, None) if log else None
-    process, argv = None, [found.path, *(found.args or ())]
+    process, argv = found.first_process(), [found.path, *(found.args or ())]
     with suppress(psutil.Error):
-        process = psutil.Process(found.state.pid) if found.state.pid else None
         argv = _engine_argv(process) or argv
     env = dict(entry.partition("=")[::2] for entry in found.config.env or ())
-    container = WatchedContainer(client, name, found)
-    if named and process:
-        container.logs.terminate()
+    container = WatchedContainer(client, name, found, read=not named)
     return Target(process, Command.parse(argv), env, [named or FollowedPipe("", container.pipe)], [], container)
 
 

@@ -25,6 +25,7 @@ from gpumon.sources.engine.stopping import STOP_TIMEOUT, Stopping
 _LINGER = 5.0  # vLLM's workers follow their failed parent within this time
 _HOLDERS_WAIT = 60.0
 _MEMORY_WAIT = 10.0
+_BACKLOG_WAIT = 3.0
 _LOG_WAIT = 3.0
 
 
@@ -107,7 +108,7 @@ class Wrapper(Live):
         return editable and idle and self.command.edited(fix.changes).argv != self.command.argv
 
     def relaunch(self, fix: Fix) -> None:
-        self._next = self.command.edited(fix.changes)
+        self.stop_asked, self._next = False, self.command.edited(fix.changes)
         self.wind_down()
 
     def _launch(self, command: Command) -> EngineProcess:
@@ -182,7 +183,12 @@ class Wrapper(Live):
         yield from self._until(lambda: self._stopping or not engine.remains(), _LINGER)
         yield from self._until(lambda: not self._stopping or self._stopping.over)
         self.output.mark()
-        yield from self._until(lambda: self.output.reached_mark)
+        yield from self._until(lambda: self.output.reached_mark or self.stop_asked)
+        yield from self._until(lambda: self.output.reached_mark, _BACKLOG_WAIT)
+        if not self.output.reached_mark:
+            self.notice("the diagnosis misses the last lines: gpumon was stopped before it had read them all")
+            self.output.skip_to_mark()
+            yield from self._until(lambda: self.output.reached_mark, _BACKLOG_WAIT)
         yield from self._end(ended, engine.status, oom_kills)
 
     def _start_next(self) -> Steps:
