@@ -95,7 +95,7 @@ def flag_values(syntax: Syntax, mentions: Sequence[Mention]) -> dict[str, Value]
         if mention.flag in syntax.optional and mention.values == ("None",):
             flags.pop(mention.flag, None)
         elif mention.values:
-            flags[mention.flag] = typed(" ".join(mention.values), syntax.flags.get(mention.flag))
+            flags[mention.flag] = typed(syntax, mention.flag, " ".join(mention.values))
         else:
             flags[mention.flag] = not mention.negated
     for flag in dict.fromkeys(mention.flag for mention in mentions if mention.key):

@@ -29,6 +29,7 @@ class Syntax:
     # The flags that gpumon reads or edits, and any other whose name is a prefix of one of those.
     flags: Mapping[str, Kind]
     aliases: Mapping[str, str]
+    suffixes: Mapping[str, int]  # of amounts
     shorthands: Mapping[str, str] = field(default_factory=dict)  # flags that stand for one key of a JSON flag
     dependents: Mapping[str, str] = field(default_factory=dict)  # a flag, and the prefix of those that need it
     optional: tuple[str, ...] = ()  # flags that the value `None` unsets

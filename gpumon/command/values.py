@@ -3,19 +3,21 @@
 import json
 import math
 import re
+from decimal import Decimal
 from typing import Any
 
-from gpumon.command.syntax import Kind
+from gpumon.command.syntax import Kind, Syntax
 from gpumon.report.schema import Value
 
 AUTO = -1
 
-_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?)([kmgtKMGT])")
+_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?)([A-Za-z]+)")
 _PAIRS = re.compile(r"\w+=\d{1,20}(,\w+=\d{1,20})*")
 
 
-def typed(text: str, kind: Kind | None) -> Value:
+def typed(syntax: Syntax, flag: str, text: str) -> Value:
     """The value as the engine reads it. Text that the engine would refuse stays text."""
+    kind = syntax.flags.get(flag)
     if kind is Kind.JSON:
         content = json_object(text)
         return text if content is None else json.dumps(content)
@@ -24,9 +26,8 @@ def typed(text: str, kind: Kind | None) -> Value:
     if kind is Kind.AMOUNT:
         if text.lower() == "auto":
             return AUTO
-        if match := _AMOUNT.fullmatch(text):
-            base: int = 1024 if match[2].isupper() else 1000
-            return int(float(match[1]) * base ** ("kmgt".index(match[2].lower()) + 1))
+        if (match := _AMOUNT.fullmatch(text)) and match[2] in syntax.suffixes:
+            return int(Decimal(match[1]) * syntax.suffixes[match[2]])
     try:
         number = float(text)
         if not math.isfinite(number):
@@ -37,11 +38,11 @@ def typed(text: str, kind: Kind | None) -> Value:
 
 
 def key_value(text: str) -> Any:
-    """The value of a dotted key: JSON if it parses, else an amount or text."""
+    """The value of a dotted key: JSON if it parses, else text."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        return typed(text, Kind.AMOUNT) if _AMOUNT.fullmatch(text) else text
+        return text
 
 
 def json_object(text: str) -> dict[str, Any] | None:

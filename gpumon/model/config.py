@@ -64,6 +64,14 @@ def memory_fields(config: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     for name in _SECTIONS if depth < _MOST_DEPTH else ():
         if isinstance(config.get(name), dict):
             kept[name] = memory_fields(config[name], depth + 1)
+    layers = config.get("per_layer_config")
+    if isinstance(layers, dict) and depth < _MOST_DEPTH:
+        numbered = {number: own for number, own in layers.items() if re.fullmatch(r"[0-9]{1,3}", str(number))}
+        kept["per_layer_config"] = {
+            str(int(number)): memory_fields(own, _MOST_DEPTH)
+            for number, own in numbered.items()
+            if isinstance(own, dict)
+        }
     return kept
 
 
@@ -85,6 +93,11 @@ class Fields:
         for name, others in _OTHER_NAMES.items():
             given = (section.get(each) for section in (self.inner, self.outer) for each in (name, *others))
             self._values[name] = next((value for value in given if value is not None), self._values.get(name))
+
+    def of_layer(self, index: int) -> "Fields":
+        """With what `per_layer_config` overrides for one layer."""
+        own = self.section("per_layer_config").get(str(index))
+        return Fields(own, self._values) if own else self
 
     def get(self, name: str) -> Any:
         return self._values.get(name)

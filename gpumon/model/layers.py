@@ -61,7 +61,7 @@ def read_layers(name: str, family: Family, fields: Fields) -> tuple[Layer, ...]:
     kinds = _layer_kinds(name, family, fields)
     if fields.get("num_kv_shared_layers"):
         raise UnsureError("num_kv_shared_layers")
-    return tuple(_layer(kind, family, fields) for kind in kinds)
+    return tuple(_layer(kind, family, fields.of_layer(index)) for index, kind in enumerate(kinds))
 
 
 def head_size(fields: Fields) -> int:

@@ -110,7 +110,9 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
         raise UnsureError("layer_types")
     parameters = draft = None
     with suppress(UnsureError):
-        layers = sum(layer_parameters(family, fields, layer, index) for index, layer in enumerate(stack))
+        layers = sum(
+            layer_parameters(family, fields.of_layer(index), layer, index) for index, layer in enumerate(stack)
+        )
         parameters = embedding_parameters(fields) + layers
         draft = draft_parameters(family, fields, Layer(attention[0]))
     quantization = fields.section("quantization_config")

@@ -3,11 +3,12 @@
 import json
 import logging
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from huggingface_hub import HfApi, constants
+from huggingface_hub import HfApi, constants, hf_hub_url
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
 from gpumon.errors import InputError
@@ -15,17 +16,19 @@ from gpumon.report.schema import Value
 from gpumon.sources.checkpoints import weight_files
 
 _TIMEOUT_S = 10
+_REQUESTS_AT_ONCE = 8
+_UNREACHABLE = ("TransportError", "ConnectionError", "Timeout", "LocalEntryNotFoundError")
 _REASONS = {
     "GatedRepoError": "it is gated: accept its terms on the hub and set HF_TOKEN",
     "RepositoryNotFoundError": "the hub has no such model, or it is private and HF_TOKEN does not give access",
     "RevisionNotFoundError": "the hub has no such revision",
-    "LocalEntryNotFoundError": "the hub cannot be reached",
+    **dict.fromkeys(_UNREACHABLE, "the hub cannot be reached"),
     "EntryNotFoundError": "its repository has no config.json",
 }
 
 
 class Repository:
-    """`env` is the engine's environment, which may hold a token or a setting that gpumon's own does not."""
+    """`env` includes the command's own variables: it may set a token or offline mode that gpumon was not given."""
 
     def __init__(self, name: str, revision: Value, env: Mapping[str, str]) -> None:
         self._name = name
@@ -44,6 +47,7 @@ class Repository:
         if self._offline:
             raise InputError(f"{problem} offline mode (HF_HUB_OFFLINE) rules out the hub")
         try:
+            self._size("config.json")  # with no network this fails at once, where a download retries for long
             return self._read("config.json")
         except Exception as error:  # the client's errors differ between its releases and its HTTP libraries
             kinds = [kind.__name__ for kind in type(error).__mro__]
@@ -58,10 +62,15 @@ class Repository:
             info = self._api.model_info(self._name, revision=self._revision, files_metadata=True, timeout=_TIMEOUT_S)
             sizes = {file.rfilename: file.size for file in info.siblings or ()}
             files = weight_files(sizes, self._read_json) or ()
+            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:  # some mirrors list files without their sizes
+                found = list(pool.map(lambda name: sizes[name] or self._size(name), files))
         except Exception:  # a plan can do without it
             return None
-        known = [size for name in files if (size := sizes[name])]
-        return sum(known) if files and len(known) == len(files) else None
+        return sum(found) if found and all(found) else None
+
+    def _size(self, name: str) -> int:
+        url = hf_hub_url(self._name, name, revision=self._revision, endpoint=self._api.endpoint)
+        return self._api.get_hf_file_metadata(url=url, timeout=_TIMEOUT_S).size or 0
 
     def _read_json(self, name: str) -> Any:
         return json.loads(self._read(name))

@@ -1,6 +1,7 @@
 """What files say about a launch: the model's config and size, the --config file, and the engine's version."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from gpumon.model.config import memory_fields
 from gpumon.records import Setup
 from gpumon.sources.checkpoints import weight_files
 from gpumon.sources.installed import engine_version
-from gpumon.sources.model_folders import REPOSITORY, environment, host_path, model_folders, read_start
+from gpumon.sources.model_folders import REPOSITORY, host_path, model_folders, read_start
 from gpumon.units import MIB
 
 T = TypeVar("T")
@@ -60,7 +61,7 @@ def hub_setup(command: Command) -> Setup:
 
     from gpumon.sources.hub import Repository
 
-    repository = Repository(model, command.flags.get("--revision"), environment(command))
+    repository = Repository(model, command.flags.get("--revision"), os.environ | command.env)
     config = setup.model_config or _overridden(_parse_config(repository.config(), model), command)
     return replace(setup, model_config=config, checkpoint=setup.checkpoint or repository.checkpoint_size())
 

@@ -49,9 +49,8 @@ def slot_bytes(shape: Shape, flags: Flags) -> int:
 
 
 def draft_head(shape: Shape, flags: Flags) -> DraftHead | None:
-    """The checkpoint's own multi-token-prediction head. None if it has none, or the draft is another model."""
-    other = flags.get("--speculative-draft-model-path") not in (None, flags.get("--model-path"))
-    if not shape.has_draft_head or shape.draft_parameters is None or other:
+    """The checkpoint's own multi-token-prediction head. None if it has none, or its layer cannot be counted."""
+    if not shape.has_draft_head or shape.draft_parameters is None:
         return None
     tp, element = count(flags, "--tp-size"), model_bytes(flags)
     # Other quantizations often leave the head in 16 bits, so they are charged in full.

@@ -51,5 +51,6 @@ SYNTAX = Syntax(
         "--speculative-draft-model": "--speculative-draft-model-path",
         "--tensor-parallel-size": "--tp-size",
     },
+    suffixes={"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40},
     dependents={"--speculative-algorithm": "--speculative-"},
 )

@@ -64,7 +64,7 @@ def cache_layout(
     block = count(flags, "--block-size", _default_block(shape, release, cpu))
     if state:
         # _align_hybrid_block_size: blocks grow until an attention page holds one request's state.
-        block *= divide_up(_state_bytes(state, shape, flags, drafted), block * max(costs.values()))
+        block *= divide_up(_state_bytes(state, shape, flags, drafted, cpu), block * max(costs.values()))
     page = block * max(costs.values())
     in_flight = batched_tokens * _batches_in_flight(flags, release, cpu)
     kinds: dict[Pages, list[int]] = defaultdict(list)
@@ -181,11 +181,11 @@ def _token_bytes(attention: Attention, tp: int, element: int) -> int:
     return attention.token_bytes(tp, element)
 
 
-def _state_bytes(state: State, shape: Shape, flags: Flags, drafted: int) -> int:
-    """MambaStateShapeCalculator, and the types of MambaStateDtypeCalculator and models/config.py."""
+def _state_bytes(state: State, shape: Shape, flags: Flags, drafted: int, cpu: bool) -> int:
+    """MambaStateShapeCalculator, with the types from MambaStateDtypeCalculator, models/config.py, and CpuPlatform."""
     tp = count(flags, "--tensor-parallel-size")
     conv = element_bytes(flags.get("--mamba-cache-dtype")) or model_bytes(flags)
-    declared = shape.state_dtype or ("float32" if shape.family == "nemotronh" else None)
+    declared = shape.state_dtype or ("float32" if cpu or shape.family == "nemotronh" else None)
     recurrent = element_bytes(flags.get("--mamba-ssm-cache-dtype")) or element_bytes(declared) or conv
     return state.conv_elements(tp, drafted) * conv + state.recurrent_elements(tp) * recurrent
 

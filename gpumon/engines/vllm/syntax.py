@@ -52,6 +52,7 @@ SYNTAX = Syntax(
         "-sc": "--speculative-config",
         "-tp": "--tensor-parallel-size",
     },
+    suffixes={"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40},
     shorthands={
         "--spec-method": "--speculative-config.method",
         "--spec-model": "--speculative-config.model",
