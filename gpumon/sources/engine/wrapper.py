@@ -130,7 +130,7 @@ class Wrapper(Live):
         engine = self._engine
         containerized = engine.command.container is not None
         self._sampler.follow(
-            engine.pid, env=engine.env, container_pid=engine.container_pid, containerized=containerized
+            engine.pid, env=engine.env, container_pid=engine.container_pid, containerized=containerized, launched=True
         )
 
     def _read_log(self) -> None:
