@@ -9,7 +9,9 @@ from gpumon.decode.quotes import is_exception
 
 _WIDTHS = range(40, 400)
 _MARGINS = range(60, 161)
-_LINE_START = re.compile(r' *File "|Traceback \(|\[[A-Za-z]+\] |/\S+\.py:\d+: |  +[\w.]+\(|Loading ')
+_LINE_START = re.compile(
+    r' *File "|Traceback \(|During handling|The above exc|\[[A-Za-z]+\] |/\S+\.py:\d+: |  +[\w.]+\(|Loading '
+)
 
 
 def unwrapped(block: Block) -> Block:
@@ -26,19 +28,24 @@ def unwrapped(block: Block) -> Block:
 
 
 def _word_breaks(lines: list[str]) -> list[int]:
-    """The lines after which the next word did not fit, if there are enough of them to show that it was wrapped."""
+    """The lines that an editor broke, if there are enough of them to show that one did."""
     width = max((len(line) for line in lines if " " in line.strip()), default=0)  # a long path may stick out
     if width not in _MARGINS:
         return []
-    breaks = [
+    breaks = _overflows(lines, width)
+    telling = {lines[at] for at in breaks if not _may_stand_alone(lines[at + 1])}
+    return breaks if len(telling) >= 2 and any(len(lines[at]) < width - 1 for at in breaks) else []
+
+
+def _overflows(lines: list[str], width: int) -> list[int]:
+    """The lines on which the next line's first word would not have fitted."""
+    return [
         at
         for at, (line, following) in enumerate(pairwise(lines))
         if len(line.rstrip()) + 1 + len(following.partition(" ")[0]) > width
         and not (following.startswith(" ") or _starts_afresh(following, line))
         and not (is_exception(following) and take_apart(line).message)
     ]
-    telling = {lines[at] for at in breaks if not _may_stand_alone(lines[at + 1])}
-    return breaks if len(telling) >= 2 and any(len(lines[at]) < width for at in breaks) else []
 
 
 def _is_edge(lines: list[str], width: int) -> bool:
@@ -51,13 +58,11 @@ def _is_edge(lines: list[str], width: int) -> bool:
     different = {re.sub(r"\d", "", lines[at]) if _may_stand_alone(lines[at + 1]) else lines[at] for at in broken}
     if len(different) < (3 if width % 10 else 2):
         return False
-    # An editor that wraps between words fills some lines, but leaves most of them a little short.
-    nearly = [
-        at
-        for at, line in enumerate(lines)
-        if 2 <= width - len(line) < 8 and not _starts_afresh(lines[at + 1], lines[at])
+    # An editor that wraps between words fills some lines too, but leaves others short.
+    short = [
+        at for at in _overflows(lines, width) if len(lines[at]) < width - 1 and not _may_stand_alone(lines[at + 1])
     ]
-    return len(nearly) < len(full)
+    return 5 * len(short) < len(different)
 
 
 def _is_broken(line: str, following: str, width: int) -> bool:
@@ -71,7 +76,12 @@ def _may_stand_alone(line: str) -> bool:
 
 
 def _starts_afresh(line: str, above: str) -> bool:
-    parts = take_apart(line)
-    if not line or parts.prefixed or parts.carrier.strip(" `") or _LINE_START.match(line):
+    parts, before = take_apart(line), take_apart(above)
+    if not line or parts.prefixed or parts.outer_stamp or parts.container:
         return True
-    return len(line) > 12 and line[:12] == above[:12]  # one of a series, such as a bar's updates
+    if parts.carrier.strip(" `") and before.carrier:
+        return True
+    if before.logged and not before.message:
+        return False
+    in_series = len(line) > 12 and line[:12] == above[:12] and not above.endswith(",")  # such as a bar's updates
+    return in_series or _LINE_START.match(line) is not None

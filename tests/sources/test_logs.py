@@ -12,8 +12,8 @@ from gpumon.decode.framing import CUT_MARK
 from gpumon.errors import InputError
 from gpumon.sources import logs
 from gpumon.sources.logs import open_input, read_logs
-from tests.decode.forms import OTHER_LINES, PREFIXES, SAME_LINES, joined, prefixed
-from tests.decode.samples import OOM, SGLANG, VLLM, events_of, lines_of
+from tests.decode.forms import OTHER_LINES, PREFIXES, SAME_LINES, WHOLE_WORDS, joined, prefixed, terminal
+from tests.decode.samples import OOM, SGLANG, TOO_LONG, VLLM, events_of, lines_of
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 both_engines = pytest.mark.parametrize("log", [VLLM, SGLANG], ids=["vllm", "sglang"])
@@ -166,6 +166,12 @@ def test_ranks_that_print_one_message_are_not_taken_for_a_wrapped_terminal():
 def test_a_series_of_long_lines_is_not_taken_for_a_wrapped_paragraph():
     log = [f"fetching shard {n} of the checkpoint from the store, which may take a while" for n in range(7, 13)]
     assert [line.text for line in lines_of(joined(log))] == log
+
+
+@pytest.mark.parametrize("width", range(60, 161, 10))
+def test_one_wrapped_error_keeps_its_figures(width):
+    for wrapped in (joined(textwrap.wrap(TOO_LONG, width, **WHOLE_WORDS)), terminal([TOO_LONG], width)):
+        assert events_of(lines_of(wrapped))[-1].values == events_of(lines_of(joined([TOO_LONG])))[-1].values
 
 
 def test_an_endless_line_is_cut_and_the_next_is_read():
