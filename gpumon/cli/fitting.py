@@ -87,8 +87,9 @@ class Fitting:
         self._decided_at = wrapper.launches
         if self._applied:
             self.verdict.append(f"changed: {changes_text(self._net_changes())}")
-        if costs := self._costs():
-            self.verdict.append(f"given up: {'; '.join(costs)}")
+        # Each cost is counted from the launch before it, so they add up.
+        if costs := [fix.cost.rstrip(".") for fix in self._applied if fix.cost]:
+            self.verdict.append(f"given up: {'; then '.join(costs)}")
         self.verdict.append(f"serving after {count_text(wrapper.launches, 'launch')}: {_shown(wrapper.command)}")
         if self._stop_when_ready:
             self.status, wrapper.closing = 0, True
@@ -103,16 +104,6 @@ class Fitting:
         for change in (change for fix in self._applied for change in fix.changes):
             net[change.flag] = replace(change, old=net.get(change.flag, change).old)
         return list(net.values())
-
-    def _costs(self) -> list[str]:
-        """A fix whose flags were all moved again is superseded, and so is its cost."""
-        costs, moved_later = [], set[str]()
-        for fix in reversed(self._applied):
-            flags = {change.flag for change in fix.changes}
-            if fix.cost and not flags <= moved_later:
-                costs.append(fix.cost.rstrip("."))
-            moved_later |= flags
-        return costs[::-1]
 
 
 def _changes(fix: Fix) -> str:

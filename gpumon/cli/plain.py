@@ -22,7 +22,7 @@ def watch_plainly(monitor: Monitor, source: Wrapper | Attached) -> set[str]:
             source.say(f"gpumon: {text}")
 
     warning = EarlyWarning(monitor)
-    while not (source.finished or source.hung_up):
+    while not (source.finished or source.deserted):
         busy = False
         try:
             busy = monitor.pump()

@@ -114,7 +114,8 @@ class Session:
                 self._source.notice(f"going on without the screen, because of {bug_text(error)}")
                 self._source.drop_screen()
             else:
-                return
+                if not self._source.hung_up:
+                    return
         self._said = watch_plainly(self.monitor, self._source)
 
     def save_report(self, *notes: str) -> tuple[Analysis | None, list[str]]:

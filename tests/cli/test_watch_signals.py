@@ -5,6 +5,7 @@ import re
 import signal
 import stat
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -28,7 +29,6 @@ TALKER = """
     for n in range(2000):
         print(n, "x" * 999)
     print("all written")
-    open("written", "w").close()
     while not os.path.exists("done"):
         time.sleep(0.02)
 """
@@ -69,14 +69,10 @@ def test_an_ignored_stop_escalates_to_a_second_sigterm_and_sigkill(bench):
 def test_asking_again_escalates_sooner(bench):
     run = bench.wrap(python(COUNTER), "--stop-timeout", "1000")
     pid_of(run)
-
-    def insist():
+    while run.process.poll() is None:
         run.signal(signal.SIGINT)
-        with pytest.raises(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             run.wait(0.4)
-
-    with pytest.raises(pytest.fail.Exception):
-        wait_until(insist)
     assert sent(run) == ["SIGINT", "SIGTERM", "SIGKILL"]
 
 
@@ -149,6 +145,16 @@ def test_the_engine_outlives_gpumon_with_a_private_log_that_is_named(bench, numb
     assert [stat.S_IMODE(path.stat().st_mode) for path in (log.parent, log)] == [0o700, 0o600]
     (bench.folder / "done").touch()
     wait_until(lambda: not bench.processes())
+
+
+def test_a_hangup_does_not_cut_a_stop_short(bench):
+    run = bench.wrap(python(COUNTER), "--stop-timeout", "1")
+    engine = pid_of(run)
+    run.signal(signal.SIGTERM)
+    run.wait_for_line("SIGTERM")
+    run.signal(signal.SIGHUP)
+    assert run.wait() == 137
+    assert not alive(engine)
 
 
 def test_under_nohup_a_hangup_changes_nothing(bench):

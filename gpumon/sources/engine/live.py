@@ -32,6 +32,7 @@ def bug_text(error: BaseException) -> str:
 
 class Live:
     def __init__(self, signals: Signals) -> None:
+        self.stop_asked = False
         self._signals = signals
         self._began = time.monotonic()
         self._sampler = Sampler(lambda: self.now)
@@ -53,6 +54,11 @@ class Live:
     @property
     def hung_up(self) -> bool:
         return self._signals.hung_up
+
+    @property
+    def deserted(self) -> bool:
+        """The terminal has gone, and there is no stop to see through first."""
+        return self.hung_up and not self.stop_asked and self._signals.stop_asked_at is None
 
     def poll(self) -> list[Record]:
         with self._surviving("some of the log was skipped"):

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import psutil
 
+from gpumon.decode.blocks import encoding_of
 from gpumon.errors import InputError
 from gpumon.sources.engine import relay
 from gpumon.sources.engine.logs import Followed, FollowedFile, FollowedPipe
+from gpumon.sources.model_folders import read_start
 
+_HEAD = 1 << 16
 # What a process's cgroup says about who collects its output, and the command that prints it.
 _COLLECTORS = (
     (r"kubepods", "kubectl logs -f POD"),
@@ -72,6 +75,8 @@ def open_log(name: str, pid: int | None) -> Followed:
         path = Path(name)
         status = path.stat()
         if stat.S_ISREG(status.st_mode):
+            if encoding_of(read_start(path, _HEAD).lstrip(b"\0")) is None:
+                raise InputError(f"cannot follow {name}: it is a binary file, not a log")
             return FollowedFile("", [path], path)
         if not stat.S_ISFIFO(status.st_mode):
             raise InputError(f"cannot follow {name}: it is neither a file nor a pipe")

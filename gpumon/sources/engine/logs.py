@@ -87,19 +87,19 @@ class FollowedPipe:
     def __init__(self, name: str, fd: int) -> None:
         self.name, self._fd = name, fd
         self.live = False
-        self.ended = False
+        self._ended = False
         self._opened_at = time.monotonic()
         self._heard_at: float | None = None
 
     def read(self) -> bytes | None:
         now = time.monotonic()
-        if self.ended or not select.select([self._fd], [], [], 0)[0]:
+        if self._ended or not select.select([self._fd], [], [], 0)[0]:
             quiet = self._heard_at is not None and now - self._heard_at > _QUIET
             self.live |= quiet or now - self._opened_at > _LONGEST_BACKLOG
             return None
         self._heard_at = now
         chunk = os.read(self._fd, _CHUNK)
-        self.ended = not chunk
+        self._ended = not chunk
         return chunk or None
 
     def close(self) -> None:

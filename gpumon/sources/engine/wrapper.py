@@ -38,7 +38,6 @@ class Wrapper(Live):
         self.command = Command.parse(argv)
         self.launches = 0
         self.closing = False
-        self.stop_asked = False
         self._passing, self._stop_timeout = passing, stop_timeout
         self._children = Children()
         self._release = Release()
