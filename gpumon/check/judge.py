@@ -9,7 +9,9 @@ from gpumon.check.baseline import judge_baseline
 from gpumon.check.cards import judge_card, smallest_card
 from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, judge_peak
 from gpumon.check.result import CheckedLaunch, Judgement, worst
-from gpumon.diagnose.analysis import analyse
+from gpumon.diagnose.analysis import describe
+from gpumon.diagnose.case import examine
+from gpumon.diagnose.resize import Resizer
 from gpumon.model.cards import Card
 from gpumon.report.schema import Report
 from gpumon.report.totals import engine_gpus
@@ -30,24 +32,25 @@ def judge_run(
     name: str, run: Run, limits: Limits, *, damage: str | None, find_smallest: bool
 ) -> Iterator[CheckedLaunch]:
     for number, launch in enumerate(run.launches, 1):
-        report = analyse(run, number).report
+        case = examine(run, launch)
+        report = describe(run, number, case)
         own = replace(report, gpus=engine_gpus(report, run.hardware.machine.visible))
         judgements = (
             judge_launch(report, launch),
             *([Judgement("recording", "undecided", damage)] if damage else []),
-            *_judge_limits(own, limits),
+            *_judge_limits(own, Resizer(case), limits),
             *(judge_card(run, number, card) for card in limits.cards),
         )
         status = worst(judgement.status for judgement in judgements)
         yield CheckedLaunch(name, status, judgements, smallest_card(run, number) if find_smallest else None, report)
 
 
-def _judge_limits(report: Report, limits: Limits) -> Iterator[Judgement]:
+def _judge_limits(report: Report, resizer: Resizer, limits: Limits) -> Iterator[Judgement]:
     if limits.max_peak is not None:
-        yield judge_peak(report, limits.max_peak)
+        yield judge_peak(report, resizer, limits.max_peak)
     if limits.min_headroom is not None:
-        yield judge_headroom(report, limits.min_headroom)
+        yield judge_headroom(report, resizer, limits.min_headroom)
     if limits.min_kv_tokens is not None:
-        yield judge_kv_tokens(report, limits.min_kv_tokens)
+        yield judge_kv_tokens(report, resizer, limits.min_kv_tokens)
     if limits.baseline is not None:
         yield from judge_baseline(report, limits.baseline, limits.tolerance)

@@ -1,7 +1,7 @@
 """Judges a launch's outcome, peak, headroom and cache."""
 
-from gpumon.check.advice import fixes_to_free, fixes_to_grow
 from gpumon.check.result import Judgement
+from gpumon.diagnose.resize import Resizer
 from gpumon.report import words
 from gpumon.report.schema import GpuPeak, Report
 from gpumon.report.words import gib_text
@@ -29,20 +29,20 @@ def judge_launch(report: Report, launch: Launch) -> Judgement:
     return Judgement("launch", "undecided", f"The input does not show how it ended. {diagnosis.summary}")
 
 
-def judge_peak(report: Report, limit: int) -> Judgement:
+def judge_peak(report: Report, resizer: Resizer, limit: int) -> Judgement:
     most = gib(limit)
     sampled = [(gpu.peak_gib, gpu) for gpu in report.gpus if gpu.peak_gib is not None]
     peak, gpu = max(sampled, key=lambda pair: pair[0], default=(0.0, None))
     if gpu and peak > most:
         summary = f"GPU {gpu.index} peaked at {gib_text(peak)}, {gib_text(peak - most)} over the limit of "
         summary += f"{gib_text(most)}.{_neighbours(report, gpu)}"
-        return Judgement("max-peak", "failed", summary, fixes_to_free(report, peak - most))
+        return Judgement("max-peak", "failed", summary, resizer.to_free(peak - most))
     if not gpu or len(sampled) < len(report.gpus):
         return Judgement("max-peak", "undecided", _unsampled("peak", report))
     return Judgement("max-peak", "passed", f"GPU {gpu.index} peaked at {gib_text(peak)}, within {gib_text(most)}.")
 
 
-def judge_headroom(report: Report, limit: int) -> Judgement:
+def judge_headroom(report: Report, resizer: Resizer, limit: int) -> Judgement:
     least = gib(limit)
     sampled = [
         (round(gpu.total_gib - gpu.peak_gib, 4), gpu)
@@ -53,21 +53,21 @@ def judge_headroom(report: Report, limit: int) -> Judgement:
     if gpu and room < least:
         summary = f"GPU {gpu.index} had {gib_text(room)} free at its peak, {gib_text(least - room)} short of "
         summary += f"{gib_text(least)}.{_neighbours(report, gpu)}"
-        return Judgement("min-headroom", "failed", summary, fixes_to_free(report, least - room))
+        return Judgement("min-headroom", "failed", summary, resizer.to_free(least - room))
     if not gpu or len(sampled) < len(report.gpus):
         return Judgement("min-headroom", "undecided", _unsampled("headroom", report))
     summary = f"GPU {gpu.index} had {gib_text(room)} free at its peak; {gib_text(least)} is required."
     return Judgement("min-headroom", "passed", summary)
 
 
-def judge_kv_tokens(report: Report, least: int) -> Judgement:
+def judge_kv_tokens(report: Report, resizer: Resizer, least: int) -> Judgement:
     tokens = report.facts.kv_tokens
     if tokens is None:
         summary = "The KV cache's size in tokens is missing: the input has no line that gives it."
         return Judgement("min-kv-tokens", "undecided", summary)
     if tokens < least:
         summary = f"The cache holds {tokens:,} tokens, {least - tokens:,} short of {least:,}."
-        return Judgement("min-kv-tokens", "failed", summary, fixes_to_grow(report, least))
+        return Judgement("min-kv-tokens", "failed", summary, resizer.to_hold(least))
     return Judgement("min-kv-tokens", "passed", f"The cache holds {tokens:,} tokens; {least:,} are required.")
 
 

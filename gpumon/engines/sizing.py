@@ -54,6 +54,9 @@ class Sizing(Protocol):
 
     def advise(self, cause: Cause) -> Advice: ...
 
+    def resized(self, by: int) -> list[Proposal]:
+        """For an engine that serves: its cache with this many bytes more, or fewer. Empty if that cannot be had."""
+
     def assuming(self, *, lucky: bool) -> "Sizing | None":
         """With each figure that is not logged yet at one end of its range. None where that end is unknown."""
 

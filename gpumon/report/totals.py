@@ -34,3 +34,11 @@ def overflow_gib(report: Report) -> float | None:
     sizes = ledger_sizes(report)
     excess = sum(sizes.values()) - report.capacity_gib if report.capacity_gib and not sizes.get("free") else 0
     return excess if excess > 0.01 else None
+
+
+def budget_line(report: Report) -> tuple[str, float] | None:
+    """The label and level of the budget's end on a picture of the whole GPU: on top of what others hold."""
+    if not report.budget_gib:
+        return None
+    others = ledger_sizes(report).get("others", 0)
+    return "others + budget" if others >= 0.05 else "budget", report.budget_gib + others

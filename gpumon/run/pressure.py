@@ -27,7 +27,7 @@ class Pressure:
             return
         self._crowded_readings += 2 if usage >= _FULL else 1
         self.most_waiting = max(self.most_waiting, waiting)
-        if running:
+        if running > 0:
             self.running = min(self.running or running, running)
         self._mark(t, line)
 

@@ -57,7 +57,8 @@ class Timeline(ChartPanel):
 
     def _plot(self, trace: Trace, used: list[float | None], bands: list[Band], window: Window, height: int) -> Plot:
         scene = self.scene
-        highest = max(trace.capacity or 0, trace.budget or 0, (trace.used.peak(window.start, window.end) or 0)) or GIB
+        _, budget = trace.budget or ("", 0)
+        highest = max(trace.capacity or 0, budget, (trace.used.peak(window.start, window.end) or 0)) or GIB
         # A line is drawn through the middle of its row, so the highest one needs half a row above it.
         top = highest * height / (height - 0.5) if trace.capacity else highest * 1.25
         colours = [PHASE_COLORS["weights" if not bands else "start"]] * window.columns
@@ -94,7 +95,7 @@ def _limits(trace: Trace, top: float, height: int) -> tuple[tuple[Limit, ...], t
     """The capacity and budget lines, and the labels of the scale."""
     limits: dict[int, Limit] = {}
     scale = ["0 GiB", *[""] * (height - 1)]
-    lines = (("budget", trace.budget, "╌", theme.WARNING), ("capacity", trace.capacity, "─", theme.MUTED))
+    lines = ((*(trace.budget or ("", None)), "╌", theme.WARNING), ("capacity", trace.capacity, "─", theme.MUTED))
     for name, size, glyph, style in lines:
         if size:
             row = min(int(size / top * height), height - 1)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpumon.records import Gpu
+from gpumon.report.totals import budget_line
 from gpumon.run.series import Series
 from gpumon.tui.axis import Window
 from gpumon.tui.scene import Scene
@@ -16,7 +17,7 @@ class Trace:
     until: float  # nothing is known after this
     notes: list[str] = field(default_factory=list)
     capacity: float | None = None
-    budget: float | None = None
+    budget: tuple[str, float] | None = None  # its label and level
     others: Series | None = None  # the part of `used` that is not the engine's
     engine: Series | None = None  # or the part that is
 
@@ -75,6 +76,6 @@ def _from_log(scene: Scene) -> Trace:
     return Trace("Memory", used, scene.axis.last, notes, capacity and capacity * GIB, _budget(scene))
 
 
-def _budget(scene: Scene) -> float | None:
-    budget = scene.report.budget_gib if scene.report else None
-    return budget and budget * GIB
+def _budget(scene: Scene) -> tuple[str, float] | None:
+    budget = budget_line(scene.report) if scene.report else None
+    return budget and (budget[0], budget[1] * GIB)

@@ -85,8 +85,6 @@ def test_a_limit_is_inclusive_and_says_by_how_much_it_is_broken(check, option, m
     [
         # 0.9 - 0.5 / 22 = 0.877
         ("max-peak", "20GB", ("--gpu-memory-utilization", "lower", 0.87)),
-        # Half a GiB of cache would be left, and one request needs a whole one.
-        ("max-peak", "17GB", ("--gpu-memory-utilization", "lower", None)),
         ("max-peak", "10GB", ("smaller-model", "set", None)),
         ("min-kv-tokens", 100_000, ("more-gpu-memory", "set", None)),
     ],
@@ -94,6 +92,15 @@ def test_a_limit_is_inclusive_and_says_by_how_much_it_is_broken(check, option, m
 def test_a_broken_limit_gets_a_value_only_where_one_can_work(check, limit, value, change):
     [fix] = check("run.jsonl", f"--{limit}", value)[1][limit]["fixes"]
     assert [(one["flag"], one["direction"], one["to"]) for one in fix["changes"]] == [change]
+
+
+def test_a_cache_too_small_for_the_context_takes_the_context_with_it(check):
+    # Half a GiB of cache would be left, and one request needs a whole one.
+    [fix] = check("run.jsonl", "--max-peak", "17GB")[1]["max-peak"]["fixes"]
+    assert [(one["flag"], one["to"]) for one in fix["changes"]] == [
+        ("--gpu-memory-utilization", 0.74),
+        ("--max-model-len", None),
+    ]
 
 
 def test_a_cache_grows_into_headroom_that_was_sampled(check, tmp_path):

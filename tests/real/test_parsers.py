@@ -53,6 +53,7 @@ CHANGES = {
         flag("--max-mamba-cache-size", 52),
         flag("--mamba-full-memory-ratio", 1.5),
         flag("--mamba-ssm-dtype", "bfloat16"),
+        flag("--mamba-radix-cache-strategy", "no_buffer"),
         flag("--cpu-offload-gb", 3),
         flag("--speculative-num-steps", 1),
         flag("--disable-radix-cache", True),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, act, lift, lower, move
 from gpumon.engines.figures import ceil_fraction, count, floor_fraction, fractions_down, number
-from gpumon.engines.sglang import levers
+from gpumon.engines.sglang import levers, serving
 from gpumon.engines.sglang.advice_oom import advise_on_crash
 from gpumon.engines.sglang.pools import draft_tokens, replicas
 from gpumon.engines.sglang.settings import (
@@ -17,7 +17,6 @@ from gpumon.engines.sglang.settings import (
     SPECULATION,
     STATE_DTYPE,
     STATE_RATIO,
-    TOKENS,
     Era,
 )
 from gpumon.engines.sizing import Advice, Proposal
@@ -27,10 +26,7 @@ from gpumon.units import GIB, size_text
 if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
-_HIGHEST_WHILE_SERVING = 0.9
-_LESS_SLACK = "less room for graphs and activations"
 _NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
-_NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
 
 
 def advise(sizing: SglangSizing, cause: Cause) -> Advice:
@@ -48,18 +44,13 @@ def advise(sizing: SglangSizing, cause: Cause) -> Advice:
         case "context_too_long":
             return _pool_too_short(sizing)
         case "kv_pressure":
-            return _pressure(sizing)
+            return serving.advise_on_pressure(sizing)
     return Advice()
 
 
 def _logged(sizing: SglangSizing, key: str) -> float | None:
     value: float | None = sizing.refusal.values.get(key) if sizing.refusal else None
     return value
-
-
-def _scaling(sizing: SglangSizing) -> str:
-    scale = sizing.settings.scale
-    return f" The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else ""
 
 
 def _unbalanced(sizing: SglangSizing) -> Advice:
@@ -72,7 +63,9 @@ def _unbalanced(sizing: SglangSizing) -> Advice:
 
 
 def _no_room(sizing: SglangSizing) -> Advice:
-    advice = Advice(avoid=[_NOT_LOWER, Avoid(CONTEXT, "lower", "The context length plays no part in sizing the pool.")])
+    advice = Advice(
+        avoid=[levers.NOT_LOWER, Avoid(CONTEXT, "lower", "The context length plays no part in sizing the pool.")]
+    )
     old, scale, start, left = sizing.settings.fraction, sizing.settings.scale, sizing.start, sizing.left
     if sizing.refusal and sizing.refusal.name == "window_pool_too_large":
         advice.summary = "The sliding-window pool for this many requests leaves no room for the full-attention pool."
@@ -83,7 +76,7 @@ def _no_room(sizing: SglangSizing) -> Advice:
 
     reserved = f"a fraction of {old * scale:.3g} keeps {size_text(start.size * (1 - old * scale))} out of the pools"
     advice.summary = f"{size_text(max(left, 0))} is left after the weights, and {reserved}."
-    advice.summary += _scaling(sizing)
+    advice.summary += levers.scaling_note(sizing)
     floor = ceil_fraction((1 - (left - sizing.media_reserve) / start.size) / scale)
     # The engine's own minimum leaves a pool of no tokens, so share what is left between pool and slack.
     slack = max(min(0.2 * start.size, 0.55 * left), 0.12 * start.size * sizing.platform.unified)
@@ -95,7 +88,7 @@ def _no_room(sizing: SglangSizing) -> Advice:
     new = roomy[0] if roomy else levers.best_fraction(sizing, {}) or (min(shared, 1.0) if tight else None)
     if new is not None and new > old:
         note = f"The pool is empty up to about {floor}."
-        advice.proposals = [Proposal((levers.fraction(sizing, new),), _LESS_SLACK, note, modelled=True)]
+        advice.proposals = [Proposal((levers.fraction(sizing, new),), levers.LESS_SLACK, note, modelled=True)]
     elif not (combined := levers.most_requests(sizing)):
         why = f"The log advises it, but the pool is empty up to {floor}, and above that nothing is left to run in."
         advice.avoid.insert(0, Avoid(FRACTION, "raise", why))
@@ -120,10 +113,10 @@ def _no_room_without_figures(sizing: SglangSizing, advice: Advice) -> Advice:
     if floor is not None and floor < 0.94:
         new = floor_fraction(min(max(0.8, floor + 0.45 * (1 - floor)) / sizing.settings.scale, 1))
         note = f"The log's {floor} leaves a pool of no tokens. This assumes that the rest is enough to run in."
-        advice.proposals = [Proposal((lift(FRACTION, old, new),), _LESS_SLACK, note)]
+        advice.proposals = [Proposal((lift(FRACTION, old, new),), levers.LESS_SLACK, note)]
     elif floor is None and (old or 0) < 0.95:
         note = "Far enough for a pool, while leaving several GiB for graphs and activations."
-        advice.proposals = [Proposal((lift(FRACTION, old),), _LESS_SLACK, note)]
+        advice.proposals = [Proposal((lift(FRACTION, old),), levers.LESS_SLACK, note)]
     advice.proposals += levers.fewer_weights(sizing)
     return advice
 
@@ -148,12 +141,12 @@ def _state_too_large(sizing: SglangSizing) -> Advice:
         advice.avoid.append(Avoid(FRACTION, "raise", why))
     elif not count(flags, SLOTS) and not flags.get("--disable-radix-cache"):
         why = "Alone it cannot help: the number of slots does not depend on it."
-        advice.avoid += [Avoid(REQUESTS, "lower", why), _NOT_LOWER]
+        advice.avoid += [Avoid(REQUESTS, "lower", why), levers.NOT_LOWER]
 
     if slot and sizing.run(flags):
         advice.proposals = [*levers.most_requests(sizing), *levers.most_requests(sizing, pin_slots=True)]
         if not requests and (value := levers.best_fraction(sizing, {})):
-            advice.proposals = [Proposal((levers.fraction(sizing, value),), _LESS_SLACK, modelled=True)]
+            advice.proposals = [Proposal((levers.fraction(sizing, value),), levers.LESS_SLACK, modelled=True)]
     else:
         advice.missing += [NEED_CONFIG] * (not slot) + [_NEED_WEIGHT_LINES] * (left is None)
     if not advice.proposals:
@@ -197,7 +190,7 @@ def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal
         change = move(strategy, flags.get(strategy), "no_buffer")
         proposals.append(Proposal((change,), "no overlap scheduling", "A request then needs 3 slots."))
     if sizing.run(flags) is None and (sizing.settings.fraction or 0) < 0.9:
-        proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), _LESS_SLACK))
+        proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), levers.LESS_SLACK))
     return proposals
 
 
@@ -205,34 +198,7 @@ def _pool_too_short(sizing: SglangSizing) -> Advice:
     length, limit = int(_logged(sizing, "length") or 0), int(_logged(sizing, "limit") or 0)
     summary = f"A request of {length:,} tokens was refused: the KV pool limits requests to {limit:,}"
     summary += f", although the context is {sizing.context:,}." if sizing.context else "."
-    proposals = [*roomier_pool(sizing), *levers.fp8_cache(sizing), *levers.fewer_weights(sizing)[::-1]]
+    proposals = [*serving.roomier_pool(sizing), *levers.fp8_cache(sizing), *levers.fewer_weights(sizing)[::-1]]
     return Advice(
-        summary, proposals, [Avoid(CONTEXT, "raise", "The pool sets this limit, not the context."), _NOT_LOWER]
+        summary, proposals, [Avoid(CONTEXT, "raise", "The pool sets this limit, not the context."), levers.NOT_LOWER]
     )
-
-
-def _pressure(sizing: SglangSizing) -> Advice:
-    old, crowd = count(sizing.flags, REQUESTS), sizing.crowd
-    new = max(int(crowd * 0.8), 1) * replicas(sizing.flags) if crowd else None
-    note = "Requests then wait their turn instead of being retracted and computed again."
-    cost = f"{new} requests at once" if new else "fewer requests at once"
-    fewer = [Proposal((lower(REQUESTS, old, new),), cost, note)] if not (new and old and new >= old) else []
-    return Advice("", [*roomier_pool(sizing), *fewer, *levers.fp8_cache(sizing)], [_NOT_LOWER])
-
-
-def roomier_pool(sizing: SglangSizing) -> list[Proposal]:
-    """For an engine that serves: whatever memory can safely be added to its pools."""
-    old, cap, start = sizing.settings.fraction, count(sizing.flags, TOKENS), sizing.run(sizing.flags)
-    if cap and (start is None or start.pools.tokens is None or start.pools.tokens >= 0.98 * cap):
-        return [Proposal((lift(TOKENS, cap),), "more memory", "This flag caps the pool, whatever the fraction.")]
-    if old is None or start is None or sizing.basis is None:
-        note = "Only as far as the log's available_gpu_mem leaves several GiB for activations."
-        return [Proposal((lift(FRACTION, old),), _LESS_SLACK, note)] if (old or 0) < 0.94 else []
-    # Activations are never logged, so keep about what the engine's own defaults keep.
-    surplus = start.spare - max(0.15 * sizing.basis, 3 * GIB)
-    new = floor_fraction(min(old + surplus / sizing.basis / sizing.settings.scale, _HIGHEST_WHILE_SERVING))
-    if new <= old + 0.015:
-        return []
-    kept = start.spare + (sizing.freed({**sizing.flags, FRACTION: new}) or 0)
-    note = f"This assumes that {size_text(kept)} is enough for activations.{_scaling(sizing)}"
-    return [Proposal((levers.fraction(sizing, new),), _LESS_SLACK, note)]

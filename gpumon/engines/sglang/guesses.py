@@ -28,7 +28,7 @@ def with_guesses(sizing: SglangSizing, *, lucky: bool) -> SglangSizing | None:
         own = CUDA_CONTEXT // 2 if lucky else 2 * CUDA_CONTEXT + (ranks > 1) * _NCCL
         start = assumed(sizing.total.size - (sizing.platform.in_use_at_start or 0) - own)
         guesses.append(f"{size_text(start.size)} is free when loading begins")
-    if start is None or settings.fraction is None or (sizing.checkpoint is None and not lucky):
+    if start is None or start.size <= 0 or settings.fraction is None or (sizing.checkpoint is None and not lucky):
         return sizing if lucky else None
 
     weights = assumed(0)

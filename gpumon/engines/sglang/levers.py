@@ -17,12 +17,14 @@ from gpumon.engines.sglang.settings import (
     TENSOR_PARALLEL,
 )
 from gpumon.engines.sizing import Flags, Proposal
-from gpumon.report.schema import Change
+from gpumon.report.schema import Avoid, Change
 from gpumon.units import GIB
 
 if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
+LESS_SLACK = "less room for graphs and activations"
+NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
 _MOST_REQUESTS_TRIED = 256
 _TOKENS_A_REQUEST = 2048
 _ENOUGH_TOKENS = 32768
@@ -30,6 +32,11 @@ _ENOUGH_TOKENS = 32768
 
 def fraction(sizing: SglangSizing, new: float) -> Change:
     return move(FRACTION, sizing.settings.fraction, new)
+
+
+def scaling_note(sizing: SglangSizing) -> str:
+    scale = sizing.settings.scale
+    return f" The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else ""
 
 
 def pinning(sizing: SglangSizing, *changes: Change) -> tuple[Change, ...]:

@@ -9,10 +9,10 @@ from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, mos
 from gpumon.engines.oom import OOM_CAUSES
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
-from gpumon.engines.sglang.advice import roomier_pool
 from gpumon.engines.sglang.cache import cell_bytes, draft_head, slot_bytes
 from gpumon.engines.sglang.pools import replicas
 from gpumon.engines.sglang.ranks import Rank, read_ranks
+from gpumon.engines.sglang.serving import roomier_pool
 from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, REQUESTS, SPECULATION, Settings, read_settings
 from gpumon.engines.sglang.sizing import Crash, SglangSizing
 from gpumon.report.schema import Cause, Entry, Facts, Finding
@@ -38,14 +38,14 @@ def read(scene: Scene) -> Reading:
         oom_request_gib=gib(scene.oom.request) if scene.oom and scene.oom.request else None,
     )
     capacity = size_of(sizing.total or sizing.start)
-    slack = sizing.start and settings.fraction and sizing.start.size * (1 - settings.fraction * settings.scale)
+    share = (settings.fraction or 0) * settings.scale
     return Reading(
         sizing=sizing,
         version=launch.setup.engine_version,
         facts=facts,
         ledger=_ledger(scene, sizing, tightest),
         capacity=capacity,
-        budget=max(int(capacity - slack), 0) if capacity and slack else None,
+        budget=int(sizing.start.size * share) if sizing.start and share > 0 else None,
         levels=_levels(tightest, capacity) if tightest and capacity else (),
         rank_figures=tuple(rank.readings[-1] for rank in sorted(ranks, key=_least_free) if rank.readings),
         refusal=_refusal(scene, sizing),

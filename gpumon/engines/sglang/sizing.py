@@ -11,12 +11,12 @@ from gpumon.engines import figures
 from gpumon.engines.figures import CUDA_CONTEXT, assumed, count, derived, number, size_of
 from gpumon.engines.oom import Oom
 from gpumon.engines.scene import Figure, Platform
-from gpumon.engines.sglang import advice
+from gpumon.engines.sglang import advice, serving
 from gpumon.engines.sglang.cache import DraftHead
 from gpumon.engines.sglang.guesses import with_guesses
 from gpumon.engines.sglang.pools import Pools, size_pools, slots_per_request
 from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, SPECULATION, Era, Settings
-from gpumon.engines.sizing import Advice, Flags, Prediction
+from gpumon.engines.sizing import Advice, Flags, Prediction, Proposal
 from gpumon.model.cards import Card
 from gpumon.model.shape import Shape
 from gpumon.report.schema import Cause, Entry, Item
@@ -89,6 +89,9 @@ class SglangSizing:
 
     def advise(self, cause: Cause) -> Advice:
         return advice.advise(self, cause)
+
+    def resized(self, by: int) -> list[Proposal]:
+        return serving.resized(self, by)
 
     def budget(self, flags: Flags) -> int | None:
         """For the pools."""
@@ -165,6 +168,8 @@ class SglangSizing:
             return None
         _, context = figures.before_start(self.total, self.start)
         start = derived(card.total - (context or 2 * CUDA_CONTEXT))
+        if start.size <= 0:
+            return None
         platform = Platform(card, derived(card.total), env=self.platform.env)
         left = self.left + start.size - self.start.size
         return replace(self, platform=platform, total=platform.total, start=start, left=left, refusal=None, crash=None)

@@ -8,21 +8,36 @@ from typing import TYPE_CHECKING
 from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, NEED_GPU, act, as_changed, lift, lower, move
 from gpumon.engines.figures import ROUNDING, ceil_fraction, count, floor_fraction, size_of
 from gpumon.engines.sizing import Advice, Proposal
-from gpumon.engines.vllm import levers
+from gpumon.engines.vllm import levers, serving
 from gpumon.engines.vllm.advice_oom import advise_on_crash
-from gpumon.engines.vllm.settings import LENGTH, PINNED, SEQUENCES, UTILIZATION
-from gpumon.report.schema import Avoid, Cause
+from gpumon.engines.vllm.settings import BLOCKS, LENGTH, PINNED, SEQUENCES, UTILIZATION
+from gpumon.report.schema import Avoid, Cause, Change
 from gpumon.units import GIB, MIB, size_text
 
 if TYPE_CHECKING:
     from gpumon.engines.vllm.sizing import VllmSizing
 
-_LESS_HEADROOM = "less headroom outside the cache"
 _SMALLER_PEAK = "This shrinks the profile run's peak, by an amount that the log does not give."
 _SMALLEST_CACHE = GIB // 4
 
 
 def advise(sizing: VllmSizing, cause: Cause) -> Advice:
+    advice = _advise(sizing, cause)
+    # An explicit block count sets the cache's size, though up to 0.19 the start-up checks do not know it.
+    sized_by_blocks = (
+        sizing.crash or cause == "kv_pressure" or (cause == "context_too_long" and sizing.settings.since(20))
+    )
+    if (blocks := count(sizing.flags, BLOCKS)) and sized_by_blocks:
+        advice.proposals = [_in_blocks(proposal, blocks) for proposal in advice.proposals]
+    return advice
+
+
+def _in_blocks(proposal: Proposal, blocks: int) -> Proposal:
+    moved = next((change for change in proposal.changes if change.flag == UTILIZATION), None)
+    return Proposal((Change("flag", BLOCKS, moved.direction, blocks),), proposal.cost) if moved else proposal
+
+
+def _advise(sizing: VllmSizing, cause: Cause) -> Advice:
     if sizing.crash and sizing.crash.cause == cause:
         return advise_on_crash(sizing, sizing.crash)
     match cause:
@@ -35,7 +50,7 @@ def advise(sizing: VllmSizing, cause: Cause) -> Advice:
         case "state_cache_too_large":
             return _too_few_state_blocks(sizing)
         case "kv_pressure":
-            return _pressure(sizing)
+            return serving.advise_on_pressure(sizing)
     return Advice()
 
 
@@ -88,9 +103,9 @@ def _no_room(sizing: VllmSizing) -> Advice:
         advice.summary = "Weights and the profile run's peak use up the whole budget, so nothing is left for the cache."
         advice.missing.insert(0, "the log's 'Available KV cache memory' line")
         old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
-        more = _more_by_direction(sizing, None)
+        more = levers.more_by_direction(sizing, None)
         if more and old and highest:
-            more = [Proposal((levers.utilization(sizing, highest),), _LESS_HEADROOM, modelled=True)]
+            more = [Proposal((levers.utilization(sizing, highest),), levers.LESS_HEADROOM, modelled=True)]
         first = 0 if old and old < 0.85 else 1
         advice.proposals = [*smaller_peak[:first], *more, *smaller_peak[first:1], *levers.fewer_weights(sizing, None)]
         return advice
@@ -124,10 +139,10 @@ def _explain_ceiling(sizing: VllmSizing, advice: Advice, deficit: int) -> None:
 
 
 def _too_long(sizing: VllmSizing) -> Advice:
-    demand, length, available = sizing.demand, count(sizing.flags, LENGTH), size_of(sizing.available)
+    demand, length, available = sizing.demand, count(sizing.flags, LENGTH) or 0, size_of(sizing.available)
     need = demand.needed or demand.need(sizing.flags)
     longest = demand.longest if available is None else demand.longest_in(available, sizing.flags)
-    advice = Advice(f"One request of {length or 0:,} tokens ")
+    advice = Advice(f"One request of {length:,} tokens ")
     extra = max(need - available, ROUNDING) if need is not None and available is not None else None
     if need is not None and available is not None and need > available and demand.settings.regime != "v0":
         advice.summary += f"needs {size_text(need)} of cache, and {size_text(available)} is available."
@@ -175,31 +190,18 @@ def _larger_cache(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
     """A higher utilization, with a shorter context as well if that alone is not enough."""
     old, highest, total = sizing.settings.utilization, levers.highest_utilization(sizing), size_of(sizing.total)
     if old is None or highest is None or not total or extra is None or sizing.available is None:
-        return _more_by_direction(sizing, extra)
+        return levers.more_by_direction(sizing, extra)
     if highest <= old:
         return []
     wanted = ceil_fraction(old + (extra + max(0.005 * total, 4 * ROUNDING)) / total)
     if wanted <= highest:
         value = highest if sizing.demand.need(sizing.flags) is None else wanted
-        return [Proposal((levers.utilization(sizing, value),), _LESS_HEADROOM, modelled=True)]
+        return [Proposal((levers.utilization(sizing, value),), levers.LESS_HEADROOM, modelled=True)]
     raised = levers.utilization(sizing, highest)
     shorter = levers.shorter_context(sizing, sizing.predict(as_changed([raised])).longest)
     if shorter is None or (sizing.available.size > 0 and sizing.demand.layout(sizing.flags) is None):
         return []
-    return [Proposal((raised, shorter), f"{levers.context_cost(shorter)}; {_LESS_HEADROOM}", modelled=True)]
-
-
-def _more_by_direction(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
-    old = sizing.settings.utilization
-    highest = levers.highest_utilization(sizing) or levers.HIGHEST_UTILIZATION
-    total: float | None = size_of(sizing.total)
-    if total is None and sizing.weights:  # the budget held the weights, so they give a floor for the GPU's size
-        total = (sizing.weights.size + (size_of(sizing.available) or 0) + GIB) / (old or 0.9)
-    if (old or 0) >= highest or (extra and total and extra > max(highest - (old or 0.9), 0) * total):
-        return []
-    amount = f"It has to add {size_text(extra + 2 * ROUNDING)}. " if extra else ""
-    note = f"{amount}Go only as far as memory is free, and not past {highest}."
-    return [Proposal((lift(UTILIZATION, old),), _LESS_HEADROOM, note)]
+    return [Proposal((raised, shorter), f"{levers.context_cost(shorter)}; {levers.LESS_HEADROOM}", modelled=True)]
 
 
 def _larger_pin(sizing: VllmSizing, need: int | None) -> list[Proposal]:
@@ -220,29 +222,6 @@ def _too_few_state_blocks(sizing: VllmSizing) -> Advice:
         [*([fewer] if blocks else []), *levers.eager(sizing, "Only full CUDA graphs need a block for every request.")],
         [Avoid(UTILIZATION, "lower", "It leaves fewer blocks.")],
     )
-
-
-def _pressure(sizing: VllmSizing) -> Advice:
-    advice = Advice(proposals=roomier_cache(sizing), avoid=[Avoid(UTILIZATION, "lower", "It shrinks the cache.")])
-    old, crowd = count(sizing.flags, SEQUENCES), sizing.crowd
-    note = "Requests then wait their turn instead of being preempted and computed again."
-    if crowd is None:
-        advice.proposals.append(Proposal((lower(SEQUENCES, old),), "fewer requests at once", note))
-    elif crowd < (old or math.inf):
-        advice.proposals.append(Proposal((lower(SEQUENCES, old, crowd),), f"{crowd} requests at once", note))
-    advice.proposals += levers.fp8_cache(sizing, modelled=False)
-    return advice
-
-
-def roomier_cache(sizing: VllmSizing) -> list[Proposal]:
-    """For an engine that serves: whatever memory can safely be added to its cache."""
-    if sizing.pinned:
-        return [Proposal((lift(PINNED, count(sizing.flags, PINNED)),), "more memory", "If that much is free.")]
-    old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
-    if old is None or highest is None:
-        return _more_by_direction(sizing, None)
-    new = min(highest, 0.92)
-    return [Proposal((levers.utilization(sizing, new),), _LESS_HEADROOM, modelled=True)] if new > old + 0.015 else []
 
 
 def _name_missing(sizing: VllmSizing, advice: Advice) -> None:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from gpumon.engines.figures import ROUNDING, count
 from gpumon.engines.sizing import Flags
 from gpumon.engines.vllm.cache import Layout, cache_layout
-from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LENGTH, PINNED, TENSOR_PARALLEL, Settings
+from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LATEST_RELEASE, LENGTH, PINNED, TENSOR_PARALLEL, Settings
 from gpumon.model.shape import Shape
 
-_LATEST_RELEASE = (0, 35)
 _AGREEMENT = 0.02
 
 
@@ -55,7 +54,7 @@ class Demand:
     def _layout(self, flags: Flags) -> Layout | None:
         if self.shape is None:
             return None
-        release, batch = self.settings.release or _LATEST_RELEASE, count(flags, BATCH) or 2048
+        release, batch = self.settings.release or LATEST_RELEASE, count(flags, BATCH) or 2048
         return cache_layout(self.shape, flags, release, batched_tokens=batch, cpu=self.settings.cpu)
 
     def _same_bytes(self, flags: Flags) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import act, has_fp8_cache, lower, more_gpus, move, smaller_model
-from gpumon.engines.figures import count, floor_fraction, number, size_of
+from gpumon.engines.changes import act, has_fp8_cache, lift, lower, more_gpus, move, smaller_model
+from gpumon.engines.figures import ROUNDING, count, floor_fraction, number, size_of
 from gpumon.engines.sizing import Proposal
 from gpumon.engines.vllm.settings import (
     BATCH,
@@ -25,6 +25,7 @@ from gpumon.units import GIB, size_text
 if TYPE_CHECKING:
     from gpumon.engines.vllm.sizing import VllmSizing
 
+LESS_HEADROOM = "less headroom outside the cache"
 HIGHEST_UTILIZATION = 0.95
 _HIGHEST_ON_UNIFIED = 0.88  # the rest is the operating system's
 _SHORTEST_USEFUL = 256
@@ -48,6 +49,19 @@ def highest_utilization(sizing: VllmSizing) -> float | None:
 
 def utilization(sizing: VllmSizing, new: float) -> Change:
     return move(UTILIZATION, sizing.settings.utilization, new)
+
+
+def more_by_direction(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
+    old = sizing.settings.utilization
+    highest = highest_utilization(sizing) or HIGHEST_UTILIZATION
+    total: float | None = size_of(sizing.total)
+    if total is None and sizing.weights:  # the budget held the weights, so they give a floor for the GPU's size
+        total = (sizing.weights.size + (size_of(sizing.available) or 0) + GIB) / (old or 0.9)
+    if (old or 0) >= highest or (extra and total and extra > max(highest - (old or 0.9), 0) * total):
+        return []
+    amount = f"It has to add {size_text(extra + 2 * ROUNDING)}. " if extra else ""
+    note = f"{amount}Go only as far as memory is free, and not past {highest}."
+    return [Proposal((lift(UTILIZATION, old),), LESS_HEADROOM, note)]
 
 
 def shorter_context(sizing: VllmSizing, longest: int | None) -> Change | None:

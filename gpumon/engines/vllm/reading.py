@@ -7,9 +7,9 @@ from gpumon.engines import findings
 from gpumon.engines.figures import CUDA_CONTEXT, count, derived, gib_of, gpu_total, having, least, most, size_of
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
-from gpumon.engines.vllm.advice import roomier_cache
 from gpumon.engines.vllm.crash import read_crash
 from gpumon.engines.vllm.demand import Demand
+from gpumon.engines.vllm.serving import roomier_cache
 from gpumon.engines.vllm.settings import LENGTH, PINNED, Settings, read_settings
 from gpumon.engines.vllm.sizing import VllmSizing
 from gpumon.report.schema import Cause, Facts, Finding

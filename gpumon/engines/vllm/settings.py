@@ -7,14 +7,18 @@ from typing import Literal
 from gpumon.engines.figures import as_flags, count, number
 from gpumon.engines.scene import Scene
 from gpumon.engines.sizing import Flags
+from gpumon.engines.vllm.cache import default_length
 from gpumon.report.schema import Value
 from gpumon.units import GIB
+
+LATEST_RELEASE = (0, 35)
 
 UTILIZATION = "--gpu-memory-utilization"
 LENGTH = "--max-model-len"
 SEQUENCES = "--max-num-seqs"
 BATCH = "--max-num-batched-tokens"
 PINNED = "--kv-cache-memory-bytes"
+BLOCKS = "--num-gpu-blocks-override"
 KV_DTYPE = "--kv-cache-dtype"
 EAGER = "--enforce-eager"
 OFFLOAD = "--cpu-offload-gb"
@@ -24,7 +28,7 @@ SPECULATION = "--speculative-config"
 _BEAR_ON_MEMORY = {
     *(UTILIZATION, LENGTH, SEQUENCES, BATCH, PINNED, KV_DTYPE, EAGER, OFFLOAD, TENSOR_PARALLEL, SPECULATION),
     *("--pipeline-parallel-size", "--data-parallel-size", "--decode-context-parallel-size", "--enable-expert-parallel"),
-    *("--dtype", "--quantization", "--block-size", "--num-gpu-blocks-override", "--swap-space", "--enable-lora"),
+    *("--dtype", "--quantization", "--block-size", BLOCKS, "--swap-space", "--enable-lora"),
     *("--enable-prefix-caching", "--enable-chunked-prefill", "--async-scheduling", "--enable-sleep-mode"),
     *("--disable-hybrid-kv-cache-manager", "--enable-extensible-kv-cache", "--kv-transfer-config"),
     *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--limit-mm-per-prompt", "--language-model-only"),
@@ -109,7 +113,7 @@ def _regime(scene: Scene, release: tuple[int, int] | None, flags: Flags, cpu: bo
         return "v0"
     if release < (0, 9):
         return "early_v1"
-    turned_off = count(flags, PINNED) or "--num-gpu-blocks-override" in flags
+    turned_off = count(flags, PINNED) or BLOCKS in flags
     wanted = flags.get("--enable-extensible-kv-cache", release >= (0, 34))
     return "extensible" if wanted and not turned_off else "profiled"
 
@@ -118,8 +122,8 @@ def _defaults(scene: Scene, release: tuple[int, int] | None, regime: Regime, tot
     """Mirrors CacheConfig and EngineArgs.get_batch_defaults for the server, 0.6 to 0.35."""
     defaults: dict[str, Value] = {TENSOR_PARALLEL: 1}
     defaults[UTILIZATION] = 1.0 if regime == "extensible" else 0.92 if release and release >= (0, 20) else 0.9
-    if scene.shape and scene.shape.max_length:
-        defaults[LENGTH] = scene.shape.max_length
+    if scene.shape and (length := default_length(scene.shape, release or LATEST_RELEASE)):
+        defaults[LENGTH] = length
     if regime == "v0":
         defaults[SEQUENCES] = 256
     elif total:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from gpumon.engines import figures
 from gpumon.engines.figures import CUDA_CONTEXT, ROUNDING, assumed, count, derived, number, size_of
 from gpumon.engines.scene import Figure, Platform
-from gpumon.engines.sizing import Advice, Flags, Prediction
-from gpumon.engines.vllm import advice
+from gpumon.engines.sizing import Advice, Flags, Prediction, Proposal
+from gpumon.engines.vllm import advice, serving
 from gpumon.engines.vllm.crash import Crash
 from gpumon.engines.vllm.demand import Demand
 from gpumon.engines.vllm.guesses import with_guesses
@@ -84,6 +84,9 @@ class VllmSizing:
 
     def advise(self, cause: Cause) -> Advice:
         return advice.advise(self, cause)
+
+    def resized(self, by: int) -> list[Proposal]:
+        return serving.resized(self, by)
 
     def predict(self, changed: Flags) -> Prediction:
         flags = {**self.flags, **changed}

@@ -9,7 +9,7 @@ from gpumon.report import palette, words
 from gpumon.report.schema import Report
 from gpumon.report.svg.axis import Axis, round_step
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
-from gpumon.report.totals import engine_gpus, phase_times
+from gpumon.report.totals import budget_line, engine_gpus, phase_times
 from gpumon.run.run import Run
 from gpumon.run.series import Series
 from gpumon.units import GIB, duration_text
@@ -170,13 +170,14 @@ class _Plot:
             canvas.text(min(left + 8, RIGHT - 100), y, "other processes", Font(11.5))
 
     def _limits(self) -> None:
-        capacity, budget = self._subject.capacity_gib, self._report.budget_gib
+        capacity, budget = self._subject.capacity_gib, budget_line(self._report)
         if capacity:
             y = self._y(capacity)
             self._canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.TEXT, stroke_opacity=0.7)
             self._canvas.text(_PLOT_LEFT + 8, y - 10, f"capacity {words.gib_text(capacity)}", Font(12))
         if capacity and budget:
-            y, label = self._y(budget), f"budget {words.gib_text(budget)}"
+            name, level = budget
+            y, label = self._y(min(level, capacity)), f"{name} {words.gib_text(level)}"
             self._canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.WARNING, stroke_dasharray="6 5", stroke_opacity=0.8)
             self._canvas.text(_PLOT_LEFT + 8, y + 11, label, Font(12, palette.WARNING))
 

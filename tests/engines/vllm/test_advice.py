@@ -159,6 +159,11 @@ def test_before_the_cache_exists_the_utilization_is_left_alone(version, function
     assert not any(UTILIZATION in values(fix) for fix in found.fixes)
 
 
+def test_an_explicit_block_count_is_moved_instead_of_the_utilization():
+    found = diagnosis(*vllm_start("0.27.1", num_gpu_blocks_override=9000), frame("capture_model"), oom())
+    assert moves(found)[0] == [("--num-gpu-blocks-override", "lower")]
+
+
 def test_state_blocks_bound_the_sequences():
     found = diagnosis("ValueError: max_num_seqs (1024) exceeds available Mamba cache blocks (640).")
     assert found.cause == "state_cache_too_large" and 512 < values(found.fixes[0])[SEQUENCES] <= 640
