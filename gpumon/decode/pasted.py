@@ -9,6 +9,7 @@ from gpumon.decode.quotes import is_exception
 
 _WIDTHS = range(40, 400)
 _MARGINS = range(60, 161)
+_MID_WORD = re.compile(r"[A-Za-z_][a-z_]|\d\d|. ")
 _LINE_START = re.compile(
     r' *File "|Traceback \(|During handling|The above exc|\[[A-Za-z]+\] |/\S+\.py:\d+: |  +[\w.]+\(|Loading '
 )
@@ -53,6 +54,8 @@ def _is_edge(lines: list[str], width: int) -> bool:
     full = [at for at, line in enumerate(lines) if len(line) == width]
     broken = [at for at in full if not _starts_afresh(lines[at + 1], lines[at])]
     if len(broken) < 0.7 * len(full):  # cut at the edge, as a pager does
+        return False
+    if not any(_MID_WORD.fullmatch(lines[at][-1] + lines[at + 1][0]) for at in broken):
         return False
     # Ranks that print the same message give lines of one length too, but a sentence or a line of code follows each.
     different = {re.sub(r"\d", "", lines[at]) if _may_stand_alone(lines[at + 1]) else lines[at] for at in broken}

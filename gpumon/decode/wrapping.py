@@ -1,7 +1,8 @@
 """Joins the lines of a message that was wrapped, or that goes on over several lines."""
 
 from collections.abc import Callable
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from gpumon.decode.patterns import Found
 from gpumon.decode.prefixes import Parts
@@ -17,6 +18,13 @@ Matched = dict[Row, dict[str, Any] | None]  # the values that each row has found
 _NEW_MESSAGE = ("Traceback (", "During handling of", "The above exception", "```", "~~~")
 _FINISHED = (".", "!", "?", ")", "]", "}")
 _NARROWEST = 40  # nothing wraps a line that is shorter
+
+
+class _Piece(NamedTuple):
+    message: str
+    width: int
+    carrier_width: int
+    indented: bool
 
 
 def continues(first: Parts, parts: Parts) -> bool:
@@ -37,9 +45,7 @@ class OpenMessage:
         self.parts = parts
         self.owner = owner
         self._values = values
-        self._last = line.text[len(parts.carrier) :]
-        # An editor wraps between words and drops the blank; a terminal wraps anywhere and drops nothing.
-        self._spaced = self._glued = parts.message
+        self._pieces = [_piece(line, parts)]
 
     def takes(self, line: Line, parts: Parts) -> bool:
         return abs(line.number - self.line.number) <= MAX_WRAPPED_LINES and continues(self.parts, parts)
@@ -50,20 +56,14 @@ class OpenMessage:
         """The rows that match more than before, each with the joined message and its values."""
         if not parts.message:
             return []
-        unfinished = len(self._last) >= _NARROWEST and not self._spaced.endswith(_FINISHED)
+        last = self._pieces[-1]
+        self._pieces.append(_piece(line, parts))
+        unfinished = last.width - last.carrier_width >= _NARROWEST and not last.message.endswith(_FINISHED)
         goes_on = unfinished and parts.message[0].islower()
-        in_number = self._last[-1:].isdigit() and parts.message[0].isdigit()
-        self._spaced += " " + parts.message
-        self._glued += (" " if self._last.endswith(" ") or parts.indent else "") + parts.message
-        readings = [self._glued, self._spaced] if in_number and unfinished else [self._spaced, self._glued]
-        if (redacted := redact_line(self._spaced)) != self._spaced:  # the wrap had parted a secret from its name
-            readings = [redacted]
-        self._last = line.text[len(parts.carrier) :]
+        readings = self._readings(in_number=unfinished and (last.message[-1:] + parts.message[0]).isdigit())
         better = []
         for row, before in self._values.items():
-            matches = [
-                (reading, found.values) for reading in dict.fromkeys(readings) if (found := search(row, reading))
-            ]
+            matches = [(reading, found.values) for reading in readings if (found := search(row, reading))]
             if not matches:
                 continue
             message, values = max(matches, key=lambda match: _amount(match[1]))
@@ -72,6 +72,21 @@ class OpenMessage:
                 self._values[row] = values
                 better.append((row, message, values))
         return better
+
+    def _readings(self, *, in_number: bool) -> list[str]:
+        """An editor wraps between words and drops the blank; a terminal wraps anywhere. The likelier comes first."""
+        spaced = " ".join(piece.message for piece in self._pieces)
+        if (redacted := redact_line(spaced)) != spaced:  # the wrap had parted a secret from its name
+            return [redacted]
+        edge = max(piece.width for piece in self._pieces)
+        glued = self._pieces[0].message
+        for above, piece in pairwise(self._pieces):
+            glued += (" " if above.width < edge or piece.indented else "") + piece.message
+        return list(dict.fromkeys([glued, spaced] if in_number else [spaced, glued]))
+
+
+def _piece(line: Line, parts: Parts) -> _Piece:
+    return _Piece(parts.message, len(line.text.rstrip()), len(parts.carrier), parts.indent > 0)
 
 
 def _amount(values: dict[str, Any]) -> int:
