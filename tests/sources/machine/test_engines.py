@@ -2,7 +2,7 @@ import psutil
 import pytest
 
 from gpumon.sources.machine.engines import find_engines, http_port, top_process
-from tests.sources.machine.support import engine_script
+from tests.sources.machine.support import engine_script, until
 
 WITH_WORKERS = """
 import subprocess
@@ -30,6 +30,7 @@ def test_a_program_that_embeds_an_engine_is_its_top(cast):
     program = cast.python(WITH_WORKERS)
     worker = cast.printed_pid(program, "VLLM::Worker")
     core = psutil.Process(worker).parent()
+    until(lambda: core.cmdline()[:1] == ["VLLM::EngineCore"])
     assert top_process(worker).pid == top_process(core.pid).pid == program.pid
     assert [(engine.engine, engine.model) for engine in found(program.pid)] == [("vllm", None)]
 
