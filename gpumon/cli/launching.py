@@ -61,7 +61,8 @@ class LaunchSession(Session):
         wrapper, output = self.wrapper, self.wrapper.output
         remains = wrapper.remains()
         wrapper.leave()
-        analysis, closing = self.save_report(*notes)
+        analysis, problems = self.save_report()
+        closing = [*notes, *problems]
         if not self.wait_for_reader(output.delivered):
             output.abandon()
             closing.append("the end of the engine's output was dropped: nothing was reading it")

@@ -118,8 +118,8 @@ class Session:
                     return
         self._said = watch_plainly(self.monitor, self._source)
 
-    def save_report(self, *notes: str) -> tuple[Analysis | None, list[str]]:
-        """Returns the analysis, and the notes with what went wrong added. Nothing here changes the exit status."""
+    def save_report(self) -> tuple[Analysis | None, list[str]]:
+        """Returns the analysis, and what went wrong: raising would cost the engine's exit status."""
         analysis, run = None, self.monitor.run
         try:
             analysis = analyse(run)
@@ -127,10 +127,10 @@ class Session:
                 write_termination_log(analysis.report)
             write_reports(self._args, run, analysis)
         except InputError as error:
-            return analysis, [*notes, str(error)]
+            return analysis, [str(error)]
         except Exception as error:
-            return analysis, [*notes, f"there is no report, because of {bug_text(error)}"]
-        return analysis, list(notes)
+            return analysis, [f"there is no report, because of {bug_text(error)}"]
+        return analysis, []
 
     def print_closing(self, analysis: Analysis | None, notes: Sequence[str]) -> None:
         run = self.monitor.run

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.scripted.bench import CONFIG, GIB, READY, alive, wait_until
+from tests.scripted.bench import CONFIG, GIB, READY, alive, patched, wait_until
 
 
 def fit(bench, command, *words):
@@ -106,6 +106,13 @@ def test_a_worker_left_behind_is_stopped_before_the_next_launch(bench):
     bench.hide(worker_lingers=True)
     assert fit(bench, bench.vllm()).status == 0
     assert [launch["free"] for launch in bench.launches()] == [24, 24]
+
+
+def test_an_engine_that_hangs_after_its_failure_is_stopped_and_launched_again(bench):
+    bench.hide(hangs=1000)
+    impatient = patched("gpumon.cli.fitting._HANG", "0.5")
+    run = bench.gpumon("fit", "--stop-when-ready", command=bench.vllm(), prefix=impatient)
+    assert (run.wait(), len(bench.launches())) == (0, 2)
 
 
 def test_it_waits_for_a_driver_that_is_slow_to_let_go_and_a_stop_ends_the_wait(bench, nvml):

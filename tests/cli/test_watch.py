@@ -4,12 +4,14 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import subprocess
-import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
-from tests.scripted.bench import GIB, GPUMON, READY, alive, python, wait_until
+from tests.scripted.bench import GIB, GPUMON, READY, alive, patched, python, wait_until
 
 
 def test_both_streams_pass_byte_for_byte_and_the_report_follows(bench):
@@ -143,6 +145,19 @@ def test_a_healthy_run_replays_to_the_same_report(bench):
     assert json.loads(bench.call("explain", run.recording, "--json").stdout) == run.report
 
 
+def test_the_export_follows_the_launch(bench):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    bench.wrap(bench.vllm("--max-model-len", "8192"), "--export", port).wait_for_line(READY)
+
+    def scrape():
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read()
+
+    wait_until(lambda: b'gpumon_phase{phase="serving"} 1' in scrape())
+
+
 def test_the_model_is_looked_up_once_the_log_names_it(bench):
     (bench.folder / "start.sh").write_text(f"exec vllm serve {bench.model}\n")
     run = bench.wrap(["sh", "start.sh"])
@@ -175,10 +190,9 @@ def test_the_early_warning_comes_before_the_weights_have_loaded(bench):
 
 @pytest.mark.parametrize("broken", ["gpumon.monitor.analyse", "gpumon.run.run.Run.feed"])
 def test_a_bug_in_the_analysis_costs_a_message_and_not_the_run(bench, broken):
-    sabotage = f"import runpy, unittest.mock as m; m.patch({broken!r}, lambda *_: 1 / 0).start(); runpy.run_module('gpumon', run_name='__main__')"  # fmt: skip # noqa: E501
     run = bench.wrap(
         python("os.read(0, 1); print('on'); sys.exit(6)"),
-        prefix=[sys.executable, "-c", sabotage],
+        prefix=patched(broken, "lambda *_: 1 / 0"),
         stdin=subprocess.PIPE,
     )
     wait_until(lambda: "a bug in gpumon (ZeroDivisionError" in run.stderr)

@@ -2,10 +2,9 @@
 
 import re
 import signal
-import sys
 from pathlib import Path
 
-from tests.scripted.bench import READY, alive, python, wait_until
+from tests.scripted.bench import READY, alive, patched, python, wait_until
 
 
 def on_screen(bench, command, *words, **options):
@@ -58,13 +57,9 @@ def test_sigterm_stops_a_container_that_wants_a_terminal_and_closes_the_screen(b
 
 
 def test_a_bug_that_closes_the_screen_falls_back_to_the_plain_wrapper(bench):
-    sabotage = (
-        "import sys, gpumon.cli.main as m, gpumon.tui.watch_app as w\n"
-        "w.WatchApp.on_mount = lambda self: 1 / 0\n"
-        "sys.exit(m.main())"
-    )
+    broken = patched("gpumon.tui.dashboard.Dashboard.on_mount", "lambda _: 1 / 0")
     engine = python("while not os.path.exists('go'): time.sleep(0.02)\nprint('went on'); sys.exit(3)")
-    run, terminal = on_screen(bench, engine, prefix=[sys.executable, "-c", sabotage])
+    run, terminal = on_screen(bench, engine, prefix=broken)
     terminal.wait_for("going on without the screen")
     (bench.folder / "go").touch()
     assert run.wait() == 3

@@ -56,6 +56,12 @@ def python(source):
     return [sys.executable, "-S", "-c", "import os, signal, sys, time\n" + textwrap.dedent(source)]
 
 
+def patched(name, value):
+    """gpumon with one thing in it replaced, given as source text."""
+    patch = f"unittest.mock.patch({name!r}, {value}).start()"
+    return [sys.executable, "-c", f"import sys, unittest.mock, gpumon.cli.main as cli; {patch}; sys.exit(cli.main())"]
+
+
 class Watched:
     """One run of gpumon. Its stdout and stderr go to files, unless the test gives others."""
 

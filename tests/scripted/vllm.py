@@ -145,6 +145,7 @@ def main():
     )
     worker, ready = machine.run_worker(engine.start)
     if not ready:
+        time.sleep(HIDDEN.get("hangs", 0))
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}")
 
     def stop(*_):
