@@ -113,7 +113,13 @@ def _tightest(case: Case) -> Rank | None:
 
 def _findings(run: Run, case: Case) -> Iterator[Finding]:
     launch, reading = case.scene.launch, case.reading
-    if case.outcome == "starting" and reading and (coming := forecast(reading.sizing)).verdict == "cannot_fit":
+    unsized = reading is not None and reading.facts.kv_available_gib is None and reading.facts.kv_tokens is None
+    if (
+        case.outcome == "starting"
+        and reading
+        and unsized
+        and (coming := forecast(reading.sizing)).verdict == "cannot_fit"
+    ):
         advice, fixes = coming.advice(case)
         changes = fixes[0].changes if fixes else ()
         yield Finding("cannot_start", f"This start cannot succeed. At best: {advice.summary}", changes)

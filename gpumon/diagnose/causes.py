@@ -15,6 +15,7 @@ from gpumon.run.run import Run
 from gpumon.units import size_text
 
 _PRESSURE_FADES_S = 600
+_LINES_APART = 16
 # Errors that a lack of memory is known to hide behind.
 _MAY_BE_MEMORY = re.compile(
     r"(?i)(?<![\w-])(memory|oom)(?![\w-])|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES"
@@ -81,7 +82,7 @@ def _explains_failure(scene: Scene, reading: Reading) -> bool:
     last, fatal = reading.refusal.evidence[-1:] if reading.refusal else (), scene.launch.fatal
     if not last or last[0].name != "request_refused":
         return scene.root is None or scene.root.name != "exception" or not scene.launch.ready
-    return fatal is not None and 0 <= fatal.line - last[0].line <= 16
+    return fatal is not None and abs(fatal.line - last[0].line) <= _LINES_APART  # a log may be newest first
 
 
 def _refusal(run: Run, scene: Scene, reading: Reading) -> Verdict:

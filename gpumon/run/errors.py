@@ -8,6 +8,7 @@ from gpumon.report.schema import PhaseName
 
 _FRAMES_KEPT = 300
 _ERRORS_KEPT = 200
+_SAME_OPENING = 20  # characters; the rest of a wrapped message, not another error in the same JSON entry
 
 Speaker = tuple[str, int | str]
 
@@ -47,7 +48,8 @@ class Errors:
 
     def add(self, event: Event, phase: PhaseName | None, announced: bool) -> None:
         for error in self.standing[-4:]:
-            if (error.event.name, error.event.line, error.event.node) == (event.name, event.line, event.node):
+            same_line = (error.event.name, error.event.line, error.event.node) == (event.name, event.line, event.node)
+            if same_line and event.message[:_SAME_OPENING] == error.event.message[:_SAME_OPENING]:
                 error.event = event
                 return
         frames, later = self._frames[speaker(event)], list[str]()

@@ -22,7 +22,7 @@ GENERAL = [
     Binding("end", "step(1000000)"),
     Binding("p", "expand('processes')", "give the room to the processes"),
     Binding("escape", "back", "back to the whole picture and the present", key_display="Esc"),
-    Binding("question_mark", "help"),
+    Binding("question_mark", "expand('help')"),
     Binding("q", "quit", "quit; asks first if gpumon started the engine"),
     Binding(
         "ctrl+c", "interrupt", "stop an engine that gpumon started, else quit", key_display="Ctrl-C", priority=True

@@ -14,7 +14,6 @@ from textual.geometry import Region
 from gpumon.tui import bindings, layout, theme
 from gpumon.tui.chart_panel import ChartPanel
 from gpumon.tui.help import Help
-from gpumon.tui.notice import notices
 from gpumon.tui.panel import Panel
 from gpumon.tui.scene import Scene
 from gpumon.tui.terminal import Terminal
@@ -36,7 +35,7 @@ class Dashboard(App[_Result]):
         # Under NO_COLOR, Textual would paint greys in place of the colours unless it is told to keep to ANSI.
         super().__init__(Terminal, ansi_color="NO_COLOR" in os.environ)
         self.scene = scene
-        self.panels = {panel.NAME: panel for panel in panels}
+        self.panels = {panel.NAME: panel for panel in (*panels, Help(scene, self.help_sections()))}
         self.register_theme(theme.THEME)
         self.theme = theme.THEME.name
         self._woken = asyncio.Event()
@@ -127,11 +126,6 @@ class Dashboard(App[_Result]):
             scene.point_at(None)
             scene.axis.span, scene.chosen_gpu, scene.search = None, None, ""
         scene.expanded = None
-
-    def action_help(self) -> None:
-        header = self.scene.run.header
-        about = [f"This recording is a {header.origin}. {header.note}"] if header and header.origin != "real" else []
-        self.push_screen(Help(self.help_sections(), [*about, *notices(self.scene)]))
 
     def action_interrupt(self) -> None:
         self.exit()

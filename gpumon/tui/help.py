@@ -1,13 +1,15 @@
 """The keys, the marks, and every notice in full."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from textwrap import wrap
 
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 
 from gpumon.tui import theme
-from gpumon.tui.dialog import Dialog
-from gpumon.tui.rows import Row, span
+from gpumon.tui.notice import notices
+from gpumon.tui.panel import ScrollingPanel
+from gpumon.tui.rows import Row, heading, key_hint, span
+from gpumon.tui.scene import Scene
 
 _MARKS = (
     ("•", "a line that gpumon understood"),
@@ -18,16 +20,32 @@ _MARKS = (
 )
 
 
-class Help(Dialog[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [("question_mark,enter", "dismiss")]
+class Help(ScrollingPanel):
+    """A panel and not a dialog, which takes Textual several times as long to open."""
 
-    def __init__(self, sections: Mapping[str, Sequence[Binding]], notices: Sequence[str]) -> None:
-        rows: list[Row] = [[span(f"! {notice}", theme.WARNING)] for notice in notices]
-        listed = {
+    NAME = "help"
+
+    def __init__(self, scene: Scene, sections: Mapping[str, Sequence[Binding]]) -> None:
+        super().__init__(scene)
+        self._sections = {
             title: [(binding.key_display or binding.key, binding.description) for binding in bindings]
             for title, bindings in sections.items()
         }
-        for title, pairs in {**listed, "Marks": _MARKS}.items():
+
+    def heights(self, width: int) -> tuple[int, ...]:
+        return (2,) if self.expanded else ()
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        header = self.scene.run.header
+        about = [f"This recording is a {header.origin}. {header.note}"] if header and header.origin != "real" else []
+        lines = (
+            line
+            for text in (*about, *notices(self.scene))
+            for line in wrap(f"! {text}", max(width, 3), subsequent_indent="  ")
+        )
+        rows: list[Row] = [[span(line, theme.WARNING)] for line in lines]
+        for title, pairs in {**self._sections, "Marks": _MARKS}.items():
             rows += [[]] * bool(rows) + [[span(title, theme.STRONG)]]
             rows += [[span(f"  {key:11}", theme.KEY), span(meaning)] for key, meaning in pairs if meaning]
-        super().__init__("Help", rows)
+        more = key_hint("↑↓", "more") if len(rows) >= height else []
+        return [heading("Help", [], width, more), *self.in_view(rows, height - 1)]

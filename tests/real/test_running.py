@@ -4,6 +4,8 @@ import json
 import shlex
 import signal
 import socket
+import subprocess
+import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,3 +133,14 @@ def test_fit_brings_sglang_to_serving_in_at_most_three(bench, sglang):
     run = bench.gpumon("fit", "--stop-when-ready", command=[*sglang, "--mem-fraction-static", "0.005"])
     assert run.wait(3 * LAUNCH) == 0
     assert len(run.records("started")) in (2, 3) and SGLANG_READY in run.stderr
+
+
+@pytest.mark.parametrize(("engine", "flags", "block"), [("vllm", ["--max-model-len", "2048"], 128), ("sglang", [], 1)])
+def test_plan_predicts_the_cache_within_one_block(request, bench, engine, flags, block):
+    command = [*request.getfixturevalue(engine), *flags]
+    argv = [sys.executable, "-m", "gpumon", "plan", "--json", "--", *command]
+    plan = json.loads(subprocess.run(argv, env=bench.env, capture_output=True, check=True).stdout)["plan"]
+    run = bench.start("fit", "--stop-when-ready", "--", *command)
+    assert run.wait(LAUNCH) == 0
+    assert plan["verdict"] == "fits"
+    assert all(abs(tokens - run.report["facts"]["kv_tokens"]) <= block for tokens in plan["kv_tokens"])

@@ -31,6 +31,16 @@ async def test_the_cursor_links_timeline_and_log():
         assert "peak" in user.panel("timeline")[0]
 
 
+async def test_help_opens_scrolls_and_closes():
+    async with watching(played(Story().loads().fails().records), (80, 24)) as user:
+        await user.press("question_mark")
+        await user.sees("copy the command with that fix")
+        await user.press("end")
+        await user.sees("memory beyond the GPU's capacity")
+        await user.press("question_mark")
+        assert user.panel("timeline")[0].startswith("GPU 0")
+
+
 async def test_zoom_and_gpu_choice():
     async with watching(played(Story(8).loads().serves().records)) as user:
         await user.press("plus", "plus")

@@ -4,7 +4,18 @@ from dataclasses import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import findings
-from gpumon.engines.figures import CUDA_CONTEXT, count, derived, gib_of, gpu_total, having, least, most, size_of
+from gpumon.engines.figures import (
+    CUDA_CONTEXT,
+    ROUNDING,
+    count,
+    derived,
+    gib_of,
+    gpu_total,
+    having,
+    least,
+    most,
+    size_of,
+)
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
 from gpumon.engines.vllm.crash import read_crash
@@ -144,7 +155,7 @@ def _demand(scene: Scene, settings: Settings, available: int | None) -> Demand:
     tokens = _tokens(scene, settings)
     concurrency = launch.value("concurrency", "concurrency") or (tokens / length if tokens and length else None)
     if needed is None and available and concurrency:
-        needed = int(available / concurrency)
+        needed = min(int(available / concurrency), available - ROUNDING)  # it passed the check
     return Demand(settings, scene.shape, needed, longest, available, launch.value("hybrid_block_size", "tokens"))
 
 
