@@ -21,6 +21,7 @@ from gpumon.units import GIB
 
 _OUT_OF_MEMORY = ("oom", "driver_oom", "sampler_oom", "weights_oom")
 _IDLE_BELOW = GIB
+_IMPORTS_TAKE_S = 3  # no engine reaches the GPU sooner
 
 _find_card = lru_cache(maxsize=16)(find_card)
 
@@ -142,4 +143,6 @@ def _before(series: Series, launch: Launch) -> int | None:
     if not series or launch.start is None or launch.start.attached:
         return None
     value = series.at(launch.start.t)
-    return int(series.values[0] if value is None else value)
+    if value is None and series.times[0] < launch.start.t + _IMPORTS_TAKE_S:
+        value = series.values[0]
+    return None if value is None else int(value)

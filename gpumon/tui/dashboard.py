@@ -1,6 +1,7 @@
 """What the run's screen and the overview share: turning the monitor's crank, painting, and the common keys."""
 
 import asyncio
+import gc
 import os
 import signal
 from collections.abc import Callable
@@ -46,6 +47,7 @@ class Dashboard(App[_Result]):
         yield from self.panels.values()
 
     def on_mount(self) -> None:
+        gc.freeze()  # a full collection over all that Textual imports would hold a key up
         self.run_worker(self._turn())
 
     def on_resize(self) -> None:

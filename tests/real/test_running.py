@@ -4,8 +4,6 @@ import json
 import shlex
 import signal
 import socket
-import subprocess
-import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,9 +136,8 @@ def test_fit_brings_sglang_to_serving_in_at_most_three(bench, sglang):
 @pytest.mark.parametrize(("engine", "flags", "block"), [("vllm", ["--max-model-len", "2048"], 128), ("sglang", [], 1)])
 def test_plan_predicts_the_cache_within_one_block(request, bench, engine, flags, block):
     command = [*request.getfixturevalue(engine), *flags]
-    argv = [sys.executable, "-m", "gpumon", "plan", "--json", "--", *command]
-    plan = json.loads(subprocess.run(argv, env=bench.env, capture_output=True, check=True).stdout)["plan"]
-    run = bench.start("fit", "--stop-when-ready", "--", *command)
+    plan = json.loads(bench.call("plan", "--json", "--", *command).stdout)["plan"]
+    run = bench.gpumon("fit", "--stop-when-ready", command=command)
     assert run.wait(LAUNCH) == 0
     assert plan["verdict"] == "fits"
     assert all(abs(tokens - run.report["facts"]["kv_tokens"]) <= block for tokens in plan["kv_tokens"])

@@ -22,6 +22,7 @@ from gpumon.sources.engine.release import Release
 from gpumon.sources.engine.signals import STOPPING, Signals
 from gpumon.sources.engine.stopping import STOP_TIMEOUT, Stopping
 
+_FIRST_SAMPLE_WAIT = 0.5  # to learn what was in use before; a slow driver does not hold the engine up longer
 _LINGER = 5.0  # vLLM's workers follow their failed parent within this time
 _HOLDERS_WAIT = 60.0
 _MEMORY_WAIT = 10.0
@@ -46,14 +47,15 @@ class Wrapper(Live):
         self._ended = self._launching = False
 
     def start(self) -> None:
+        self._sampler.start()
         self._children.adopt_orphans()
         self.output = Output(self._children, self._began, self.notice, passing=self._passing)
+        self._sampler.wait_for_first_sample(_FIRST_SAMPLE_WAIT)
         try:
             self._adopt(self.now, self._launch(self.command))
         except InputError:
             self.output.release()
             raise
-        self._sampler.start()
 
     @property
     def finished(self) -> bool:
