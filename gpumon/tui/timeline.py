@@ -95,7 +95,8 @@ def _limits(trace: Trace, top: float, height: int) -> tuple[tuple[Limit, ...], t
     """The capacity and budget lines, and the labels of the scale."""
     limits: dict[int, Limit] = {}
     scale = ["0 GiB", *[""] * (height - 1)]
-    lines = ((*(trace.budget or ("", None)), "╌", theme.WARNING), ("capacity", trace.capacity, "─", theme.MUTED))
+    label, budget = trace.budget or ("", None)
+    lines = ((label, budget, "╌", theme.WARNING), ("capacity", trace.capacity, "─", theme.MUTED))
     for name, size, glyph, style in lines:
         if size:
             row = min(int(size / top * height), height - 1)
