@@ -22,7 +22,10 @@ def judge_launch(report: Report, launch: Launch) -> Judgement:
     if report.exit_status == 0 and not launch.stop:
         return Judgement("launch", "passed", "The command ran to its end.")
     if report.outcome == "stopped":
-        return Judgement("launch", "undecided", "It was stopped before it was ready, or done.")
+        summary = (
+            f"It was stopped before {'the engine was ready' if report.engine else 'it came up or ran to its end'}."
+        )
+        return Judgement("launch", "undecided", summary)
     if report.outcome == "starting" and report.engine:
         phase = words.PHASE_ACTIVITIES[report.phases[-1].name if report.phases else "start"]
         return Judgement("launch", "undecided", f"The input ends while the engine is {phase}; the rest is missing.")

@@ -7,6 +7,7 @@ from gpumon.check.result import CheckedLaunch, CheckResult, Judgement, SmallestC
 from gpumon.report import words
 from gpumon.report.document import Block, Paragraph, Point, Section, Table, Title, Tone
 from gpumon.report.outline import fix_points
+from gpumon.report.schema import Report
 
 _MARKS: dict[Status, tuple[str, Tone]] = {
     "passed": ("✓", "good"),
@@ -36,16 +37,16 @@ def judgement_text(judgement: Judgement) -> str:
 
 
 def _launch(launch: CheckedLaunch) -> Section:
-    points = [_judgement(judgement) for judgement in launch.judgements]
+    points = [_judgement(judgement, launch.report) for judgement in launch.judgements]
     subject = " · ".join(filter(None, (words.engine_text(launch.report), launch.report.model)))
     return Section(launch.name, points, aside=subject)
 
 
-def _judgement(judgement: Judgement) -> Point:
+def _judgement(judgement: Judgement, report: Report) -> Point:
     mark, tone = _MARKS[judgement.status]
     if judgement.status == "passed":
         return Point(mark, f"{judgement.name}: {judgement.summary}")
-    body = [Paragraph(judgement.summary), *fix_points(judgement.fixes)]
+    body = [Paragraph(judgement.summary), *fix_points(judgement.fixes, report)]
     return Point(mark, judgement.name, tone, judgement.status, body)
 
 

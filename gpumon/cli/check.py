@@ -43,9 +43,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     limits.add_argument("--max-peak", metavar="SIZE", help="the most that any of the engine's GPUs may hold")
     limits.add_argument("--min-headroom", metavar="SIZE", help="the least that must be free at the peak")
     limits.add_argument("--min-kv-tokens", metavar="N", type=int, help="the least that the KV cache must hold")
-    limits.add_argument("--fits-on", metavar="GPU", action="append", default=[], help="a name or a size; repeatable")
+    limits.add_argument(
+        "--fits-on",
+        metavar="GPU",
+        action="append",
+        default=[],
+        help="a card that it must fit, by name or size; may be repeated",
+    )
     limits.add_argument("--baseline", metavar="FILE", help="a good run's log, recording or JSON report")
-    limits.add_argument("--tolerance", metavar="PERCENT", help=f"per ledger line of the baseline ({_TOLERANCE:g})")
+    limits.add_argument(
+        "--tolerance",
+        metavar="PERCENT",
+        help=f"how much worse than the baseline a ledger line may be (default: {_TOLERANCE:g})",
+    )
     parser.add_argument("--junit", metavar="FILE", help="write the result as JUnit XML")
     outputs.add_json_option(parser)
     outputs.add_report_option(parser)

@@ -17,7 +17,9 @@ EXAMPLES = """\
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("before", metavar="A", help="the earlier log, recording or JSON report")
     parser.add_argument("after", metavar="B", help="the later one")
-    parser.add_argument("--run-a", metavar="N", type=int, help="which launch of A (the last that served or failed)")
+    parser.add_argument(
+        "--run-a", metavar="N", type=int, help="which launch of A, from 1 (default: the last that served or failed)"
+    )
     parser.add_argument("--run-b", metavar="N", type=int, help="which launch of B")
     outputs.add_json_option(parser)
     outputs.add_report_option(parser)

@@ -18,7 +18,9 @@ EXAMPLES = """\
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", help="a recording, or logs; - reads standard input")
-    parser.add_argument("--run", metavar="N", type=int, help="which launch, from 1 (the last that served or failed)")
+    parser.add_argument(
+        "--run", metavar="N", type=int, help="which launch, from 1 (default: the last that served or failed)"
+    )
     add_json_option(parser)
     add_report_option(parser)
     add_hint_options(parser)

@@ -12,7 +12,7 @@ from gpumon.diagnose.analysis import Analysis
 from gpumon.errors import InputError
 from gpumon.report.document import Block
 from gpumon.report.json_format import render_json
-from gpumon.report.outline import outline
+from gpumon.report.outline import outline, provenance
 from gpumon.report.schema import Report
 from gpumon.report.text import print_text, render_text
 from gpumon.run.run import Run
@@ -80,18 +80,22 @@ def write_reports(args: Namespace, run: Run, analysis: Analysis) -> None:
         return render_run(run, analysis)
 
     if args.report:
-        write_results(args, analysis.report, outline(analysis.report, run), picture)
+        write_results(args, analysis.report, outline(analysis.report, run), picture, provenance(analysis.report))
 
 
 def write_results(
-    args: Namespace, result: object, blocks: Sequence[Block], picture: Callable[[], str] | None = None
+    args: Namespace,
+    result: object,
+    blocks: Sequence[Block],
+    picture: Callable[[], str] | None = None,
+    appendix: Sequence[Block] = (),
 ) -> None:
-    """Writes every file that it can, then raises for those that it could not."""
+    """Writes every file that it can, then raises for those that it could not. Only Markdown has the appendix."""
 
     def markdown() -> str:
         from gpumon.report.markdown import render_markdown
 
-        return render_markdown(blocks)
+        return render_markdown([*blocks, *appendix])
 
     def page() -> str:
         from gpumon.report.svg.page import render_page

@@ -54,7 +54,7 @@ def compare(a: Report, b: Report) -> Diff:
 
 def setting_changes(a: Report, b: Report) -> list[str]:
     """The flags, the model and the engine, where both runs show them and they differ."""
-    return [*(text for _, text in _flag_moves(a, b)), *_identity_moves(a, b)]
+    return [*(text for _, text in _flag_moves(a, b)), *_model_move(a, b), *_engine_move(a, b)]
 
 
 def _figures(report: Report) -> tuple[Mapping[Any, Value], ...]:
@@ -126,13 +126,14 @@ def _explain(a: Report, b: Report, troubled: Report) -> list[str]:
     for flag, text in _flag_moves(a, b):
         undone = flag in remedies and _direction(bad.get(flag), good.get(flag)) in (remedies[flag], None)
         ranked.append((1 if undone and not (flag == "--max-model-len" and context_is_innocent) else 4, text))
+    ranked += [(2, text) for text in _model_move(a, b)]  # ahead of the ledger lines that it moved
     for name, growth, text in _ledger_moves(a, b):
         harmful = (growth if troubled is b else -growth) * (-1 if name == "capacity" else 1) > 0
         if name in _FILLS_THE_REST or not harmful:
             ranked.append((5, text))
         else:
             ranked.append((0 if name == "capacity" or (name, cause) == ("others", "gpu_in_use") else 2, text))
-    ranked += [(3, text) for text in _identity_moves(a, b)]
+    ranked += [(3, text) for text in _engine_move(a, b)]
     return [text for _, text in sorted(ranked, key=lambda pair: pair[0])]
 
 
@@ -151,9 +152,12 @@ def _flag_moves(a: Report, b: Report) -> Iterator[tuple[str, str]]:
             yield flag, f"{flag} {words.value_text(old)} → {words.value_text(new)}"
 
 
-def _identity_moves(a: Report, b: Report) -> Iterator[str]:
+def _model_move(a: Report, b: Report) -> Iterator[str]:
     if a.model and b.model and a.model != b.model:
         yield f"the model {a.model} → {b.model}"
+
+
+def _engine_move(a: Report, b: Report) -> Iterator[str]:
     if a.engine and b.engine and (a.engine != b.engine or (a.version and b.version and a.version != b.version)):
         yield f"the engine {words.engine_text(a)} → {words.engine_text(b)}"
 

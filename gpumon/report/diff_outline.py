@@ -47,7 +47,8 @@ def _troubles(diff: Diff) -> Iterator[Block]:
     for letter, report in (("A", diff.a), ("B", diff.b)):
         diagnosis = report.diagnosis
         if in_trouble(report):
-            body = [Paragraph(words.cause_text(diagnosis)), *fix_points(diagnosis.fixes[:1] if letter == "B" else ())]
+            fixes = fix_points(diagnosis.fixes[:1] if letter == "B" else (), report)
+            body = [Paragraph(words.cause_text(diagnosis)), *fixes]
             yield Section(f"{letter}: {words.CAUSE_LABELS[diagnosis.cause]}", body, "bad")
 
 
@@ -75,4 +76,5 @@ def _movement(row: Row) -> str:
         return ""
     if row.group in ("run", "flags") or isinstance(row.a, str) or isinstance(row.b, str):
         return "changed"
-    return ("+" if row.b > row.a else "-") + _value_text(row, abs(row.b - row.a))
+    step = _value_text(row, abs(row.b - row.a))
+    return "" if step == _value_text(row, 0) else ("+" if row.b > row.a else "-") + step

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpumon import __version__
 from gpumon.report import words
 from gpumon.report.document import Bar, Block, Command, Paragraph, Point, Section, Steps, Table, Title, Tone
 from gpumon.report.evidence import evidence
 from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.schema import Finding, Fix, Plan, Report
-from gpumon.report.totals import ledger_sizes, overflow_gib
+from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib
 from gpumon.run.run import Run
 
 _MOST_PHASES = 16
@@ -29,6 +30,14 @@ def outline(report: Report, run: Run | None = None) -> list[Block]:
     return [*opening(report), phases(report), memory, *answer(report, run)]
 
 
+def provenance(report: Report) -> list[Block]:
+    """What the reader of a bug report needs, and whoever ran the command knows already."""
+    return [
+        Section("Command", [Command(report.command)] if report.command else []),
+        Paragraph(f"Written by gpumon {__version__}.", "muted"),
+    ]
+
+
 def opening(report: Report) -> list[Block]:
     tone = _TONES.get(report.plan.verdict if report.plan else report.outcome, "normal")
     return [
@@ -41,7 +50,9 @@ def phases(report: Report) -> Section:
     steps = [words.phase_text(phase) for phase in report.phases]
     if len(steps) > _MOST_PHASES:
         steps[_MOST_PHASES - 4 : -3] = [f"({len(steps) - _MOST_PHASES + 1} more)"]
-    return Section("Phases", [Steps(steps)] if steps else [])
+    # All that a fragment of a log shows is the phase that it failed in, and the title says that.
+    told = report.outcome == "failed" and len(steps) == 1 and not words.phase_seconds(report.phases[0])
+    return Section("Phases", [Steps(steps)] if steps and not told else [])
 
 
 def ledger_remarks(report: Report) -> list[Block]:
@@ -59,17 +70,17 @@ def answer(report: Report, run: Run | None) -> list[Block]:
     diagnosis = report.diagnosis
     return [
         _cause(report, run),
-        Section("Fixes", fix_points(diagnosis.fixes), aside="best first" if len(diagnosis.fixes) > 1 else ""),
+        Section("Fixes", fix_points(diagnosis.fixes, report), aside="best first" if len(diagnosis.fixes) > 1 else ""),
         Section("Missing", [Point("•", text) for text in diagnosis.missing], aside="would sharpen the answer"),
-        Section("Findings", [_finding(finding) for finding in report.findings]),
+        Section("Findings", [_finding(finding, diagnosis.fixes) for finding in report.findings]),
         Section("Peaks", list(_peaks(report))),
         Section("Notes", [Point("•", text) for text in notes(run)] if run else []),
     ]
 
 
-def fix_points(fixes: Sequence[Fix]) -> list[Block]:
+def fix_points(fixes: Sequence[Fix], report: Report) -> list[Block]:
     return [
-        Point(f"{number}.", words.changes_text(fix.changes), "good", fix.basis, list(_fix_details(fix)))
+        Point(f"{number}.", words.changes_text(fix.changes), "good", fix.basis, list(_fix_details(fix, report)))
         for number, fix in enumerate(fixes, 1)
     ]
 
@@ -92,8 +103,12 @@ def _figures(report: Report) -> list[str]:
     return tokens + [
         text.format(words.gib_text(size))
         for text, size, told in sizes
-        if size is not None and (told is None or abs(told - size) > 0.01)
+        if size is not None and (told is None or abs(told - size) > 0.01) and not _is_in_summary(size, report)
     ]
+
+
+def _is_in_summary(size: float, report: Report) -> bool:
+    return f" {words.gib_text(size)}" in f" {report.diagnosis.summary}"
 
 
 def notes(run: Run) -> list[str]:
@@ -127,7 +142,7 @@ def _ledger(report: Report) -> list[Block]:
         (
             words.ITEM_LABELS[entry.item],
             words.gib_text(entry.gib),
-            Bar(entry.gib / scale, ITEM_COLORS[entry.item]),
+            Bar(entry.gib / scale if has_proportions(report) else 0, ITEM_COLORS[entry.item]),
             words.origin_text(entry),
         )
         for entry in report.ledger
@@ -146,19 +161,20 @@ def _cause(report: Report, run: Run | None) -> Section:
     return Section(words.CAUSE_LABELS[diagnosis.cause], body, tone)
 
 
-def _fix_details(fix: Fix) -> Iterator[Block]:
+def _fix_details(fix: Fix, report: Report) -> Iterator[Block]:
     if fix.cost:
         yield Paragraph(f"Cost: {fix.cost}")
     if fix.note:
         yield Paragraph(words.sentence(fix.note))
-    if fix.ledger:
+    if fix.ledger and words.ledger_text(fix.ledger) != words.ledger_text(report.ledger):
         yield Paragraph(f"Predicted: {words.ledger_text(fix.ledger)}", "muted")
     if fix.command:
         yield Command(fix.command)
 
 
-def _finding(finding: Finding) -> Point:
-    advice = f" Try: {words.changes_text(finding.changes)}" if finding.changes else ""
+def _finding(finding: Finding, fixes: Sequence[Fix]) -> Point:
+    is_news = finding.changes and all(fix.changes != finding.changes for fix in fixes)
+    advice = f" Try: {words.changes_text(finding.changes)}" if is_news else ""
     return Point("•", finding.summary + advice)
 
 

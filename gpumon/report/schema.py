@@ -93,6 +93,8 @@ class Avoid(Struct, frozen=True):
 
 
 class Diagnosis(Struct, frozen=True):
+    """`evidence` holds line numbers, from 1. Files that are read together each count their own lines."""
+
     cause: Cause
     summary: str
     phase: PhaseName | None = None

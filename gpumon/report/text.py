@@ -102,10 +102,13 @@ class _Typesetter:
         rows = [table.header, *table.rows] if table.headed else table.rows
         texts = [[self._cell(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+        if len(indent) + sum(widths) + 2 * (len(widths) - 1) > self.width:
+            widths = [_usual_width(column) for column in zip(*texts, strict=True)]
         for index, (row, row_texts) in enumerate(zip(rows, texts, strict=True)):
             cells = [
                 self._painted(f"{text:{align}{width}}", _true_color(cell.color) if isinstance(cell, Bar) else "")
                 for cell, text, align, width in zip(row, row_texts, table.align, widths, strict=True)
+                if width
             ]
             heading = _STYLES["muted"] if table.headed and not index else ""
             yield indent + self._painted("  ".join(cells).rstrip(), heading)
@@ -147,6 +150,13 @@ class _Typesetter:
     def _painted(self, text: str, *styles: str) -> str:
         codes = ";".join(filter(None, styles))
         return f"\x1b[{codes}m{text}\x1b[0m" if self.color and codes else text
+
+
+def _usual_width(column: Sequence[str]) -> int:
+    """One long value, such as a flag's JSON, sticks out instead of stretching every row."""
+    lengths = sorted(map(len, column))
+    most = max(2 * lengths[len(lengths) // 2], _WIDEST // 3)
+    return max(1, *(length for length in lengths if length <= most)) if lengths[-1] else 0
 
 
 def _run_together(first: Block, second: Block) -> bool:

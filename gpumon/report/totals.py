@@ -29,6 +29,11 @@ def engine_gpus(report: Report, visible: Collection[int] | None = None) -> tuple
     return tuple(gpu for gpu in report.gpus if gpu.index in seen) or usable
 
 
+def has_proportions(report: Report) -> bool:
+    """Whether the ledger can be drawn. One line on a GPU of unknown size would look like a full GPU."""
+    return len(report.ledger) > (0 if report.capacity_gib else 1)
+
+
 def overflow_gib(report: Report) -> float | None:
     """By how much the ledger passes the GPU's capacity. One that has memory free only does so by rounding."""
     sizes = ledger_sizes(report)

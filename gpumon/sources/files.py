@@ -84,11 +84,14 @@ def _fold(records: Iterable[Record], hints: Hints) -> Run:
 
 def _saved_report(name: str, stream: BinaryIO, number: int | None) -> Report:
     try:
-        report = msgspec.convert(scrubbed(msgspec.json.decode(stream.read(LONGEST_RECORD))), Report)
+        fields = scrubbed(msgspec.json.decode(stream.read(LONGEST_RECORD)))
+        if (schema := fields.get("schema", 1)) != 1:  # first, since another schema has other keys
+            raise InputError(f"{name} is a report of schema {schema}; this gpumon reads schema 1, so upgrade it")
+        if "launches" in fields or "rows" in fields:
+            raise InputError(f"{name} is the result of a check or a diff; save a report with: gpumon explain --json")
+        report = msgspec.convert(fields, Report)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"{name} is not a report that this gpumon can read: {plain(str(error))}") from None
-    if report.schema != 1:
-        raise InputError(f"{name} is a report of schema {report.schema}; this gpumon reads schema 1, so upgrade it")
     if number not in (None, report.run):
         raise InputError(f"{name} is a report on launch {report.run} alone")
     return report

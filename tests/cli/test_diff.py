@@ -73,3 +73,20 @@ def test_two_launches_of_one_file(capsys, tmp_path):
     path.write_text(vllm_log(length=65536) + vllm_log().replace(" 10:00:", " 10:05:"))
     result = diff(capsys, path, path, "--run-a", 1, "--run-b", 2)
     assert result["explanation"][0] == "--max-model-len 65536 → 8192"
+
+
+def test_another_model_comes_before_the_weights_that_it_brought(capsys, tmp_path, good):
+    (tmp_path / "b.log").write_text(vllm_log(length=30000, weights=16.0, cache=2.0).replace("7b", "8b"))
+    assert diff(capsys, good, tmp_path / "b.log")["explanation"][0] == "the model org/chat-7b → org/chat-8b"
+
+
+def test_other_json_is_refused_by_name(capsys, tmp_path, good):
+    others = {
+        "schema 2": '{"schema": 2, "everything": "renamed"}',
+        "result of a check": gpumon(capsys, "check", good, "--json")[1],
+        "or a diff": gpumon(capsys, "diff", good, good, "--json")[1],
+    }
+    for message, text in others.items():
+        (tmp_path / "a.json").write_text(text)
+        status, _, err = gpumon(capsys, "diff", tmp_path / "a.json", good)
+        assert (status, message in err) == (2, True)

@@ -187,3 +187,17 @@ def test_the_picture_of_a_bare_log_says_what_it_is_drawn_from(capsys, tmp_path, 
 def test_input_that_tells_nothing_still_has_a_picture(capsys, tmp_path, text):
     (tmp_path / "a.log").write_text(text)
     assert picture_text(capsys, tmp_path / "a.log").startswith("UNKNOWN")
+
+
+def test_the_report_on_one_line_says_each_thing_once(capsys, tmp_path):
+    (tmp_path / "a.log").write_text(vllm_log(length=65536).splitlines()[5])
+    out = gpumon(capsys, "explain", tmp_path / "a.log")[1]
+    own = " ".join(line for line in out.splitlines() if "│" not in line)
+    assert own.count("8.00 GiB") == 1
+    assert [part for part in ("Phases", "Predicted", "━") if part in own] == []
+
+
+def test_a_bug_report_has_the_command_even_without_a_fix(capsys, tmp_path):
+    gpumon(capsys, "explain", write_recording(tmp_path / "r", engine_run()), "--report", tmp_path / "bug.md")
+    text = (tmp_path / "bug.md").read_text(encoding="utf-8")
+    assert "```sh\nvllm serve org/chat-7b --max-model-len 8192\n```\n\nWritten by gpumon " in text

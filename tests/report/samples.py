@@ -93,6 +93,7 @@ def full_report(text=""):
     """Every part is there, and `text` is in every string that a log or a user can fill."""
     change = schema.Change("flag", "--max-model-len", "lower", 8192, 5072)
     ledger = (schema.Entry("weights", 14.0, "logged", 41), schema.Entry("kv", 1.64, "derived"))
+    fixed = (ledger[0], schema.Entry("kv", 1.96, "derived"))
     command = "vllm serve org/chat-7b " + "--a-long-flag its-value " * 8 + f"--max-model-len 5072{text}"
     return schema.Report(
         engine="vllm",
@@ -100,6 +101,7 @@ def full_report(text=""):
         model=f"org/chat-7b{text}",
         outcome="failed",
         exit_status=1,
+        command=f"vllm serve org/chat-7b{text}",
         phases=(schema.Phase("weights", 9.0, 39.0), schema.Phase("kv_cache", 39.0, 46.0)),
         facts=schema.Facts(weights_gib=14.0, kv_needed_gib=2.63, kv_tokens=5088, oom_request_gib=0.75),
         capacity_gib=22.03,
@@ -116,7 +118,7 @@ def full_report(text=""):
             f"ValueError: too long{text}",
             (41, 57),
             (f"{text}the GPU's size",),
-            (schema.Fix((change,), "computed", f"a shorter context{text}", ledger, command, f"{text}it is tight"),),
+            (schema.Fix((change,), "computed", f"a shorter context{text}", fixed, command, f"{text}it is tight"),),
             (schema.Avoid("--gpu-memory-utilization", "lower", f"the cache would shrink{text}"),),
         ),
     )

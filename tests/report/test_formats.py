@@ -19,7 +19,7 @@ from gpumon.report import words
 from gpumon.report.document import Paragraph, Table
 from gpumon.report.json_format import render_json
 from gpumon.report.markdown import render_markdown
-from gpumon.report.outline import outline
+from gpumon.report.outline import outline, provenance
 from gpumon.report.schema import Change, Facts, Plan
 from gpumon.report.svg.picture import render_run
 from gpumon.report.text import print_text, render_text
@@ -39,7 +39,7 @@ def shown_by_markdown(text):
 
 
 def markdown_structure(report):
-    tokens = MARKDOWN.parse(render_markdown(outline(report)))
+    tokens = MARKDOWN.parse(render_markdown([*outline(report), *provenance(report)]))
     inline = {child.type for token in tokens for child in token.children or ()}
     return [token.type for token in tokens], inline
 
@@ -58,7 +58,7 @@ def test_every_format_shows_every_figure(name):
         "FAILED while sizing the cache;vLLM 0.12.0;org/chat-7b;exit status 1;weights 30 s;14.00 GiB;logged, line 41;"
         "1.64 GiB;capacity 22.03 GiB;budget 19.83 GiB;5,088 tokens;2.63 GiB;0.75 GiB;rank TP3 on node-2;41, 57;"
         "ValueError: too long;Do not lower --gpu-memory-utilization;--max-model-len 8192 → 5072;computed;It is tight.;"
-        "a shorter context;weights 14.00, KV cache 1.64 GiB;the GPU's size;Little is free;16.25 GiB;4242;15.12 GiB"
+        "a shorter context;weights 14.00, KV cache 1.96 GiB;the GPU's size;Little is free;16.25 GiB;4242;15.12 GiB"
     )
     assert [part for part in expected.split(";") if part not in shown] == []
 
@@ -159,3 +159,17 @@ def test_a_log_adds_no_element_to_a_picture():
 )
 def test_a_change_reads_as_an_instruction(change, text):
     assert words.change_text(change) == text
+
+
+def test_one_long_cell_does_not_stretch_a_table():
+    rows = [("--dtype", "auto", "half"), ("--speculative-config", "x" * 120, "off"), ("--seed", "1", "2")]
+    lines = render_text([Table("<<<", ("", "A", "B"), rows)]).splitlines()
+    assert lines[1] == "--dtype               auto  half"
+    assert lines[2].split() == list(rows[1])
+
+
+def test_a_finding_does_not_repeat_a_fix():
+    report = full_report()
+    assert "Try:" not in render_text(outline(report))
+    unfixed = replace(report, diagnosis=replace(report.diagnosis, fixes=()))
+    assert "Try: --max-model-len 8192 → 5072" in render_text(outline(unfixed))

@@ -6,7 +6,7 @@ from gpumon.report.schema import Report
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
 from gpumon.report.svg.page import draw_blocks
 from gpumon.report.svg.timeline import draw_timeline
-from gpumon.report.totals import overflow_gib
+from gpumon.report.totals import has_proportions, overflow_gib
 from gpumon.run.run import Run
 
 _BAR_HEIGHT = 32
@@ -21,8 +21,9 @@ def render_run(run: Run, analysis: Analysis) -> str:
     remarks = outline.ledger_remarks(report)
     if report.ledger or remarks:
         with canvas.panel("Memory per GPU", words.limits_text(report)):
-            if report.ledger:
+            if has_proportions(report):
                 _draw_bar(canvas, report)
+            if report.ledger:
                 _draw_legend(canvas, report)
                 canvas.y += 8 if remarks else 0
             draw_blocks(canvas, remarks)
