@@ -1,6 +1,6 @@
 """Judges a launch's outcome, peak, headroom and cache."""
 
-from gpumon.check.result import Judgement
+from gpumon.check.result import CheckName, Judgement
 from gpumon.diagnose.resize import Resizer
 from gpumon.report import words
 from gpumon.report.schema import GpuPeak, Report
@@ -14,8 +14,7 @@ _NOT_SAMPLED = "The input has no samples; record the run on a machine with NVML:
 def judge_launch(report: Report, launch: Launch) -> Judgement:
     diagnosis = report.diagnosis
     if report.outcome == "failed":
-        summary = f"{words.status_text(report).replace('FAILED', 'It failed')}. {words.cause_text(diagnosis)}"
-        return Judgement("launch", "failed", summary, diagnosis.fixes)
+        return Judgement("launch", "failed", words.cause_text(diagnosis), diagnosis.fixes)
     if launch.ready and report.outcome in ("serving", "stopped"):
         trouble = "" if diagnosis.cause == "none" else f" {diagnosis.summary}"
         return Judgement("launch", "passed", f"The engine came up.{trouble}")
@@ -42,7 +41,7 @@ def judge_peak(report: Report, resizer: Resizer, limit: int) -> Judgement:
         return Judgement("max-peak", "failed", summary, resizer.to_free(peak - most))
     if not gpu or len(sampled) < len(report.gpus):
         return Judgement("max-peak", "undecided", _unsampled("peak", report))
-    return Judgement("max-peak", "passed", f"GPU {gpu.index} peaked at {gib_text(peak)}, within {gib_text(most)}.")
+    return _kept("max-peak", f"GPU {gpu.index} peaked at {gib_text(peak)}, within {gib_text(most)}.", report)
 
 
 def judge_headroom(report: Report, resizer: Resizer, limit: int) -> Judgement:
@@ -60,7 +59,7 @@ def judge_headroom(report: Report, resizer: Resizer, limit: int) -> Judgement:
     if not gpu or len(sampled) < len(report.gpus):
         return Judgement("min-headroom", "undecided", _unsampled("headroom", report))
     summary = f"GPU {gpu.index} had {gib_text(room)} free at its peak; {gib_text(least)} is required."
-    return Judgement("min-headroom", "passed", summary)
+    return _kept("min-headroom", summary, report)
 
 
 def judge_kv_tokens(report: Report, resizer: Resizer, least: int) -> Judgement:
@@ -72,6 +71,13 @@ def judge_kv_tokens(report: Report, resizer: Resizer, least: int) -> Judgement:
         summary = f"The cache holds {tokens:,} tokens, {least - tokens:,} short of {least:,}."
         return Judgement("min-kv-tokens", "failed", summary, resizer.to_hold(least))
     return Judgement("min-kv-tokens", "passed", f"The cache holds {tokens:,} tokens; {least:,} are required.")
+
+
+def _kept(check: CheckName, summary: str, report: Report) -> Judgement:
+    """A limit on the peak that held for as long as the input goes."""
+    if report.exit_status is None and report.outcome in ("starting", "unknown"):
+        return Judgement(check, "undecided", f"{summary} But the input ends early, so the true peak is missing.")
+    return Judgement(check, "passed", summary + (" It was still running." if report.outcome == "serving" else ""))
 
 
 def _unsampled(figure: str, report: Report) -> str:

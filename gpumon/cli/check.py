@@ -135,7 +135,8 @@ def _card(text: str) -> Card:
 
 def _tell_github(args: Namespace, result: CheckResult, blocks: Sequence[Block]) -> None:
     # The runner reads both streams, and --json needs standard output to itself.
-    write_encodable("".join(f"{line}\n" for line in annotations(result)), sys.stderr if args.json else sys.stdout)
+    if stream := sys.stderr if args.json else sys.stdout:
+        write_encodable("".join(f"{line}\n" for line in annotations(result)), stream)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(path).open("a", encoding="utf-8", errors="replace") as summary:

@@ -16,6 +16,7 @@ from gpumon.report.outline import outline, provenance
 from gpumon.report.schema import Report
 from gpumon.report.text import print_text, render_text
 from gpumon.run.run import Run
+from gpumon.sources.paths import is_special
 
 _SUFFIXES = (".json", ".txt", ".md", ".svg")
 # The arguments, of any command, that name a file which a report must not replace.
@@ -56,7 +57,7 @@ def check_output_path(args: Namespace, name: str, also: Sequence[str] = ()) -> N
             raise InputError(f"cannot write {name}: there is no directory {Path(name).parent}")
     except OSError as error:
         raise InputError(f"cannot write {name}: {error.strerror}") from None
-    if not _is_special(path) and not os.access(path.parent, os.W_OK | os.X_OK):
+    if not is_special(path) and not os.access(path.parent, os.W_OK | os.X_OK):
         raise InputError(f"cannot write {name}: its directory is read-only")
 
 
@@ -66,11 +67,19 @@ def print_report(report: Report, file: TextIO, run: Run | None = None) -> None:
 
 
 def print_result(args: Namespace, result: object, blocks: Sequence[Block]) -> None:
-    if args.json:
-        sys.stdout.write(render_json(result))
-        sys.stdout.flush()
-    else:
-        print_text(blocks, sys.stdout)
+    if sys.stdout is None:  # closed: whoever did that wants only the status and the reports
+        return
+    try:
+        if args.json:
+            sys.stdout.write(render_json(result))
+            sys.stdout.flush()
+        else:
+            print_text(blocks, sys.stdout)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # else Python complains again as it exits
+        raise InputError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def write_reports(args: Namespace, run: Run, analysis: Analysis) -> None:
@@ -123,7 +132,7 @@ def write_file(name: str, text: str) -> None:
     path, data = Path(os.path.realpath(name)), text.encode(errors="replace")
     draft = path.with_name(f".gpumon-{os.urandom(6).hex()}")
     try:
-        if _is_special(Path(name)):
+        if is_special(Path(name)):
             Path(name).write_bytes(data)
             return
         with draft.open("xb") as file:
@@ -135,11 +144,6 @@ def write_file(name: str, text: str) -> None:
         with suppress(OSError):
             draft.unlink()
         raise InputError(f"cannot write {name}: {error.strerror}") from None
-
-
-def _is_special(path: Path) -> bool:
-    """A device or a pipe is written to, never replaced."""
-    return path.exists() and not path.is_file()
 
 
 def _other_files(args: Namespace) -> Iterable[str]:

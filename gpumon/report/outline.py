@@ -68,10 +68,11 @@ def ledger_remarks(report: Report) -> list[Block]:
 
 def answer(report: Report, run: Run | None) -> list[Block]:
     diagnosis = report.diagnosis
+    missing = [text for text in diagnosis.missing if not report.plan or text not in report.plan.summary]
     return [
         _cause(report, run),
         Section("Fixes", fix_points(diagnosis.fixes, report), aside="best first" if len(diagnosis.fixes) > 1 else ""),
-        Section("Missing", [Point("•", text) for text in diagnosis.missing], aside="would sharpen the answer"),
+        Section("Missing", [Point("•", text) for text in missing], aside="would sharpen the answer"),
         Section("Findings", [_finding(finding, diagnosis.fixes) for finding in report.findings]),
         Section("Peaks", list(_peaks(report))),
         Section("Notes", [Point("•", text) for text in notes(run)] if run else []),

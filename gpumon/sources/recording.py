@@ -22,6 +22,7 @@ from gpumon.decode.text import plain
 from gpumon.errors import InputError
 from gpumon.records import FORMAT, Exit, Header, Host, Line, Memory, Metrics, Notice, Record, Setup, Started
 from gpumon.report.json_format import portable
+from gpumon.sources.paths import is_special
 from gpumon.units import MIB, duration_text
 
 LONGEST_RECORD = 16 * MIB
@@ -96,8 +97,8 @@ def _encode(record: Record) -> bytes:
 
 
 def _create(path: Path) -> FileIO:
-    if path.exists() and not path.is_file():
-        return FileIO(path, "w")  # a device or a pipe holds nothing to keep
+    if is_special(path):
+        return FileIO(path, "w")
     path = Path(os.path.realpath(path))
     while True:
         try:

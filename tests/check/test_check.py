@@ -238,7 +238,7 @@ def test_github_gets_annotations_and_a_summary(capsys, tmp_path, monkeypatch):
     out = gpumon(capsys, "check", name, "good.log")[1]
     [annotation] = [line for line in out.splitlines() if line.lstrip().startswith("::")]
     assert annotation.startswith(
-        "::error title=gpumon launch failed (a%2Cb%3A%3A100%25%0A%3A%3Awarning%3A%3Ax.log)::It"
+        "::error title=gpumon launch failed (a%2Cb%3A%3A100%25%0A%3A%3Awarning%3A%3Ax.log)::One request"
     )
     assert "%0AFix: " in annotation
     assert (tmp_path / "summary.md").read_text().startswith("An earlier step.\n\n## Memory check FAILED")
@@ -255,3 +255,11 @@ def test_the_verdict_is_written_in_every_format(capsys, tmp_path):
     gpumon(capsys, "check", "run.jsonl", "--max-peak", "20GB", *(f"--report={name}" for name in names))
     assert all("0.50 GiB over the limit" in (tmp_path / name).read_text() for name in names)
     assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize("items", [engine_run()[:9], kernel_test_run(4)[:-1]], ids=["engine", "kernel test"])
+def test_the_peak_of_a_run_that_was_cut_short_can_break_a_limit_but_not_keep_it(check, tmp_path, items):
+    write_recording(tmp_path / "cut", items)
+    judgements = check("cut", "--max-peak", "21GB", "--min-headroom", "1GB")[1]
+    assert [judgements[name]["status"] for name in ("max-peak", "min-headroom")] == ["undecided"] * 2
+    assert check("cut", "--max-peak", "1GB")[0] == 1

@@ -1,9 +1,12 @@
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
 from gpumon.cli.main import COMMANDS, main
-from tests.report.samples import gpumon
+from tests.report.samples import gpumon, write_log
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
@@ -47,3 +50,14 @@ def test_a_slip_is_told_what_to_write(capsys, tmp_path, monkeypatch, words, hint
 def test_an_error_is_one_plain_line_without_secrets(capsys, words):
     status, _, err = gpumon(capsys, *words)
     assert (status, err[:-1].isprintable(), "s3cret" in err) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("redirect", "status", "said"),
+    [(">/dev/full", 2, "gpumon: cannot write to standard output: No space left on device\n"), (">&-", 0, "")],
+)
+def test_output_that_cannot_be_printed_is_no_failed_check(tmp_path, redirect, status, said):
+    words = [sys.executable, "-m", "gpumon", "check", write_log(tmp_path / "a.log"), "--junit", tmp_path / "a.xml"]
+    env = os.environ | {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": ""}
+    done = subprocess.run(["sh", "-c", f'"$@" {redirect}', "sh", *words], capture_output=True, text=True, env=env)
+    assert (done.returncode, done.stderr, (tmp_path / "a.xml").exists()) == (status, said, True)

@@ -96,6 +96,29 @@ def test_an_existing_file_is_kept_under_a_numbered_name(tmp_path, name, kept):
     assert isinstance(read(tmp_path / name)[0], Header)
 
 
+def test_a_file_that_another_recorder_moves_and_makes_anew_is_not_taken_for_a_device(tmp_path, monkeypatch):
+    path, look = tmp_path / "run.jsonl", Path.stat
+    path.write_text("first")
+
+    def make_anew():
+        path.write_text("second")
+
+    moves = [lambda: path.rename(tmp_path / "run.1.jsonl"), make_anew]
+
+    def look_then_move(self, **options):
+        try:
+            return look(self, **options)
+        finally:
+            if self == path and moves:
+                moves.pop(0)()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", look_then_move)
+        record(path, [])
+    kept = {file.read_text() for file in tmp_path.iterdir()}
+    assert kept >= ({"first"} if make_anew in moves else {"first", "second"})
+
+
 def test_recorders_that_race_for_one_name_lose_nothing(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: record(tmp_path / "run.jsonl", [Line(0, number, "x")]), range(64)))
