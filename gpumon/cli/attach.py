@@ -1,11 +1,10 @@
 """Watches an engine that is already running. Leaving never signals it."""
 
-import os
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
-from pathlib import Path
+from contextlib import closing
 
-from gpumon.cli.session import Session, add_session_options, check_session_options, has_screen
+from gpumon.cli.session import Session, add_session_options, check_session_options, protect_logs
+from gpumon.cli.terminal import has_screen, take_keyboard
 from gpumon.errors import InputError
 from gpumon.sources.engine.attached import Attached
 from gpumon.sources.engine.signals import Signals
@@ -33,23 +32,14 @@ def run(args: Namespace) -> int:
 
 def attach(args: Namespace, name: str, log: str | None) -> int:
     check_session_options(args)
-    with suppress(OSError):
-        if log and args.record and Path(log).samefile(args.record):
-            raise InputError(f"--record would move the log {log} aside; choose another name")
     target = find_target(name, log)
-    if log == "-":
-        _take_keys_from_terminal()
     signals = Signals()
-    with Session(args, Attached(target, signals), signals, screen=has_screen(args)) as session:
-        session.watch()
-        analysis, problems = session.save_report()
-        session.print_closing(analysis, problems)
-        return session.exit_status(2 if problems else 0)
-
-
-def _take_keys_from_terminal() -> None:
-    """The log has been moved off stdin by now."""
-    with suppress(OSError):
-        terminal = os.open("/dev/tty", os.O_RDWR)
-        os.dup2(terminal, 0)
-        os.close(terminal)
+    with closing(Attached(target, signals)) as source:
+        protect_logs(args, [file for followed in target.logs for file in followed.files()])
+        if log == "-":
+            take_keyboard()
+        with Session(args, source, signals, screen=has_screen(declined=args.no_tui)) as session:
+            session.watch()
+            analysis, problems = session.save_report()
+            session.print_closing(analysis, problems)
+            return session.exit_status(2 if problems else 0)

@@ -10,7 +10,7 @@ from gpumon.records import Record
 from gpumon.report.schema import Change, Fix
 from gpumon.report.words import changes_text, count_text
 from gpumon.run.run import Run
-from gpumon.sources.engine.live import bug_text, printable
+from gpumon.sources.engine.printable import bug_text, printable
 from gpumon.sources.engine.wrapper import Wrapper
 
 _HANG = 30.0  # an engine that has announced its failure sometimes never exits
@@ -46,12 +46,21 @@ class Fitting:
             return
         if launch.ready and not (launch.fatal or launch.exit):
             self._succeed()
+        elif wrapper.finished and self._ended_well():
+            if launch.ready:  # an offline job, such as a benchmark
+                self._succeed()
+            else:
+                self._give_up("the command ended, and no engine in it began to serve")
         elif wrapper.finished and launch.ready:
             self._give_up("the engine ended as soon as it had begun to serve")
         elif wrapper.finished:
             self._try_again()
         elif launch.fatal and not launch.exit and wrapper.now - (launch.fatal.t or 0) > _HANG:
             wrapper.wind_down()
+
+    def _ended_well(self) -> bool:
+        launch = self._run.launches[-1]
+        return self._wrapper.exit_status == 0 and not (launch.fatal or launch.errors.standing)
 
     def _try_again(self) -> None:
         wrapper = self._wrapper

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpumon.cli.session import Session, add_session_options, check_session_options, has_screen
+from gpumon.cli.session import Session, add_session_options, check_session_options, protect_logs
+from gpumon.cli.terminal import has_screen
 from gpumon.decode.text import plain
 from gpumon.errors import InputError
 from gpumon.report.text import write_text
@@ -52,7 +53,8 @@ class LaunchSession(Session):
         if not args.engine_command:
             raise InputError("name the engine's command after --, as in: -- vllm serve Qwen/Qwen3-8B")
         check_session_options(args)
-        signals, screen = Signals(), has_screen(args)
+        protect_logs(args, [os.fstat(1), os.fstat(2)])
+        signals, screen = Signals(), has_screen(declined=args.no_tui)
         self.wrapper = Wrapper(args.engine_command, signals, passing=not screen, stop_timeout=args.stop_timeout)
         super().__init__(args, self.wrapper, signals, screen=screen)
 

@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from gpumon.cli.attach import attach
-from gpumon.cli.session import check_session_options, has_screen
+from gpumon.cli.inputs import warn
+from gpumon.cli.session import check_session_options
+from gpumon.cli.terminal import has_screen
 from gpumon.errors import InputError
 from gpumon.monitor import Monitor
 from gpumon.report.document import Block, Paragraph, Section, Table
 from gpumon.report.text import print_text
 from gpumon.report.words import ENGINE_LABELS
 from gpumon.run.hardware import Hardware
+from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.machine.engines import FoundEngine, find_engines
 from gpumon.sources.machine.overview import Overview
 from gpumon.units import size_text
@@ -24,19 +27,24 @@ _LISTS_WAIT = 1.5
 
 def show_overview(args: Namespace) -> int:
     check_session_options(args)
-    screen = has_screen(args)
+    screen = has_screen(declined=args.no_tui)
     if not screen and (args.record or args.report or args.export):
         raise InputError("--record, --report and --export need an engine: add -- CMD, or use gpumon attach PID")
     with closing(Overview()) as source:
         monitor = Monitor(source)
+        pid = None
+        if screen:
+            try:
+                from gpumon.tui.app import overview
+
+                pid = overview(monitor, find_engines)
+            except Exception as error:
+                warn(f"the screen closed, because of {bug_text(error)}")
+                screen = False
         if not screen:
             engines = find_engines()
             _sample_once(monitor)
             print_text(_outline(monitor.run.hardware, engines), sys.stdout)
-            return 0
-        from gpumon.tui.app import overview
-
-        pid = overview(monitor, find_engines)
     return 0 if pid is None else attach(args, str(pid), None)
 
 

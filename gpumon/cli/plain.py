@@ -5,7 +5,7 @@ import time
 from gpumon.monitor import Monitor
 from gpumon.report.words import changes_text
 from gpumon.sources.engine.attached import Attached
-from gpumon.sources.engine.live import bug_text
+from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.engine.wrapper import Wrapper
 
 _IDLE = 0.1

@@ -1,20 +1,21 @@
 """What `replay` and `demo` share: from a file to the screen, and then to its diagnosis."""
 
 import math
-import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpumon.cli.inputs import warn
 from gpumon.cli.outputs import add_json_option, add_report_option, print_result, write_reports
+from gpumon.cli.terminal import can_draw, has_screen, take_keyboard
 from gpumon.monitor import Monitor
 from gpumon.records import Record
 from gpumon.report.outline import outline
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
+from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.files import analyse_launch, load_run, read_records
 from gpumon.sources.playback import Playback
 
@@ -26,7 +27,7 @@ def add_player_options(parser: ArgumentParser, default_speed: str) -> None:
 
 
 def wants_screen(args: Namespace) -> bool:
-    return not args.json and os.isatty(1) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+    return not args.json and can_draw()
 
 
 def play(
@@ -35,18 +36,27 @@ def play(
     """The result is that of the whole file, however far it was watched. `within` is seconds to play it in."""
     whole = load_run([path], hints)
     analysis = analyse_launch(whole, number)
-    if wants_screen(args) and _take_keyboard():
-        from gpumon.tui.app import watch
-
+    if wants_screen(args):
+        take_keyboard()
+    if has_screen(declined=args.json):
         speed = args.speed or (max(whole.now / within, 1.0) if within else 1.0)
         with closing(Playback(lambda: _records(path, whole), whole.now, speed)) as playback:
             if number is not None:
                 playback.seek(whole.launches[number - 1].started_at or 0.0)
-            watch(Monitor(playback, Run(hints)), title=title)
+            _show(Monitor(playback, Run(hints)), title)
     try:
         print_result(args, analysis.report, outline(analysis.report, whole))
     finally:  # also when the reader of a pipe has left
         write_reports(args, whole, analysis)
+
+
+def _show(monitor: Monitor, title: str) -> None:
+    try:
+        from gpumon.tui.app import watch
+
+        watch(monitor, title=title)
+    except Exception as error:
+        warn(f"the screen closed, because of {bug_text(error)}")
 
 
 def _records(path: str, whole: Run) -> Iterator[Record]:
@@ -54,17 +64,6 @@ def _records(path: str, whole: Run) -> Iterator[Record]:
     if whole.header is None and all(launch.setup == setup for launch in whole.launches):
         yield replace(setup, t=0.0)  # the model's files, so that the screen and the printed result agree
     yield from read_records([path], every_line=True)
-
-
-def _take_keyboard() -> bool:
-    """The screen reads its keys from descriptor 0, where the input may have come from."""
-    try:
-        if not os.isatty(0):
-            with Path("/dev/tty").open("rb") as terminal:
-                os.dup2(terminal.fileno(), 0)
-        return os.tcgetpgrp(0) == os.getpgrp()  # a job in the background must not draw
-    except OSError:
-        return False
 
 
 def _speed(text: str) -> float:

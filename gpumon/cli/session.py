@@ -6,10 +6,12 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Protocol
 
 from gpumon.cli.outputs import add_report_option, check_report_paths, print_report, write_reports
 from gpumon.cli.plain import watch_plainly
+from gpumon.decode.text import plain
 from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.errors import InputError
 from gpumon.monitor import Monitor
@@ -17,7 +19,7 @@ from gpumon.records import Record
 from gpumon.report.text import write_text
 from gpumon.sources.engine.attached import Attached
 from gpumon.sources.engine.background import in_background
-from gpumon.sources.engine.live import bug_text
+from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.engine.signals import Signals
 from gpumon.sources.engine.termination_log import write_termination_log
 from gpumon.sources.engine.wrapper import Wrapper
@@ -46,12 +48,12 @@ def check_session_options(args: Namespace) -> None:
     check_report_paths(args)
 
 
-def has_screen(args: Namespace) -> bool:
-    """A job in the background has a terminal too, but must not draw on it."""
-    with suppress(OSError):
-        terminal = all(map(os.isatty, (0, 1, 2))) and os.tcgetpgrp(0) == os.getpgrp()
-        return terminal and not args.no_tui and os.environ.get("TERM") != "dumb"
-    return False
+def protect_logs(args: Namespace, logs: Sequence[os.stat_result]) -> None:
+    """A report would replace a log of the same name, and a recording would move it aside."""
+    for name in filter(None, (args.record, *args.report)):
+        with suppress(OSError):
+            if Path(name).is_file() and any(os.path.samestat(Path(name).stat(), log) for log in logs):
+                raise InputError(f"{name} is the engine's log; choose another name to write to")
 
 
 def _open_closed_streams() -> None:
@@ -145,7 +147,8 @@ class Session:
                     write_text("\n", sys.stderr)
                     print_report(analysis.report, sys.stderr, run)
             with suppress(OSError):
-                write_text("\n" * bool(analysis and notes) + "".join(f"gpumon: {note}\n" for note in notes), sys.stderr)
+                lines = "".join(f"gpumon: {plain(note)}\n" for note in notes)
+                write_text("\n" * bool(analysis and notes) + lines, sys.stderr)
 
         writing = in_background(write)
         self._given_up = not self.wait_for_reader(writing.done)

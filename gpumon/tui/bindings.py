@@ -20,10 +20,10 @@ GENERAL = [
     Binding("pagedown", "page(1)"),
     Binding("home", "step(-1000000)"),
     Binding("end", "step(1000000)"),
-    Binding("p", "expand('processes')", "give the room to the processes"),
+    Binding("p", "expand('processes')", "expand the processes"),
     Binding("escape", "back", "back to the whole picture and the present", key_display="Esc"),
-    Binding("question_mark", "expand('help')"),
-    Binding("q", "quit", "quit; asks first if gpumon started the engine"),
+    Binding("question_mark", "expand('help')", "open or close this help", key_display="?"),
+    Binding("q", "close", "quit; asks first if gpumon started the engine"),
     Binding(
         "ctrl+c", "interrupt", "stop an engine that gpumon started, else quit", key_display="Ctrl-C", priority=True
     ),
@@ -35,7 +35,7 @@ FIXES = [
     Binding("3", "fix(2)"),
     Binding("c", "copy", "copy the command with that fix"),
     Binding("r", "relaunch", "relaunch with that fix"),
-    Binding("d", "expand('diagnosis')", "give the room to the diagnosis"),
+    Binding("d", "expand('diagnosis')", "expand the diagnosis"),
 ]
 
 LOG = [
@@ -43,7 +43,7 @@ LOG = [
     Binding("n", "match(1)", "next or previous match; with no search, decoded line", key_display="n N"),
     Binding("N", "match(-1)"),
     Binding("e", "evidence", "next line of evidence"),
-    Binding("l", "expand('log')", "give the room to the log"),
+    Binding("l", "expand('log')", "expand the log"),
 ]
 
 REPLAY = [

@@ -129,6 +129,10 @@ class Dashboard(App[_Result]):
             scene.axis.span, scene.chosen_gpu, scene.search = None, None, ""
         scene.expanded = None
 
+    async def action_close(self) -> None:
+        """In the help, as in a pager, `q` closes only that."""
+        await (self.action_back() if self.scene.expanded == Help.NAME else self.action_quit())
+
     def action_interrupt(self) -> None:
         self.exit()
 

@@ -7,7 +7,7 @@ from textual import events
 from gpumon.records import Gpu
 from gpumon.report.palette import ITEM_COLORS
 from gpumon.tui import theme
-from gpumon.tui.charts import gauge
+from gpumon.tui.charts import BLOCKS, eighths, gauge
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, fit, gap, span, width_of
 from gpumon.tui.trace import short_name
@@ -55,16 +55,18 @@ class Gpus(Panel):
         if gpu.problem or used is None or not gpu.total:
             return fit([*left, span(f"✖ {gpu.problem}", theme.BAD) if gpu.problem else span("?", theme.MUTED)], width)
         tone = theme.WARNING if used / gpu.total >= _NEARLY_FULL else theme.TEXT
-        if width < _COMFORTABLE - 3:
-            return [*left, span(f"{used / gpu.total:.0%}", tone)]
+        peak = hardware.used[gpu.index].peak() or 0
+        own = theme.ink(ITEM_COLORS["weights"], 1.0 if focused else 0.7)
+        if width < _COMFORTABLE - 3:  # an upright bar, which also parts the two numbers
+            now, highest = eighths([used, peak], gpu.total, 1)
+            bar = span(BLOCKS[now], own) if now else span(BLOCKS[max(highest, 1)], theme.FAINT)
+            return [*left, bar, span(f" {used / gpu.total:.0%}", tone)]
         right = [span(f" {used / GIB:{len(f'{gpu.total / GIB:.1f}')}.1f}", tone)]
         if width > 30:
             right.append(span(f"/{gpu.total / GIB:.0f} GiB", theme.MUTED))
-        peak = hardware.used[gpu.index].peak() or 0
         if width >= _WITH_NAME:
             right += [gap(2), span(f"peak {peak / GIB:5.1f}" + ("  unified" if gpu.unified else ""), theme.MUTED)]
         others = min(hardware.used_by_others[gpu.index].last or 0, used) if self.scene.report else 0
-        own = theme.ink(ITEM_COLORS["weights"], 1.0 if focused else 0.7)
         parts = [
             (others, ("■" if self.coloured else "□", theme.ink(ITEM_COLORS["others"], 0.8))),
             (used - others, ("■", own)),

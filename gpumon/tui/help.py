@@ -47,5 +47,6 @@ class Help(ScrollingPanel):
         for title, pairs in {**self._sections, "Marks": _MARKS}.items():
             rows += [[]] * bool(rows) + [[span(title, theme.STRONG)]]
             rows += [[span(f"  {key:11}", theme.KEY), span(meaning)] for key, meaning in pairs if meaning]
-        more = key_hint("↑↓", "more") if len(rows) >= height else []
-        return [heading("Help", [], width, more), *self.in_view(rows, height - 1)]
+        shown = self.in_view(rows, height - 1)
+        below = len(rows) - self._top - len(shown)
+        return [heading("Help", [], width, key_hint("↓", f"{below} more") if below else []), *shown]

@@ -21,6 +21,8 @@ class Keys(Panel):
     def draw(self, width: int, height: int) -> list[Row]:
         if self.scene.message:
             return [[span(self.scene.message, theme.WARNING)]]
+        if self.scene.expanded == "help":
+            return [spread(key_hint("↑↓", "scroll"), key_hint("esc q", "close the help"), width)]
         always = joined([key_hint("?", "help"), key_hint("q", "quit")], "  ")
         row: Row = []
         for key, meaning in self._hints():

@@ -31,7 +31,8 @@ class Ledger(Panel):
 
     def heights(self, width: int) -> tuple[int, ...]:
         report, fix = self.scene.report, self.scene.fix
-        if report is None or not any(entry.gib > 0 and entry.item != "free" for entry in report.ledger):
+        held = [entry for entry in report.ledger if entry.gib > 0 and entry.item != "free"] if report else []
+        if report is None or len(held) < (1 if report.capacity_gib else 2):  # one item alone would fill the bar
             return ()
         return (2, 3, 5) if fix and fix.ledger else (2, 3)
 

@@ -65,7 +65,7 @@ class _Table:
     def process(self, row: ProcessRow) -> Row:
         process, ended = row.process, row.ended is not None
         role, role_style = _ROLES[process.role]
-        sizes = ("ended" if ended else _gib(process.used), _gib(row.peak), "ended" if ended else _gib(process.resident))
+        sizes = ("ended" if ended else _gib(process.used), _gib(row.peak), _gib(process.resident))
         gpu, style = "–" if process.gpu is None else str(process.gpu), theme.MUTED if ended else theme.TEXT
         return self.row(gpu, str(process.pid), span(role, style if ended else role_style), process.name, sizes, style)
 
@@ -74,11 +74,12 @@ class _Table:
 
     def row(self, gpu: str, pid: str, role: Segment, name: str, sizes: tuple[str, ...], style: Style) -> Row:
         """`sizes` are on the GPU now, at its peak, and on the host."""
-        shown = sizes[2:] if not self.on_gpus else sizes if self.width > 70 else sizes[:2]
+        shown = sizes if self.width > 70 else sizes[:2]
+        place = f"{gpu:>3} {pid:>7}  "
+        if not self.on_gpus:
+            shown, place = (sizes[0] if sizes[0] == "ended" else "", sizes[2]), f"{pid:>7}  "
         figures = [span("".join(size.rjust(7) for size in shown), style)]
-        return spread(
-            [span(f"{gpu:>3} {pid:>7}  ", theme.MUTED), *fit([role], 8), span(name, style)], figures, self.width
-        )
+        return spread([span(place, theme.MUTED), *fit([role], 8), span(name, style)], figures, self.width)
 
 
 def _gib(size: float | None) -> str:

@@ -6,6 +6,7 @@ from gpumon.monitor import Launcher, Monitor
 from gpumon.records import Gpu
 from gpumon.report.schema import Finding, Fix, Report
 from gpumon.run.run import Run
+from gpumon.sources.engine.printable import error_text
 from gpumon.sources.playback import Playback
 from gpumon.tui.analyses import Analyses, Attempt
 from gpumon.tui.axis import Axis
@@ -106,7 +107,7 @@ class Scene:
         self._message = (text, time.monotonic() + _MESSAGE_S)
 
     def blame(self, feature: str, error: Exception) -> None:
-        self.faults[feature] = f"A bug in gpumon broke {feature} ({type(error).__name__}: {error}). The rest goes on."
+        self.faults[feature] = f"A bug in gpumon broke {feature} ({error_text(error)}). The rest goes on."
 
     def start_over(self) -> None:
         """For records that are played again from their start."""

@@ -63,11 +63,13 @@ class Serving(ChartPanel):
             ("waiting", load.waiting, ".0f"),
             ("preempted", load.preemptions, ".0f"),
         )
+        ended = cursor is None and self.scene.run.launches[-1].ended_at is not None
         parts = []
         for name, series, form in figures:
             value = series.last if cursor is None else series.at(cursor)
             if value is not None:
                 peak = series.peak(self.scene.axis.first) or 0
+                value = peak if ended else value
                 aside = f" (peak {peak:{form}})" if with_peaks and cursor is None and peak > value else ""
                 parts.append([span(f"{name} ", theme.MUTED), span(f"{value:{form}}"), span(aside, theme.MUTED)])
-        return joined(parts)
+        return [span("peaks: ", theme.MUTED), *joined(parts)] if ended else joined(parts)

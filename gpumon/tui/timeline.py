@@ -72,7 +72,7 @@ class Timeline(ChartPanel):
             eighths(used, top, height),
             tuple(colours),
             scale,
-            others=eighths(trace.others_in(window, used), top, height),
+            others=eighths(columns(trace.others, window, trace.until), top, height) if trace.others else (),
             limits=limits,
             failures=tuple(x for x in failures if x is not None),
             launches=tuple((x, f"launch {number}") for number, x in starts.items() if x is not None),

@@ -7,7 +7,7 @@ from gpumon.report.totals import budget_line
 from gpumon.run.series import Series
 from gpumon.tui.axis import Window
 from gpumon.tui.scene import Scene
-from gpumon.units import GIB
+from gpumon.units import GIB, size_text
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,6 @@ class Trace:
     capacity: float | None = None
     budget: tuple[str, float] | None = None  # its label and level
     others: Series | None = None  # the part of `used` that is not the engine's
-    engine: Series | None = None  # or the part that is
-
-    def others_in(self, window: Window, used: list[float | None]) -> list[float | None]:
-        if self.engine:
-            engine = columns(self.engine, window, self.until)
-            return [all_of_it and all_of_it - (own or 0) for all_of_it, own in zip(used, engine, strict=True)]
-        return columns(self.others or Series(), window, self.until)
 
 
 def columns(series: Series, window: Window, until: float) -> list[float | None]:
@@ -44,9 +37,17 @@ def choose_trace(scene: Scene) -> Trace:
     if gpu is not None and hardware.sampled_at is not None:
         return _of_gpu(scene, gpu)
     if hardware.host_used:
-        total, engine = hardware.machine.host_total, hardware.host_used_by_engine
-        return Trace("Host memory", hardware.host_used, scene.axis.last, capacity=total, engine=engine)
+        return _of_host(scene)
     return _from_log(scene)
+
+
+def _of_host(scene: Scene) -> Trace:
+    """A host's memory is mostly far larger than its use, which a line at the capacity would press flat."""
+    hardware = scene.run.hardware
+    total, used = hardware.machine.host_total, hardware.host_used
+    if total and (used.peak() or 0) < total / 2:
+        return Trace("Host memory", used, scene.axis.last, [f"of {size_text(total)}"])
+    return Trace("Host memory", used, scene.axis.last, capacity=total)
 
 
 def _of_gpu(scene: Scene, gpu: Gpu) -> Trace:

@@ -99,3 +99,12 @@ def test_a_refused_permission_is_a_clear_error(bench):
     result = subprocess.run([sys.executable, "-c", as_nobody, "attach", str(pid)], capture_output=True, text=True)
     assert result.returncode == 2
     assert "permission denied" in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_no_output_takes_the_place_of_the_log_however_it_is_named_or_found(bench):
+    engine, log = serving(bench)
+    (bench.folder / "link.txt").symlink_to(log)
+    for words in (["--record", "engine.log"], ["--report", "link.txt"], ["--log", log, "--record", "./link.txt"]):
+        result = bench.call("attach", engine.pid, *words)
+        assert result.returncode == 2 and "is the engine's log" in result.stderr
+    assert READY in log.read_text()

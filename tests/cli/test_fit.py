@@ -139,3 +139,14 @@ def test_through_docker_it_waits_until_the_old_container_is_gone(bench, options)
     assert (run.status, len(bench.launches())) == (0, 2)
     assert READY.encode() in run.stdout
     assert [process.poll() for process in daemon.processes] == [1, 0]
+
+
+def test_an_offline_job_that_runs_to_its_end_is_a_success_and_a_command_without_an_engine_is_not(bench):
+    lines = (
+        "Model loading took 14.0 GiB and 3 seconds",
+        "init engine (profile, create kv cache) took 1 s",
+    )
+    job = fit(bench, ["printf", "INFO 12-25 10:00:00 [core.py:1] %s\\n", *lines])
+    assert job.status == 0
+    nothing = fit(bench, ["true"])
+    assert nothing.status == 1 and "no engine in it began to serve" in nothing.stderr

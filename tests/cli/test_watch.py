@@ -210,3 +210,21 @@ def test_the_overview_prints_gpus_processes_and_engines_once(bench, nvml):
     assert result.returncode == 0 and "24.00 GiB" in result.stdout
     assert [str(engine.pid), "vLLM", str(bench.model)] in rows
     assert any(row[:2] == ["0", str(os.getpid())] and row[-2:] == ["1.00", "GiB"] for row in rows)
+
+
+def test_a_secret_that_a_line_repeats_bare_is_not_recorded(bench):
+    bench.env["HF_TOKEN"] = "s3cr3t-of-mine"
+    run = bench.wrap(
+        [*python("sys.exit(f'ValueError: {sys.argv[2]} {os.environ[\"HF_TOKEN\"]}')"), "--api-key", "pw1234"]
+    )
+    assert run.wait() == 1
+    assert run.stderr.startswith("ValueError: pw1234 s3cr3t-of-mine\n")  # the engine's own output is not touched
+    kept = run.recording.read_text() + json.dumps(run.report) + run.stderr.partition("\n")[2]
+    assert "pw1234" not in kept and "s3cr3t" not in kept
+
+
+def test_a_report_does_not_replace_the_file_that_the_output_goes_to(bench):
+    with (bench.folder / "out.txt").open("w") as out:
+        run = bench.wrap(bench.vllm(), "--report", "./out.txt", stdout=out)
+    assert run.wait() == 2
+    assert "is the engine's log" in run.stderr and not bench.launches()

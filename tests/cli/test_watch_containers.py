@@ -73,3 +73,15 @@ def test_attach_takes_a_containers_name_and_reads_its_log(bench):
     assert (stopped.returncode, missing.returncode) == (2, 2)
     assert "docker logs server 2>&1 | gpumon explain -" in stopped.stderr
     assert "no process or container named 'nobody'" in missing.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["-d", "--name", "mine"]], ids=["attached", "detached"])
+def test_a_container_is_stopped_though_its_client_cannot_inspect(bench, options):
+    bench.env["SCRIPTED_REFUSES"] = "inspect"
+    daemon = bench.daemon()
+    run = bench.wrap(docker_run(bench, *options))
+    run.wait_for_line(READY)
+    wait_until(lambda: sum(call[0] == "inspect" for call in daemon.calls()) > 1)
+    run.signal(signal.SIGTERM)
+    assert (run.wait(), run.report["outcome"]) == (0, "stopped")
+    assert not alive(bench.launches()[0]["pid"])

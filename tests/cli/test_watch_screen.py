@@ -2,7 +2,10 @@
 
 import re
 import signal
+import subprocess
 from pathlib import Path
+
+import pytest
 
 from tests.scripted.bench import READY, alive, patched, python, wait_until
 
@@ -64,3 +67,15 @@ def test_a_bug_that_closes_the_screen_falls_back_to_the_plain_wrapper(bench):
     (bench.folder / "go").touch()
     assert run.wait() == 3
     terminal.wait_for("went on")
+
+
+@pytest.mark.parametrize(
+    ("words", "then"), [(["demo"], "--max-running-requests"), ([], "Engines")], ids=["demo", "bare"]
+)
+def test_a_bug_that_closes_any_other_screen_costs_one_line(bench, words, then):
+    broken, terminal = patched("gpumon.tui.dashboard.Dashboard.on_mount", "lambda _: 1 / 0"), bench.terminal()
+    options = {"env": bench.env, "start_new_session": True, "timeout": 60, **terminal.streams}
+    assert subprocess.run([*broken, *words], **options).returncode == 0
+    terminal.wait_for(then)
+    assert "the screen closed, because of a bug in gpumon (ZeroDivisionError" in terminal.text
+    assert "Traceback" not in terminal.text

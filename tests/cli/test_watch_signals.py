@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.scripted.bench import GPUMON, READY, alive, python, wait_until
+from tests.scripted.bench import GPUMON, READY, alive, patched, python, wait_until
 
 COUNTER = """
     def note(number, _):
@@ -224,3 +224,26 @@ def test_as_pid_1_with_a_read_only_disk_it_forwards_a_stop_and_writes_the_termin
     psutil.Process(process.pid).children()[0].terminate()
     assert process.wait(60) == 143
     assert verdict.read_text().startswith("gpumon: STOPPED")
+
+
+def test_ctrl_c_reaches_an_engine_once_though_its_script_ends_first(bench):
+    script = python(f"import subprocess; subprocess.Popen({python(COUNTER)!r}).wait()")
+    hasty = patched("gpumon.sources.engine.process._ORPHAN_GRACE", "0")
+    run = bench.wrap(script, "--stop-timeout", "600", prefix=hasty)
+    engine = pid_of(run)
+    run.signal(signal.SIGINT)
+    wait_until(lambda: psutil.Process(engine).ppid() == run.process.pid)
+    wait_until(lambda: any(all(row["pid"] == engine for row in each["rows"]) for each in run.records("processes")[-1:]))
+    (bench.folder / "done").touch()
+    run.wait()
+    assert re.findall(rb"SIG\w+", run.stdout) == [b"SIGINT"]
+
+
+def test_a_hung_drivers_old_list_does_not_make_an_ended_worker_a_leftover(bench, nvml):
+    run = bench.wrap(bench.vllm("--max-model-len", "8192"))
+    run.wait_for_line(READY)
+    wait_until(lambda: any(row.get("used") for each in run.records("processes") for row in each["rows"]))
+    nvml.fault("delay-ms 600000")
+    run.signal(signal.SIGTERM)
+    assert run.wait() == 0
+    assert "outlived" not in run.stderr

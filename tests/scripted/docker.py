@@ -151,4 +151,6 @@ def main():
     folder = Path(os.environ["SCRIPTED_DAEMON"])
     with (folder / "calls").open("a") as calls:
         print(json.dumps(sys.argv[1:]), file=calls)
+    if sys.argv[1] in os.environ.get("SCRIPTED_REFUSES", "").split():
+        sys.exit(f"docker: {sys.argv[1]!r} is not a docker command.")
     getattr(Client(folder), sys.argv[1])(*sys.argv[2:])

@@ -37,8 +37,11 @@ async def test_help_opens_scrolls_and_closes():
         await user.sees("copy the command with that fix")
         await user.press("end")
         await user.sees("memory beyond the GPU's capacity")
-        await user.press("question_mark")
+        assert "close the help" in user.rows[-1]
+        await user.press("q")
         assert user.panel("timeline")[0].startswith("GPU 0")
+        await user.press("q")
+        await user.has_left()
 
 
 async def test_zoom_and_gpu_choice():

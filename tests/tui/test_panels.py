@@ -88,10 +88,13 @@ async def test_a_log_without_timestamps_is_drawn_by_line():
 
 async def test_without_a_driver_the_timeline_is_the_hosts():
     machine = Machine(0, host_total=64 * GIB, problem="no NVIDIA driver is loaded")
-    async with watching(Feed([machine, Host(0, 8 * GIB, 0), Host(9, 20 * GIB, 12 * GIB)])) as user:
+    feed = Feed([machine, Host(0, 8 * GIB, 0), Host(9, 20 * GIB, 12 * GIB)])
+    async with watching(feed) as user:
         assert "no NVIDIA driver is loaded" in user.rows[1]
-        assert user.panel("timeline")[0].startswith("Host memory")
-        assert "capacity 64.0" in user.text
+        assert user.panel("timeline")[0].startswith("Host memory  of 64.00 GiB")
+        assert "capacity" not in user.text  # so that the chart has the height
+        feed.add([Host(10, 60 * GIB, 52 * GIB)])
+        await user.sees("capacity 64.0")
 
 
 async def test_a_silent_driver_shows_the_age_of_its_data():

@@ -32,6 +32,7 @@ class Attached(Live):
         for lack in target.lacks:
             self.notice(lack)
         inside = target.container is not None
+        self._published = target.container.published if target.container and pid else {}
         self._sampler.follow(pid, env=target.env, container_pid=pid if inside else None, containerized=inside)
         self._sampler.start()
         self._oom = OomCounter(pid) if pid else None

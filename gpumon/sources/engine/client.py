@@ -14,6 +14,7 @@ from gpumon.sources.engine.children import Children
 from gpumon.sources.machine.cgroup import container_of
 
 _TIMEOUT = 20
+_LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class ClientError(Exception):
@@ -35,12 +36,32 @@ class Config(Struct, rename="pascal"):
     env: list[str] | None = None
 
 
+class Binding(Struct, rename="pascal"):
+    host_ip: str = ""
+    host_port: str = ""
+
+
+class NetworkSettings(Struct, rename="pascal"):
+    ports: dict[str, list[Binding] | None] | None = None
+
+
 class Inspection(Struct, rename="pascal"):
     state: State
     id: str = ""
     path: str = ""
     args: list[str] | None = None
     config: Config = field(default_factory=Config)
+    network_settings: NetworkSettings | None = None
+
+    def published(self) -> dict[int, tuple[str, int]]:
+        """The host's address and port for each TCP port of the container."""
+        ports = (self.network_settings and self.network_settings.ports) or {}
+        return {
+            int(inside): (_LOOPBACK.get(binding.host_ip, binding.host_ip), int(binding.host_port))
+            for name, bindings in ports.items()
+            for binding in (bindings or [])[:1]
+            if (inside := name.removesuffix("/tcp")).isdecimal() and binding.host_port.isdecimal()
+        }
 
     def first_process(self) -> psutil.Process | None:
         """None where the daemon is on another machine or in a VM, so that its pid means nothing here."""
@@ -81,14 +102,14 @@ class Client:
 
     def inspect(self, name: str) -> Inspection | None:
         try:
-            found = msgspec.json.decode(self.call("inspect", name), type=list[Inspection])
+            found = msgspec.json.decode(self.call("inspect", name), type=list[Inspection] | Inspection)
         except NoSuchContainerError:
             return None
         except msgspec.ValidationError:  # an image or a volume of that name
             return None
         except msgspec.DecodeError:
             raise ClientError(f"{self.name} inspect did not answer in JSON") from None
-        return found[0] if found else None
+        return next(iter(found), None) if isinstance(found, list) else found
 
     def try_inspect(self, name: str) -> Inspection | None:
         with suppress(ClientError):

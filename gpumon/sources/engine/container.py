@@ -41,6 +41,7 @@ class ContainerProcess(EngineProcess):
         self._seen: Inspection | None = None
         self._status: int | None = None
         self._unobeyed: signal.Signals | None = None
+        self._blind = False  # `inspect` does not work just now
         # A container that already has this name is someone else's, and must never be stopped or removed.
         self._namesake = self._client.try_inspect(self._name) if container.name else None
         super().__init__(command, children, streams, notice)
@@ -68,10 +69,6 @@ class ContainerProcess(EngineProcess):
     def _running(self) -> bool:
         return bool(self._seen and self._seen.state.running)
 
-    @property
-    def _id(self) -> str:
-        return (self._seen and self._seen.id) or self._name
-
     def oom_kills(self) -> int | None:
         # The container's cgroup goes with it, but the daemon remembers.
         return super().oom_kills() or (1 if self._seen and self._seen.state.oom_killed else None)
@@ -84,11 +81,12 @@ class ContainerProcess(EngineProcess):
         deadline = time.monotonic() + _REMOVAL_WAIT
         while self._seen and self._inspect() and time.monotonic() < deadline:
             with suppress(ClientError):
-                self._client.call("rm", self._id)
+                self._client.call("rm", self._name)
             time.sleep(0.2)
 
     def send(self, number: signal.Signals) -> None:
-        if self._running:
+        surely_ours = not self._container.name or self._top.returncode == 0  # gpumon named it, or `run -d` made it
+        if self._running or (self._blind and surely_ours):
             in_background(lambda: self._send_through_client(number))
         else:  # the image is being pulled, or the container is only just starting
             self._unobeyed = number
@@ -102,17 +100,26 @@ class ContainerProcess(EngineProcess):
     def _send_through_client(self, number: signal.Signals) -> None:
         words = ("kill",) if number == signal.SIGKILL else ("stop", "-t", _NO_KILL)
         try:
-            self._client.call(*words, self._id, timeout=None)
+            if self._inspect() or self._blind:
+                self._client.call(*words, self._name, timeout=None)
         except ClientError as error:
-            if (now := self._inspect()) and now.state.running:
+            if ((now := self._inspect()) and now.state.running) or self._blind:
                 self._notice(str(error))
                 self.pass_on(number)
+        if number == signal.SIGKILL and self._blind:
+            self.pass_on(number)
 
     def _inspect(self) -> Inspection | None:
-        """This launch's container, if it exists."""
-        found = self._client.try_inspect(self._id)
-        foreign = found and self._namesake and found.id == self._namesake.id
-        return None if foreign or self._top.returncode == _NEVER_STARTED else found
+        """This launch's container, if it exists. One that had the name before, or has taken it since, is not it."""
+        try:
+            found, self._blind = self._client.inspect(self._name), False
+        except ClientError:
+            found, self._blind = None, True
+        if found is None or self._top.returncode == _NEVER_STARTED:
+            return None
+        if self._seen:
+            return found if found.id == self._seen.id else None
+        return None if self._namesake and found.id == self._namesake.id else found
 
     def _look(self) -> None:
         found = self._inspect()
@@ -121,6 +128,7 @@ class ContainerProcess(EngineProcess):
         elif self._seen:
             self._seen.state.running = False
         if found and not self.container_pid and (first := found.first_process()):
+            self.published = found.published()
             self._oom, self.container_pid = OomCounter(first.pid), first.pid
 
     def _watch(self) -> None:
@@ -142,17 +150,17 @@ class ContainerProcess(EngineProcess):
 
     def _follow_detached(self) -> int:
         """`run -d` returns at once, which is not the engine's end."""
-        if not self._seen:
+        if not (self._seen or self._blind):
             self._notice("the container was started detached (-d) and cannot be found; run it without -d")
             return 0
         self._notice(f"container {self._name} is detached (-d): gpumon follows its log until it ends")
-        logs = self._client.start("logs", "-f", self._id, stdout=self._streams[1], stderr=self._streams[2])
+        logs = self._client.start("logs", "-f", self._name, stdout=self._streams[1], stderr=self._streams[2])
         try:
-            return int(self._client.call("wait", self._id, timeout=None))
+            return int(self._client.call("wait", self._name, timeout=None))
         except (ClientError, ValueError):
             logs.wait()
             self._look()
-            return self._seen.state.exit_code or 0
+            return (self._seen and self._seen.state.exit_code) or 0
         finally:
             with suppress(subprocess.TimeoutExpired):
                 logs.wait(5)

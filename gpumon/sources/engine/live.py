@@ -3,20 +3,24 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from gpumon.command.command import Command
-from gpumon.decode.redact import allowed_env, redact_argv, redact_line
+from gpumon.decode.redact import allowed_env, redact_line
 from gpumon.decode.text import plain
 from gpumon.records import Exit, Host, Line, Notice, Processes, Record, Setup, Started
 from gpumon.report.text import write_text
 from gpumon.run.launch import Launch
 from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.lines import Lines
+from gpumon.sources.engine.printable import Secrets, bug_text, printable
 from gpumon.sources.engine.signals import Signals
+from gpumon.sources.machine.ports import Clues
 from gpumon.sources.machine.sampler import Sampler
 from gpumon.sources.model_files import local_setup
 
@@ -26,10 +30,6 @@ _LAST_SAMPLE_WAIT = 1.0  # the driver may hang
 _SETUP_WAIT = 3.0  # and so may the disk that the model is on
 
 
-def bug_text(error: BaseException) -> str:
-    return f"a bug in gpumon ({type(error).__name__}: {error})"
-
-
 class Live:
     def __init__(self, signals: Signals) -> None:
         self.stop_asked = False
@@ -37,6 +37,7 @@ class Live:
         self._began = time.monotonic()
         self._sampler = Sampler(lambda: self.now)
         self._lines = Lines()
+        self._secrets = Secrets()
         self._outbox: list[Record] = []
         self._noticed: set[str] = set()
         self._life: Steps | None = self._live()
@@ -44,7 +45,7 @@ class Live:
         self._logged_at = 0.0
         self._setups: list[Future[Setup]] = []
         self._nameless: Command | None = None  # the launch's command, for as long as its model is unknown
-        self._port: int | None = None
+        self._published: Mapping[int, tuple[str, int]] = {}
         self._logged_pids: set[int] = set()
 
     @property
@@ -64,7 +65,7 @@ class Live:
         with self._surviving("some of the log was skipped"):
             self._read_log()
             if lines := self._take_lines():
-                self._outbox += lines
+                self._outbox += map(self._without_secrets, lines)
                 self._logged_at = lines[-1].t or 0.0
         self._obey()
         with self._surviving("samples were skipped"):
@@ -87,7 +88,7 @@ class Live:
         """Each text is said once."""
         if text not in self._noticed:
             self._noticed.add(text)
-            self._outbox.append(Notice(self.now, redact_line(plain(text))))
+            self._outbox.append(Notice(self.now, self._secrets.hide(redact_line(plain(text)))))
 
     def say(self, text: str) -> None:
         """Writes a line to stderr now."""
@@ -105,9 +106,9 @@ class Live:
         if not launch.logged_pids <= self._logged_pids:
             self._logged_pids |= launch.logged_pids
             self._sampler.add_logged_pids(launch.logged_pids)
-        if launch.port not in (None, self._port):
-            self._port = launch.port
-            self._sampler.set_port(launch.port)
+        is_engine = bool(launch.engine or (launch.start and launch.start.attached))
+        serves_http = is_engine and launch.saw("http_ready", "ready")
+        self._sampler.set_port_clues(Clues(launch.port, is_engine, serves_http, self._published))
         if self._nameless and launch.model:
             self._setups.append(in_background(partial(local_setup, self.now, self._nameless, launch.model)))
             self._nameless = None
@@ -120,6 +121,10 @@ class Live:
 
     def _take_lines(self) -> list[Line]:
         return self._lines.take()
+
+    def _without_secrets(self, line: Line) -> Line:
+        text = self._secrets.hide(line.text)
+        return line if text == line.text else replace(line, text=text)
 
     def _obey(self) -> None:
         """Acts on the signals that gpumon received."""
@@ -136,10 +141,11 @@ class Live:
     def _begin(
         self, t: float, command: Command, env: Mapping[str, str], pid: int | None, *, attached: bool = False
     ) -> None:
+        self._secrets.learn(command.argv, env)
         self._outbox.append(Started(t, printable(command.argv), allowed_env(env), pid, attached))
         self._setups = [in_background(partial(local_setup, self.now, command))]
         self._nameless = None if command.model else command
-        self._port, self._logged_pids = None, set()
+        self._published, self._logged_pids = {}, set()
 
     def _end(self, t: float, status: int | None, oom_kills: int | None) -> Steps:
         """Exit is the launch's last record, so a process that is listed by then was really left behind."""
@@ -162,8 +168,3 @@ class Live:
             yield
         except Exception as error:
             self.notice(f"{loss}, because of {bug_text(error)}")
-
-
-def printable(argv: Sequence[str]) -> tuple[str, ...]:
-    """Without secrets or escape sequences. A script given to `sh -c` keeps its newlines."""
-    return redact_argv(["\n".join(map(plain, word.split("\n"))) for word in argv])

@@ -25,6 +25,9 @@ class Followed(Protocol):
     def read(self) -> bytes | None:
         """None when there is nothing more for now. Never blocks."""
 
+    def files(self) -> list[os.stat_result]:
+        """What it is reading."""
+
     def close(self) -> None: ...
 
 
@@ -70,6 +73,9 @@ class FollowedFile:
                 return b""
         return None
 
+    def files(self) -> list[os.stat_result]:
+        return [os.fstat(file.fd) for file in self._files]
+
     def _close_superseded(self) -> None:
         """Keeps the two newest files, and the first: a writer that never reopens is still on that one."""
         if len(self._files) > 3:
@@ -101,6 +107,9 @@ class FollowedPipe:
         chunk = os.read(self._fd, _CHUNK)
         self._ended = not chunk
         return chunk or None
+
+    def files(self) -> list[os.stat_result]:
+        return [os.fstat(self._fd)]
 
     def close(self) -> None:
         os.close(self._fd)

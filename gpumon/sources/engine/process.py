@@ -13,6 +13,7 @@ from gpumon.command.command import Command
 from gpumon.errors import InputError
 from gpumon.sources.engine.children import Children
 from gpumon.sources.machine.cgroup import OomCounter
+from gpumon.sources.machine.identity import ignores, kin_of, name_of
 
 _ORPHAN_GRACE = 2.0  # most workers go by themselves once their parent has
 
@@ -23,9 +24,10 @@ class EngineProcess:
     def __init__(self, command: Command, children: Children, streams: Streams, notice: Callable[[str], None]) -> None:
         self.command = command
         self.container_pid: int | None = None
+        self.published: dict[int, tuple[str, int]] = {}
         self._children, self._notice = children, notice
         self._orphaned_at: dict[psutil.Process, float] = {}
-        self._terminated: set[psutil.Process] = set()
+        self._told: set[psutil.Process] = set()
         argv, variables = self._for_exec()
         if not argv:
             raise InputError("there is no command after the variables")
@@ -59,11 +61,7 @@ class EngineProcess:
 
     def remains(self) -> list[str]:
         """What is still there of this launch, named for the user."""
-        names = []
-        for process in self._children.engine_processes():
-            with suppress(psutil.Error):
-                names.append(f"{process.name()} (pid {process.pid})")
-        return names
+        return [f"{name_of(process)} (pid {process.pid})" for process in self._children.engine_processes()]
 
     def clear_away(self) -> None:
         """Removes what would be in the way of the next launch. May block."""
@@ -75,6 +73,9 @@ class EngineProcess:
     def send(self, number: signal.Signals) -> None:
         """Ctrl-C goes to the group, as from a terminal. SIGTERM goes to the top, which stops its workers in order."""
         if number == signal.SIGINT and self.status is None:
+            for process in self._children.engine_processes():
+                if (kin := kin_of(process)) and kin.group == self.pid and not ignores(process, number):
+                    self._told.add(process)
             with suppress(OSError):
                 os.killpg(self.pid, number)
         elif number == signal.SIGKILL:
@@ -85,13 +86,14 @@ class EngineProcess:
     def stop_orphans(self, now: float) -> None:
         """A process whose parent has gone can no longer be stopped through it, as behind a script without `exec`."""
         if self.status is not None:
-            for orphan in set(self._children.engine_roots()) - self._terminated:
-                if now - self._orphaned_at.setdefault(orphan, now) >= _ORPHAN_GRACE:
+            grace = 0.0 if self.status == -signal.SIGTERM else _ORPHAN_GRACE  # it had no handler to pass that on
+            for orphan in set(self._children.engine_roots()) - self._told:
+                if now - self._orphaned_at.setdefault(orphan, now) >= grace:
                     self._signal([orphan], signal.SIGTERM)
 
     def _signal(self, processes: Sequence[psutil.Process], number: signal.Signals) -> None:
         for process in processes:
-            self._terminated.add(process)
+            self._told.add(process)
             try:
                 process.send_signal(number)
             except psutil.AccessDenied:

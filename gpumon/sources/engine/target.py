@@ -48,9 +48,10 @@ class Target:
 class WatchedContainer:
     def __init__(self, client: Client, name: str, found: Inspection, *, read: bool) -> None:
         self._client, self._id = client, found.id or name
+        self.published = found.published()
         self.pipe, writer = os.pipe()
         output = writer if read else subprocess.DEVNULL  # even unread, its end tells that the container has ended
-        self.logs = client.start("logs", "-f", self._id, stdout=output, stderr=output)
+        self.logs = client.start("logs", "-f", name, stdout=output, stderr=output)
         os.close(writer)
 
     def inspect(self) -> Inspection | None:

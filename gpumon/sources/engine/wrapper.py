@@ -124,12 +124,13 @@ class Wrapper(Live):
         self._stopping, self._ended = None, False
         self.launches += 1
         self._release.begin_launch()
+        self._secrets.learn((), os.environ)  # `docker run -e NAME` takes the value from here
         self._begin(t, engine.command, engine.env, engine.pid)
         self._follow()
 
     def _follow(self) -> None:
         engine = self._engine
-        containerized = engine.command.container is not None
+        containerized, self._published = engine.command.container is not None, engine.published
         self._sampler.follow(
             engine.pid, env=engine.env, container_pid=engine.container_pid, containerized=containerized, launched=True
         )

@@ -62,10 +62,16 @@ class DeviceWatch:
             if self._machine:
                 self.announce()
 
+    @property
+    def silence(self) -> float:
+        """Seconds for which the driver has kept this watch waiting."""
+        asked_at = self._asked_at
+        return 0.0 if asked_at is None else time.monotonic() - asked_at
+
     def check_silence(self) -> None:
         """For another thread to call, since this watch's own may be stuck in the driver."""
         with self._lock:
-            if self._asked_at is not None and time.monotonic() - self._asked_at > SILENCE_LIMIT:
+            if self.silence > SILENCE_LIMIT:
                 self._problem = NOT_ANSWERING
             self.announce()
 

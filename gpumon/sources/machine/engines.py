@@ -11,8 +11,7 @@ from gpumon.decode.redact import redact_argv
 from gpumon.decode.text import plain
 from gpumon.sources.machine.identity import arguments_of, engine_of_title, is_python, kin_of, name_of
 
-_DEFAULT_PORTS = {"vllm": 8000, "sglang": 30000}
-_NOT_PLAIN_HTTP = {"--grpc", "--grpc-mode", "--headless", "--ssl-certfile", "--uds"}
+_NAMES = ("vllm", "sglang")
 
 
 @dataclass(frozen=True)
@@ -40,15 +39,6 @@ def top_process(pid: int) -> psutil.Process:
     return psutil.Process(below[0].pid) if len(below) == 1 else process
 
 
-def http_port(process: psutil.Process) -> int | None:
-    """The port that the process's command line has it serve HTTP on, if that is certain."""
-    command = _command_of(process)
-    if command is None or any(command.flags.get(flag) for flag in _NOT_PLAIN_HTTP):
-        return None
-    port = command.flags.get("--port", None if command.config_file else _DEFAULT_PORTS.get(command.engine or ""))
-    return port if isinstance(port, int) else None
-
-
 def _engines_among(processes: Iterable[psutil.Process]) -> list[FoundEngine]:
     found: dict[int, FoundEngine] = {}
     for process in processes:
@@ -69,7 +59,7 @@ def _top_above(process: psutil.Process) -> psutil.Process | None:
             top = ancestor
         elif top and below is top and _started_worker(ancestor, top):
             return ancestor
-        elif top and _command_of(top):
+        elif top and command_of(top):
             break
     return top
 
@@ -78,18 +68,18 @@ def _started_worker(parent: psutil.Process, child: psutil.Process) -> bool:
     """A program that calls LLM() has no engine's command line. Whoever adopted an orphan is in another session."""
     parents, childs = kin_of(parent), kin_of(child)
     same_session = parents is not None and childs is not None and parents.session == childs.session
-    return same_session and not _command_of(child) and (is_python(parent) or name_of(parent).startswith("ray::"))
+    return same_session and not command_of(child) and (is_python(parent) or name_of(parent).startswith("ray::"))
 
 
 def _engine_of(process: psutil.Process) -> str | None:
-    command = _command_of(process)
+    command = command_of(process)
     return command.engine if command else engine_of_title(next(iter(arguments_of(process)), ""))
 
 
-def _command_of(process: psutil.Process) -> Command | None:
+def command_of(process: psutil.Process) -> Command | None:
     """Its command, if the process is itself an engine, and not a shell or a client that runs one."""
     words = arguments_of(process)
-    if not any(engine in word for word in words for engine in _DEFAULT_PORTS):
+    if not any(engine in word for word in words for engine in _NAMES):
         return None
     command = Command.parse(words)
     return command if command.engine and not command.container and not command.invocation.wrappers else None

@@ -18,6 +18,7 @@ _SHORTEST_PERIOD = 0.25
 _PERIOD_WHEN_STILL = 5.0
 _PERIOD_WHEN_UNIFIED = 1.0  # there a process may come and go without the total showing it
 _RARER_LISTS: tuple[ListKind, ...] = ("Graphics", "MPSCompute")
+_STALE = 0.5
 _UNEXPLAINED_STEP = 2 * MIB
 
 
@@ -55,6 +56,13 @@ class HolderWatch:
         self._listings: dict[int, _Listing] = {}
         self._allowance = Allowance(time.monotonic())
         self._sweep = 0
+        self._asked_at: float | None = None
+
+    @property
+    def stale(self) -> bool:
+        """The driver is not answering, so a process may be listed only because the list is old."""
+        asked_at = self._asked_at
+        return max(self._devices.silence, 0.0 if asked_at is None else time.monotonic() - asked_at) > _STALE
 
     def step(self) -> float | None:
         self._sweep = self._devices.sweeps_done
@@ -62,9 +70,12 @@ class HolderWatch:
         self._listings = {device.gpu.index: self._listings.get(device.gpu.index, _Listing()) for device in readings}
         for device in sorted(readings, key=self._due_at):
             began = time.monotonic()
-            if began < self._due_at(device) or self._allowance.wait(began):
-                break
+            asked_for = self._listings[device.gpu.index].sweep != self._sweep  # only as a launch ends
+            if not asked_for and (began < self._due_at(device) or self._allowance.wait(began)):
+                continue
+            self._asked_at = began
             self._list(device, began)
+            self._asked_at = None
             self._allowance.spend(min(time.monotonic() - began, 2 * _BURST))  # a hang is no debt to wait out
         holders = {index: merged(*listing.lists.values()) for index, listing in self._listings.items()}
         swept = min((listing.sweep for listing in self._listings.values()), default=self._sweep)

@@ -18,6 +18,7 @@ _PYTHON = re.compile(r"python[\d.]*", re.IGNORECASE)
 # VLLM_PROCESS_NAME_PREFIX replaces "VLLM", so the second half alone must be enough.
 _VLLM_TITLE = re.compile(r"VLLM::|(?!ray::)[\w.-]+::(?:EngineCore|Worker(?:_|$)|APIServer|DPCoordinator)")
 _NSPID = re.compile(r"^NSpid:\s*(.+)$", re.MULTILINE)
+_IGNORED = re.compile(r"^SigIgn:\s*([0-9a-f]+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def kin_of(process: psutil.Process) -> Kin | None:
         return Kin(process.ppid(), os.getsid(process.pid), os.getpgid(process.pid))
     except (psutil.Error, OSError):
         return None
+
+
+def ignores(process: psutil.Process, signal: int) -> bool:
+    mask = _IGNORED.search(read_proc(process.pid, "status"))
+    return bool(mask and int(mask[1], 16) >> (signal - 1) & 1)
 
 
 def arguments_of(process: psutil.Process) -> list[str]:
@@ -88,6 +94,11 @@ def engine_of_title(name: str) -> str | None:
 
 def is_ray_title(name: str) -> bool:
     return name.startswith("ray::")
+
+
+def has_worker_title(process: psutil.Process) -> bool:
+    name = name_of(process)
+    return is_ray_title(name) or engine_of_title(name) is not None
 
 
 @lru_cache(maxsize=1024)

@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
+
+from msgspec import Struct
 
 from gpumon.sources.machine.host import proc_path
 
@@ -13,8 +14,7 @@ _LISTENING = "0A"
 _LOOPBACK = {4: "127.0.0.1", 6: "::1"}
 
 
-@dataclass(frozen=True)
-class Listener:
+class Listener(Struct, frozen=True):
     address: str
     port: int
     socket: str
@@ -27,12 +27,12 @@ class Listener:
             return False
 
 
-def find_listener(port: int, pids: Iterable[int]) -> Listener | None:
+def find_listener(port: int, pids: Iterable[int], *, network_of: int | str = "self") -> Listener | None:
     """None unless these processes, and no others, listen on the port. The kernel takes some 10 ms to answer.
 
     vLLM sets SO_REUSEPORT, so two servers can share a port, and then either might answer.
     """
-    addresses = dict(_listeners(port))
+    addresses = {socket: address for socket, address, at in _listeners(network_of) if at == port}
     links = _open_files(pids) if addresses else {}
     if not addresses or not addresses.keys() <= links.keys():
         return None
@@ -40,14 +40,20 @@ def find_listener(port: int, pids: Iterable[int]) -> Listener | None:
     return Listener(addresses[socket], port, socket, links[socket])
 
 
-def _listeners(port: int) -> Iterator[tuple[str, str]]:
-    """The sockets that listen on the port in gpumon's own network, each with an address that reaches it."""
-    wanted = f":{port:04X} "
+def listening_ports(pids: Iterable[int]) -> set[int]:
+    """Those that these processes listen on, in gpumon's own network."""
+    links = _open_files(pids)
+    return {port for socket, _, port in _listeners("self") if socket in links}
+
+
+def _listeners(network_of: int | str) -> Iterator[tuple[str, str, int]]:
+    """The listening sockets in that process's network, each with an address that reaches it, and its port."""
     for table in ("net/tcp", "net/tcp6"):
-        with suppress(OSError), proc_path("self", table).open() as lines:
-            for fields in (line.split() for line in lines if wanted in line):
+        with suppress(OSError), proc_path(network_of, table).open() as lines:
+            for fields in (line.split() for line in lines if f" {_LISTENING} " in line):
                 if fields[3] == _LISTENING:
-                    yield f"socket:[{fields[9]}]", _reachable(fields[1].partition(":")[0])
+                    address, _, port = fields[1].partition(":")
+                    yield f"socket:[{fields[9]}]", _reachable(address), int(port, 16)
 
 
 def _reachable(digits: str) -> str:

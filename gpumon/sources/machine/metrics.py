@@ -9,9 +9,9 @@ from threading import Timer
 import psutil
 
 from gpumon.records import Record
-from gpumon.sources.machine.engines import http_port
 from gpumon.sources.machine.exposition import parse_metrics
-from gpumon.sources.machine.listener import Listener, find_listener
+from gpumon.sources.machine.listener import Listener
+from gpumon.sources.machine.ports import Clues, find_http
 
 PERIOD = 3.0  # every poll adds an access line to the engine's log
 TIME_LIMIT = 5.0
@@ -27,7 +27,7 @@ class MetricsWatch:
     def __init__(
         self, clock: Callable[[], float], emit: Callable[[Record], None], engine: Callable[[], Sequence[psutil.Process]]
     ) -> None:
-        self.logged_port: int | None = None
+        self.clues = Clues()
         self._clock = clock
         self._emit = emit
         self._engine = engine
@@ -47,16 +47,13 @@ class MetricsWatch:
         return min(self._due - time.monotonic(), PERIOD)
 
     def _find_listener(self, now: float) -> Listener | None:
-        """The engine's other ports are for ZMQ, NCCL and torch's store, which a stray request can upset."""
-        engine, logged_port = self._engine(), self.logged_port
-        wanted = (engine[:1], logged_port)
+        engine, clues = self._engine(), self.clues
+        wanted = (engine[:1], clues)
         if wanted != self._searched_for or (self._listener and not self._listener.is_open()):
             self._searched_for, self._search_rest = wanted, _SHORTEST_SEARCH_REST
         elif now < self._search_due:
             return self._listener
-        ports = [logged_port] if logged_port and engine else sorted(set(filter(None, map(http_port, engine))))
-        pids = [process.pid for process in engine]
-        listener = next(filter(None, (find_listener(port, pids) for port in ports)), None)
+        listener = find_http(engine, clues)
         self._search_due = now + (_LONGEST_REST if listener else self._search_rest)
         self._search_rest = min(1.25 * self._search_rest, _LONGEST_SEARCH_REST)
         return listener

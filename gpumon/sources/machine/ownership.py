@@ -11,7 +11,7 @@ import psutil
 from gpumon.records import Role
 from gpumon.sources.machine.cgroup import container_of
 from gpumon.sources.machine.family import Family
-from gpumon.sources.machine.identity import engine_of_title, find, inner_pid, is_ray_title, kin_of, name_of
+from gpumon.sources.machine.identity import engine_of_title, find, has_worker_title, inner_pid, is_ray_title, kin_of
 
 # Programs that hand the work to a daemon or another machine, so that it runs outside their tree.
 _DELEGATORS = {"docker", "docker-compose", "podman", "nerdctl", "ctr", "kubectl", "srun", "ssh", "systemd-run"}
@@ -82,7 +82,7 @@ class Ownership:
         """A logged pid may be from another container or node, so a match needs more to go on, and must be alone."""
         unclaimed = self._logged - set(map(inner_pid, self.family.members.values()))
         if unclaimed & new:  # a process has its title by the time it logs, so one search is enough
-            candidates.update(filter(_has_worker_title, filter(None, map(find, psutil.pids()))))
+            candidates.update(filter(has_worker_title, filter(None, map(find, psutil.pids()))))
         matches: dict[int, list[psutil.Process]] = {}
         for process in candidates if unclaimed else ():
             if (pid := inner_pid(process)) in unclaimed:
@@ -99,7 +99,7 @@ class Ownership:
             return True
         # Ray starts its workers ahead of need. Small pids recur in every container, so only a true pid will do.
         is_true_pid = process.pid in self._logged and not self._target.containerized
-        return is_true_pid and (_has_worker_title(process) or _same_user(process, self._target.top))
+        return is_true_pid and (has_worker_title(process) or _same_user(process, self._target.top))
 
     def _may_be_the_users(self, process: psutil.Process, name: str) -> bool:
         target = self._target
@@ -137,11 +137,6 @@ class Ownership:
             return process.create_time() >= self._began
         except psutil.Error:
             return True
-
-
-def _has_worker_title(process: psutil.Process) -> bool:
-    name = name_of(process)
-    return is_ray_title(name) or engine_of_title(name) is not None
 
 
 @lru_cache(maxsize=1024)

@@ -72,7 +72,8 @@ class ProcessWatch:
             self._sent, self._sweeps_done = Processes(self._clock(), rows), sweeps
             self._peaks = {_key(row): max(row.used or 0, self._peaks.get(_key(row), 0)) for row in rows}
             self._emit(self._sent)
-        return _PERIOD
+        ending = any(row.role == "engine" and row.pid not in looks for row in rows)
+        return _PERIOD / 4 if ending else _PERIOD
 
     def _look(self, process: psutil.Process, now: float) -> _Look | None:
         """None if the process has ended."""
@@ -97,12 +98,16 @@ class ProcessWatch:
         self, holders: dict[int, Holders], looks: dict[int, _Look], earlier: dict[int, _Look]
     ) -> Iterator[Process]:
         sent = {_key(row): row for row in self._sent.rows}
+        stale = self._holders.stale
+        unseen = {row.pid for row in self._sent.rows if row.name == UNSEEN}
         placed = set()
         for gpu, listed in holders.items():
             for pid, used in sorted(listed.items()):
                 if (look := looks.get(pid)) and not self._devices.lists_host_pids:
                     placed.add(pid)
                     yield Process(pid, gpu, look.name, look.role, used, look.resident)
+                elif stale and not self._devices.lists_host_pids and pid not in unseen:
+                    continue
                 elif last := sent.get((pid, gpu)):  # it has ended, but the driver has not let go of its memory
                     yield Process(pid, gpu, last.name, last.role, used)
                 elif (look := earlier.get(pid)) and not self._devices.lists_host_pids:

@@ -10,6 +10,7 @@ from gpumon.sources.machine.identity import find
 from gpumon.sources.machine.metrics import MetricsWatch
 from gpumon.sources.machine.outbox import Outbox
 from gpumon.sources.machine.ownership import Target
+from gpumon.sources.machine.ports import Clues
 from gpumon.sources.machine.processes import ProcessWatch
 from gpumon.sources.machine.worker import Worker
 from gpumon.units import MIB
@@ -76,7 +77,7 @@ class Sampler:
         if last_top and last_top.pid == pid:
             top = top or last_top
         elif last_top:
-            self._processes.logged_pids, self._metrics.logged_port = frozenset(), None
+            self._processes.logged_pids, self._metrics.clues = frozenset(), Clues()
         self._processes.target = Target(top, find(container_pid) if container_pid else None, containerized, launched)
         self._devices.set_engine(env, containerized=containerized)
         self._process_worker.wake()
@@ -86,10 +87,10 @@ class Sampler:
             self._processes.logged_pids |= new
             self._process_worker.wake()
 
-    def set_port(self, port: int | None) -> None:
-        """The HTTP port that the engine logged. It is used only while the engine's own processes listen on it."""
-        if port != self._metrics.logged_port:
-            self._metrics.logged_port = port
+    def set_port_clues(self, clues: Clues) -> None:
+        """A port is used only while the engine's own processes listen on it."""
+        if clues != self._metrics.clues:
+            self._metrics.clues = clues
             self._metrics_worker.wake()
 
     def engine_pids(self) -> set[int]:

@@ -1,7 +1,8 @@
 import psutil
 import pytest
 
-from gpumon.sources.machine.engines import find_engines, http_port, top_process
+from gpumon.sources.machine.engines import find_engines, top_process
+from gpumon.sources.machine.ports import http_port
 from tests.sources.machine.support import engine_script, until
 
 WITH_WORKERS = """

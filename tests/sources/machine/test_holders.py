@@ -53,10 +53,21 @@ def test_slow_lists_keep_to_their_share_and_every_gpu_gets_its_turn(nvml, steppe
     for turn in range(100):
         for gpu in range(8):
             nvml.hold(ME, gpu, GIB + turn)
-        stepped.devices.sweeps_asked += 1
         stepped.step(0.1)
     assert stepped.in_driver / stepped.now < 0.04
     assert min(stepped.calls.count((gpu, "Compute")) for gpu in range(8)) >= 3
+
+
+def test_the_sweep_at_the_end_of_a_launch_does_not_wait_for_its_share(nvml, stepped):
+    nvml.set_gpus(*[80 * GIB] * 16)
+    for gpu in range(16):
+        nvml.hold(ME, gpu, GIB)
+    for _ in range(100):
+        stepped.step()
+    nvml.release(ME)
+    stepped.watch._allowance.spend(1)
+    stepped.devices.sweeps_asked += 1
+    assert not any(stepped.step(0).values())
 
 
 def test_only_a_gpu_that_moved_is_listed_again_at_once(nvml, stepped):

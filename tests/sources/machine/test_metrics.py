@@ -11,6 +11,7 @@ from gpumon.sources.machine import metrics
 from gpumon.sources.machine.exposition import parse_metrics
 from gpumon.sources.machine.listener import find_listener
 from gpumon.sources.machine.metrics import MetricsWatch, fetch
+from gpumon.sources.machine.ports import Clues
 from tests.sources.machine.support import engine_script
 
 HERE = Path(__file__).parent
@@ -112,14 +113,17 @@ def test_a_script_is_polled_only_at_the_port_that_it_logged(cast, server, tmp_pa
     stepped = Stepped(monkeypatch, psutil.Process(script.pid))
     stepped.run(10)
     assert not server.visits()
-    stepped.watch.logged_port = port
+    stepped.watch.clues = Clues(is_engine=True, serves_http=True)  # which of its two ports is not known
+    stepped.run(10)
+    assert not server.visits()
+    stepped.watch.clues = Clues(port)
     stepped.run(30)
     assert len(stepped.records) == len(server.visits()) == 10
 
 
 def test_a_strangers_port_is_not_polled(cast, server, monkeypatch):
     stepped = Stepped(monkeypatch, psutil.Process(cast.idle()))
-    stepped.watch.logged_port = server.port
+    stepped.watch.clues = Clues(server.port)
     stepped.run(10)
     assert not server.visits()
 
@@ -132,7 +136,7 @@ def test_a_port_shared_with_a_stranger_is_not_the_engines(server):
 
 def test_whoever_takes_the_port_after_the_engine_is_not_polled(server, monkeypatch):
     stepped = Stepped(monkeypatch, server.process)
-    stepped.watch.logged_port = server.port
+    stepped.watch.clues = Clues(server.port)
     stepped.run(1)
     server.process.kill()
     server.process.wait()

@@ -39,7 +39,7 @@ def test_python_is_named_for_its_program_and_never_for_its_code(cast, tmp_path):
 
 def test_rows_are_sent_for_peaks_and_large_moves_but_not_for_wobbles(cast):
     pid, now, sent = cast.idle(), 0.0, []
-    lists = SimpleNamespace(holders={}, sweeps_done=0)
+    lists = SimpleNamespace(holders={}, sweeps_done=0, stale=False)
     watch = ProcessWatch(lambda: now, sent.append, SimpleNamespace(lists_host_pids=False), lists)
     sizes = [GIB, GIB, GIB - MIB, GIB, GIB + MIB, GIB // 2, *[GIB // 2 - MIB] * 30]
     for size in sizes:

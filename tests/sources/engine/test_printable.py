@@ -1,0 +1,31 @@
+import pytest
+
+from gpumon.sources.engine.printable import Secrets, bug_text
+
+
+@pytest.mark.parametrize(
+    ("argv", "env"),
+    [
+        (["vllm", "serve", "m", "--api-key", "other1", "hunter2"], {}),
+        (["vllm", "serve", "m", "--api-key=hunter2"], {}),
+        (["docker", "run", "-e", "HF_TOKEN=hunter2", "image"], {}),
+        (["sh", "-c", "exec vllm serve m --api-key 'hunter2' --port 1"], {}),
+        (["serve.sh"], {"VLLM_API_KEY": "hunter2"}),
+    ],
+)
+def test_a_secret_is_hidden_where_a_line_repeats_it_without_its_name(argv, env):
+    secrets = Secrets()
+    secrets.learn(argv, env)
+    assert secrets.hide("error: unrecognized arguments: hunter2") == "error: unrecognized arguments: <redacted>"
+
+
+@pytest.mark.parametrize("key", ["memory", "131072", "Qwen3-8B"])
+def test_a_key_that_is_also_a_word_of_the_log_leaves_the_log_whole(key):
+    secrets, line = Secrets(), "Qwen3-8B: no memory for 131072 tokens"
+    secrets.learn(["vllm", "serve", "Qwen/Qwen3-8B", "--api-key", key], {})
+    assert secrets.hide(line) == line
+
+
+def test_a_bugs_message_is_one_line_without_secrets():
+    text = bug_text(ValueError("\x1b[2Jbad\ncommand --api-key hunter2"))
+    assert text.isprintable() and "hunter2" not in text
