@@ -1,10 +1,11 @@
-"""Every test sees the stand-in NVML library, whether or not the machine has a real one."""
+"""Tests see neither the machine's own NVML library nor its container daemon, whether or not it has them."""
 
 import ctypes
 import os
 
 import pytest
 
+from gpumon.command.containers import CLIENTS
 from tests.fake_nvml.driver import LIBRARY, FakeDriver, build
 
 _MACHINE_ENV = dict(os.environ)
@@ -20,6 +21,18 @@ def nvml_library(tmp_path_factory):
         for name in ("FAKE_NVML_DIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES"):
             patch.delenv(name, raising=False)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_containers(tmp_path_factory):
+    """Until a test installs the scripted client, every client answers that it knows no such container."""
+    folder = tmp_path_factory.mktemp("clients")
+    for client in CLIENTS:
+        (folder / client).write_text("#!/bin/sh\necho 'no such container' >&2\nexit 1\n")
+        (folder / client).chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture

@@ -75,13 +75,14 @@ def test_a_piped_log_leaves_the_keys_working(bench):
     ("words", "said"),
     [
         (["9999999"], "there is no process 9999999"),
+        (["99999999999"], "there is no process 99999999999"),
         (["0"], "there is no process 0"),
         ([os.getpid(), "--log", "missing.log"], "cannot read missing.log"),
         ([os.getpid(), "--log", "model"], "neither a file nor a pipe"),
         ([os.getpid(), "--log", sys.executable], "a binary file"),
         (["1", "--", "vllm"], "launches nothing"),
     ],
-    ids=["pid", "zero", "log", "folder", "binary", "command"],
+    ids=["pid", "long-pid", "zero", "log", "folder", "binary", "command"],
 )
 def test_bad_input_gets_one_line(bench, words, said):
     result = bench.call("attach", *words)

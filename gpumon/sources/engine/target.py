@@ -19,7 +19,7 @@ from gpumon.sources.engine.log_search import find_logs, open_log, remedy, unread
 from gpumon.sources.engine.logs import Followed, FollowedPipe
 from gpumon.sources.machine.engines import top_process
 
-_LONGEST_PID = 7  # digits; a container's id may be all digits too
+_SHORT_ID = 12  # a container's id may be all digits too, but no mistyped PID is this long
 
 
 @dataclass
@@ -59,7 +59,7 @@ class WatchedContainer:
 
 
 def find_target(name: str, log: str | None) -> Target:
-    if name.isascii() and name.isdigit() and len(name) <= _LONGEST_PID:
+    if name.isascii() and name.isdigit() and len(name) < _SHORT_ID:
         return _process_target(int(name), log)
     return _container_target(name, log)
 
@@ -79,7 +79,7 @@ def _process_target(pid: int, log: str | None) -> Target:
             if not log:
                 raise
             target.lacks.append(f"the environment of pid {process.pid} cannot be read: permission denied")
-    except (psutil.NoSuchProcess, ProcessLookupError):
+    except (psutil.NoSuchProcess, ProcessLookupError, OverflowError):
         raise InputError(f"there is no process {pid}") from None
     except (psutil.AccessDenied, PermissionError):
         raise InputError(f"permission denied for pid {pid}: attach as its user or as root, or {remedy(pid)}") from None
