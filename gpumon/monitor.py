@@ -52,12 +52,23 @@ class Monitor:
         self.sinks = list(sinks)
 
     def pump(self) -> bool:
-        """Folds one batch into the run, and says whether there was any."""
-        records = self.source.poll()
+        """Folds one batch into the run, and says whether there was any.
+
+        A bug is raised only at the end, so that it costs neither the other records nor the other sinks.
+        """
+        records, bug = self.source.poll(), None
         for record in records:
-            self.run.feed(record)
+            try:
+                self.run.feed(record)
+            except Exception as error:
+                bug = bug or error
         for sink in self.sinks:
-            sink(records)
+            try:
+                sink(records)
+            except Exception as error:
+                bug = bug or error
+        if bug:
+            raise bug
         return bool(records)
 
     def analysis(self) -> Analysis:

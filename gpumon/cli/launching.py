@@ -54,7 +54,8 @@ class LaunchSession(Session):
             raise InputError("name the engine's command after --, as in: -- vllm serve Qwen/Qwen3-8B")
         check_session_options(args)
         protect_logs(args, [os.fstat(1), os.fstat(2)])
-        signals, screen = Signals(), has_screen(declined=args.no_tui)
+        # Whoever redirects stderr wants the engine's there.
+        signals, screen = Signals(), has_screen(declined=args.no_tui or not os.isatty(2))
         self.wrapper = Wrapper(args.engine_command, signals, passing=not screen, stop_timeout=args.stop_timeout)
         super().__init__(args, self.wrapper, signals, screen=screen)
 

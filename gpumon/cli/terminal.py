@@ -5,10 +5,7 @@ from contextlib import suppress
 
 
 def can_draw() -> bool:
-    """A job in the background has a terminal too, but must not draw on it."""
-    with suppress(OSError):
-        return os.isatty(2) and os.tcgetpgrp(1) == os.getpgrp() and os.environ.get("TERM") != "dumb"
-    return False
+    return os.isatty(1) and os.environ.get("TERM") != "dumb" and not _in_background()
 
 
 def has_screen(*, declined: bool = False) -> bool:
@@ -22,3 +19,11 @@ def take_keyboard() -> None:
             terminal = os.open("/dev/tty", os.O_RDWR)
             os.dup2(terminal, 0)
             os.close(terminal)
+
+
+def _in_background() -> bool:
+    """Such a job has a terminal too, but must not draw on it."""
+    try:
+        return os.tcgetpgrp(1) != os.getpgrp()
+    except OSError:  # it is not this session's terminal, as under `setsid`, so no shell shares it out
+        return False

@@ -1,5 +1,6 @@
 """Textual's driver, made to outlive its terminal."""
 
+import sys
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -29,4 +30,4 @@ class Terminal(LinuxDriver):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._file = _Forgiving(self._file)
+        self._file = _Forgiving(sys.__stdout__ or self._file)  # Textual takes stderr, which may be redirected

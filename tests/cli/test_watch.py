@@ -199,6 +199,7 @@ def test_a_bug_in_the_analysis_costs_a_message_and_not_the_run(bench, broken):
     run.process.stdin.close()
     assert (run.wait(), run.stdout) == (6, b"on\n")
     assert "Traceback" not in run.stderr
+    assert run.records("line") and run.records("exit")
 
 
 def test_the_overview_prints_gpus_processes_and_engines_once(bench, nvml):
@@ -210,6 +211,16 @@ def test_the_overview_prints_gpus_processes_and_engines_once(bench, nvml):
     assert result.returncode == 0 and "24.00 GiB" in result.stdout
     assert [str(engine.pid), "vLLM", str(bench.model)] in rows
     assert any(row[:2] == ["0", str(os.getpid())] and row[-2:] == ["1.00", "GiB"] for row in rows)
+
+
+def test_what_cannot_wait_is_said_while_the_engine_serves(bench, nvml):
+    eager = patched("gpumon.cli.plain._STEADY_PERIOD", "0.1")
+    run = bench.wrap(bench.vllm("--max-model-len", "8192"), prefix=eager)
+    run.wait_for_line(READY)
+    wait_until(lambda: len(run.records("memory")) > 4)
+    neighbour = bench.start(["sleep", "100"])
+    nvml.hold(neighbour.pid, 0, GIB)
+    wait_until(lambda: f"gpumon: warning: sleep (pid {neighbour.pid}) came onto GPU 0" in run.stderr)
 
 
 def test_a_secret_that_a_line_repeats_bare_is_not_recorded(bench):

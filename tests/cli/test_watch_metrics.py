@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.scripted.bench import READY, python, wait_until
+from tests.scripted.bench import READY, patched, python, wait_until
 
 SERVER = f"""
     import socket
@@ -62,3 +62,11 @@ def test_a_container_with_its_own_network_is_reached_at_its_published_port(bench
     (bench.folder / "bin" / "docker").write_text(f"#!{sys.executable} -S\n{client}")
     run = bench.gpumon("attach", "server")
     assert wait_until(lambda: run.records("metrics"))[0]["preemptions"] == 7
+
+
+def test_pressure_is_warned_of_at_once_without_the_screen(bench, bound):
+    bench.env |= {"SOCKET": str(bound.fileno()), "OTHERS": "0"}
+    eager = patched("gpumon.cli.plain._STEADY_PERIOD", "0.1")
+    run = bench.wrap(python(SERVER), pass_fds=[bound.fileno()], prefix=eager)
+    wait_until(lambda: "gpumon: warning:" in run.stderr)
+    assert "7 times" in run.stderr

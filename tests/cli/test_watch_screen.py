@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scripted.bench import READY, alive, patched, python, wait_until
+from tests.scripted.bench import GPUMON, READY, alive, patched, python, wait_until
 
 
 def on_screen(bench, command, *words, **options):
@@ -79,3 +79,12 @@ def test_a_bug_that_closes_any_other_screen_costs_one_line(bench, words, then):
     terminal.wait_for(then)
     assert "the screen closed, because of a bug in gpumon (ZeroDivisionError" in terminal.text
     assert "Traceback" not in terminal.text
+
+
+def test_the_screen_needs_neither_a_controlling_terminal_nor_stderr(bench):
+    terminal = bench.terminal()
+    streams = {name: terminal.streams[name] for name in ("stdin", "stdout")}
+    demo = bench.start([*GPUMON, "demo"], stderr=subprocess.PIPE, **streams)
+    terminal.wait_for("q quit")
+    terminal.press("q")
+    assert (demo.wait(60), demo.stderr.read()) == (0, b"")

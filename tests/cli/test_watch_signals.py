@@ -247,3 +247,19 @@ def test_a_hung_drivers_old_list_does_not_make_an_ended_worker_a_leftover(bench,
     run.signal(signal.SIGTERM)
     assert run.wait() == 0
     assert "outlived" not in run.stderr
+
+
+def test_the_log_that_is_left_holds_no_secret_and_an_empty_one_is_removed(bench):
+    loud = bench.wrap([*python("print('key is', sys.argv[2]); time.sleep(100)"), "--api-key", "hunter2"])
+    loud.wait_for_line("key is")
+    loud.signal(signal.SIGHUP)
+    loud.wait()
+    (log,) = bench.spool.glob("*/engine.log")
+    assert log.read_text() == "key is <redacted>\n"
+
+    silent = bench.wrap(["sleep", "100"])
+    (started,) = wait_until(lambda: silent.records("started"))
+    silent.signal(signal.SIGHUP)
+    silent.wait()
+    os.kill(started["pid"], signal.SIGKILL)
+    wait_until(lambda: list(bench.spool.iterdir()) == [log.parent])

@@ -197,7 +197,9 @@ class Bench:
 
     def start(self, command, **options):
         """Without gpumon."""
-        process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+        process = subprocess.Popen(
+            command, env=self.env, start_new_session=True, **{"stdin": subprocess.DEVNULL, **options}
+        )
         self._started.append(psutil.Process(process.pid))
         return process
 

@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +27,9 @@ def _pipe() -> tuple[int, int]:
 class Output:
     """The pipes that every launch writes to, and what comes back from them."""
 
-    def __init__(self, children: Children, began: float, notice: Callable[[str], None], *, passing: bool) -> None:
+    def __init__(
+        self, children: Children, began: float, notice: Callable[[str], None], secrets: Sequence[str], *, passing: bool
+    ) -> None:
         self._children, self._began, self._notice = children, began, notice
         self.passing = passing
         self.log: Path | None = None
@@ -37,6 +39,7 @@ class Output:
         # `docker run -it` wants a terminal as its stdin, and the screen has the real one.
         self._idle_master, self.idle_terminal = _idle_terminal()
         self._mark_due = self._skipping = False
+        self._secrets = secrets
         self._start_relay()
 
     def _start_relay(self) -> None:
@@ -59,6 +62,8 @@ class Output:
         self._buffer = bytearray()
         self._answers = b""
         self._serial = 0
+        for secret in self._secrets:
+            self._ask(f"hide {secret}")
         if self.passing:
             self._ask("pass")
         if self._mark_due:

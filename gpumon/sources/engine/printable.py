@@ -27,7 +27,7 @@ class Secrets:
     """The values that an engine was given. A line may repeat one without the name that marks it as a secret."""
 
     def __init__(self) -> None:
-        self._values: list[str] = []
+        self.values: list[str] = []
 
     def learn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         shown = redact_argv(argv)
@@ -38,9 +38,9 @@ class Secrets:
                 values.update(parts.groups() if parts else ())
         public = " ".join(shown)
         values = {value for value in values if _DISTINCTIVE.fullmatch(value) and value not in public}
-        self._values = sorted({*values, *self._values}, key=len, reverse=True)
+        self.values = sorted({*values, *self.values}, key=len, reverse=True)
 
     def hide(self, text: str) -> str:
-        for value in self._values:
+        for value in self.values:
             text = text.replace(value, PLACEHOLDER)
         return text

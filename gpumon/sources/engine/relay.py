@@ -10,6 +10,7 @@ gpumon sends it lines over the control socket, and closes the socket to let go:
     say TEXT   write TEXT to stderr, between two of the engine's lines
     mark       feed what the engine has written so far, then a MARK frame, then no more
     resume     feed again
+    hide TEXT  keep this secret out of the log
 
 It answers `note TEXT` for what the user should know, and `log PATH` when it starts a log.
 """
@@ -103,6 +104,7 @@ class Log:
     """A plain log in a private folder. It keeps its first file, which holds the start-up, and its latest two."""
 
     def __init__(self, parent: str) -> None:
+        self.secrets: list[bytes] = []
         folder = Path(parent, f"gpumon-log-{os.getpid()}-{os.urandom(4).hex()}")
         folder.mkdir(0o700)
         self.path = folder / LOG_NAME
@@ -112,7 +114,15 @@ class Log:
     def _create(self) -> int:
         return os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            if not self.path.stat().st_size:
+                self.path.unlink()
+                self.path.parent.rmdir()
+
     def write(self, data: bytes) -> None:
+        for secret in self.secrets:
+            data = data.replace(secret, b"<redacted>")
         if os.fstat(self._fd).st_size >= LOG_FILE:
             with suppress(FileNotFoundError):
                 self.path.rename(self._older)
@@ -180,6 +190,8 @@ class Relay:
         self._serial = 0
         self._copies: dict[int, Outlet] = {}
         self._log: Outlet | None = None
+        self._log_file: Log | None = None
+        self._secrets: list[bytes] = []
         self._history = History()
         self._unsaid = b""
         self._mid_line = False
@@ -194,6 +206,8 @@ class Relay:
             self._drain(rounds=1)
         for outlet in filter(None, (*self._copies.values(), self._log)):
             outlet.flush()
+        if self._log_file:
+            self._log_file.remove_if_empty()
 
     def _drain(self, rounds: int = 32) -> None:
         """The rounds empty the largest pipe, yet end although a worker keeps writing."""
@@ -240,6 +254,8 @@ class Relay:
                 self._feeding = False
             elif verb == b"resume":
                 self._feeding = True
+            elif verb == b"hide":
+                self._secrets.append(text)
         if not received:
             self._carry_on_alone()
 
@@ -273,6 +289,7 @@ class Relay:
         if self._pipes:
             log = open_log()
             if log:
+                self._log_file, log.secrets = log, self._secrets
                 with suppress(OSError):
                     log.write(self._history.text())
                 self._log = Outlet(log.write, lambda _: None, PATIENCE)

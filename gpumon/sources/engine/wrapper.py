@@ -49,7 +49,8 @@ class Wrapper(Live):
     def start(self) -> None:
         self._sampler.start()
         self._children.adopt_orphans()
-        self.output = Output(self._children, self._began, self.notice, passing=self._passing)
+        self._secrets.learn(self.command.argv, os.environ)
+        self.output = Output(self._children, self._began, self.notice, self._secrets.values, passing=self._passing)
         self._sampler.wait_for_first_sample(_FIRST_SAMPLE_WAIT)
         try:
             self._adopt(self.now, self._launch(self.command))
@@ -124,7 +125,6 @@ class Wrapper(Live):
         self._stopping, self._ended = None, False
         self.launches += 1
         self._release.begin_launch()
-        self._secrets.learn((), os.environ)  # `docker run -e NAME` takes the value from here
         self._begin(t, engine.command, engine.env, engine.pid)
         self._follow()
 

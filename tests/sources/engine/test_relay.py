@@ -56,7 +56,7 @@ def test_a_message_waits_for_the_end_of_the_engines_line(tmp_path):
         from gpumon.sources.engine.lines import Lines
         from gpumon.sources.engine.output import Output
 
-        output = Output(Children(), 0, print, passing=True)
+        output = Output(Children(), 0, print, [], passing=True)
 
         def write(data):
             os.write(output.stderr, data)
