@@ -163,5 +163,5 @@ def _event(row: Row, values: dict[str, Any], message: str, line: Line, parts: Pa
     node = parts.node or ("" if line.source in _LIVE_SOURCES else line.source)
     return Event(
         row.event, row.table, row.kind, row.phase, values, line.number, line.t, message,
-        owner.rank, owner.pid, node, parts.container,
+        owner.rank, owner.pid, node, parts.container, parts.origin,
     )  # fmt: skip

@@ -34,3 +34,4 @@ class Event(Struct, frozen=True):
     pid: int | None = None
     node: str = ""  # from Ray's or Slurm's prefix, else the line's file where several are read together
     container: str = ""  # from docker compose's or kubectl's prefix
+    origin: str = ""  # the level and place in the source, where the line's header gives them

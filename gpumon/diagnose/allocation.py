@@ -1,7 +1,7 @@
 """A failed allocation, and the neighbour that may explain it."""
 
 from gpumon.diagnose.verdict import Verdict, doing
-from gpumon.engines.changes import act
+from gpumon.engines.changes import act, free_gpu, smaller_model
 from gpumon.engines.oom import OOM_CAUSES, Oom
 from gpumon.engines.reading import Reading
 from gpumon.engines.scene import Scene
@@ -12,21 +12,26 @@ from gpumon.units import GIB, size_text
 
 _EXPLAINS = 0.15  # of the GPU: a neighbour this large is the cause, whatever the phase
 _WORTH_FREEING = 0.05
+_SMALLEST_NEIGHBOUR = 1.5 * GIB  # less may be the engine's own contexts
 _ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _REFUSE_EXPANDABLE = ("--enable-sleep-mode", "--kv-transfer-config", "--enable-memory-saver")
 
 
 def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
     oom = scene.oom or Oom()
-    cause = OOM_CAUSES.get(scene.phase) if reading else None
+    cause = OOM_CAUSES.get(scene.phase)
     advice = reading.sizing.advise(cause) if reading and cause else Advice()
     advice.summary = f"The GPU ran out of memory{doing(scene.phase)}{_figures(oom)}. {advice.summary}".strip()
     if scene.phase == "start":
         cause = "gpu_in_use"
         advice.summary += " It had loaded nothing yet, so the GPU was already full."
-        advice.proposals.append(act("free-gpu", "whatever else runs there"))
+        advice.proposals.append(free_gpu())
+    elif scene.phase == "sleep":
+        advice.proposals[1:] = [free_gpu("Whatever took the memory during the sleep has to let go of it first.")]
     elif cause is None:
         advice.missing.append("the lines before the error, which show the phase and so the fix")
+    elif reading is None and cause == "weights_too_large":
+        advice.proposals = [smaller_model(), act("more-gpu-memory", "hardware")]
     if oom.fragmented and _takes_expandable_segments(scene, reading):
         note = f"torch holds {size_text(oom.unallocated)} in pieces that are each too small."
         change = Change("env", _ALLOCATOR[0], "set", None, "expandable_segments:True")
@@ -40,17 +45,15 @@ def _figures(oom: Oom) -> str:
     asked = f": it asked for {size_text(oom.request)}"
     if oom.exceeds_card:
         return f"{asked} in one piece, more than the whole GPU"
-    return (
-        asked
-        if oom.free is None or not oom.total
-        else f"{asked} with {size_text(oom.free)} of {size_text(oom.total)} free"
-    )
+    if oom.free is None or not oom.total:
+        return asked
+    return f"{asked} with {size_text(oom.free)} of {size_text(oom.total)} free"
 
 
 def _takes_expandable_segments(scene: Scene, reading: Reading | None) -> bool:
     already = any("expandable_segments" in scene.platform.env.get(name, "") for name in _ALLOCATOR)
     refused = reading is not None and any(reading.sizing.flags.get(flag) for flag in _REFUSE_EXPANDABLE)
-    return not (already or refused or scene.platform.wsl or (scene.oom and scene.oom.hip))
+    return not (already or refused or scene.platform.wsl or (scene.oom and scene.oom.other_vendor))
 
 
 def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict: Verdict) -> Verdict:
@@ -59,9 +62,10 @@ def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict:
     total = (oom.total if oom else None) or (reading.capacity if reading else None)
     held = _held_by_others(run, scene, reading)
     if verdict.cause == "gpu_in_use":
-        advice.summary += f" It is held by {names}." if (names := _names(run, oom)) else ""
+        if names := _names(run, oom):
+            advice.summary += f" It is held by {names}."
         return verdict
-    if not total or held < max(1.5 * GIB, _WORTH_FREEING * total, (oom.shortfall or 0) if oom else 0):
+    if not total or held < max(_SMALLEST_NEIGHBOUR, _WORTH_FREEING * total, (oom.shortfall or 0) if oom else 0):
         return verdict
     if oom is None and verdict.cause not in ("no_room_for_kv", "state_cache_too_large", "context_too_long"):
         return verdict
@@ -71,24 +75,25 @@ def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict:
         sentence = f"If the GPU has {size_text(total)}, {sentence}"
     # A check that flags can still pass stays the cause; the neighbour is then only one way out.
     explains = held >= _EXPLAINS * total and (oom is not None or not any(each.modelled for each in advice.proposals))
-    advice.proposals.insert(
-        0 if explains else 1, act("free-gpu", "whatever else runs there", None if explains else sentence)
-    )
     if explains:
+        advice.proposals.insert(0, free_gpu())
         verdict.cause, advice.summary = "gpu_in_use", f"{sentence} {advice.summary}"
+    else:
+        advice.proposals.insert(1, free_gpu(sentence))
     return verdict
 
 
 def _held_by_others(run: Run, scene: Scene, reading: Reading | None) -> int:
-    if scene.platform.unified:
-        return 0  # the operating system's share is no neighbour
+    if scene.platform.unified or scene.in_frontend:
+        return 0  # neither the operating system nor the engine's own workers are neighbours
     at_start = next((int(entry.gib * GIB) for entry in reading.ledger if entry.item == "others"), 0) if reading else 0
     if scene.oom is None:
         return at_start
     gpu, t = run.hardware.tightest(), scene.root.t if scene.root else None
     sampled = run.hardware.used_by_others[gpu.index].at(t) if gpu and t is not None else None
     now = max(scene.oom.neighbours, int(sampled or 0))
-    return max(now, at_start) if now or not scene.oom.total else 0  # torch's figures may show that it has left
+    still_there = now >= _SMALLEST_NEIGHBOUR or not scene.oom.held
+    return max(now, at_start) if still_there else 0
 
 
 def _names(run: Run, oom: Oom | None) -> str:

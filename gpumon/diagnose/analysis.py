@@ -11,7 +11,7 @@ from gpumon.diagnose.solver import MOST_FIXES
 from gpumon.engines.figures import size_of
 from gpumon.engines.oom import Oom
 from gpumon.errors import InputError
-from gpumon.report.schema import Diagnosis, Facts, Finding, GpuPeak, ProcessPeak, Rank, Report
+from gpumon.report.schema import Avoid, Diagnosis, Facts, Finding, GpuPeak, ProcessPeak, Rank, Report
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
@@ -89,6 +89,7 @@ def _diagnosis(case: Case) -> Diagnosis:
     fixes = tuple(case.fixes()[:MOST_FIXES])
     # A fix that moves a flag together with others is no reason to drop the warning against moving it alone.
     alone = {(fix.changes[0].flag, fix.changes[0].direction) for fix in fixes if len(fix.changes) == 1}
+    refuted = [Avoid(each.flag, each.direction, f"The log advises it, but {each.why}") for each in advice.refuted]
     return Diagnosis(
         cause=verdict.cause,
         summary=advice.summary,
@@ -97,7 +98,7 @@ def _diagnosis(case: Case) -> Diagnosis:
         evidence=tuple(sorted({*verdict.evidence, *([error.line] if error else [])})),
         missing=tuple(dict.fromkeys(advice.missing)),
         fixes=fixes,
-        avoid=tuple(avoid for avoid in advice.avoid if (avoid.flag, avoid.direction) not in alone),
+        avoid=tuple(avoid for avoid in (*refuted, *advice.avoid) if (avoid.flag, avoid.direction) not in alone),
     )
 
 
@@ -113,21 +114,24 @@ def _tightest(case: Case) -> Rank | None:
 
 def _findings(run: Run, case: Case) -> Iterator[Finding]:
     launch, reading = case.scene.launch, case.reading
-    unsized = reading is not None and reading.facts.kv_available_gib is None and reading.facts.kv_tokens is None
-    if (
-        case.outcome == "starting"
-        and reading
-        and unsized
-        and (coming := forecast(reading.sizing)).verdict == "cannot_fit"
-    ):
-        advice, fixes = coming.advice(case)
-        changes = fixes[0].changes if fixes else ()
-        yield Finding("cannot_start", f"This start cannot succeed. At best: {advice.summary}", changes)
+    if case.outcome == "starting":
+        yield from _early_warning(case)
     yield from sampled_findings(run, launch, reading)
     if launch.pressure.felt and case.verdict.cause != "kv_pressure":
         yield Finding("earlier_pressure", "Earlier, requests waited or were thrown back for want of cache.")
     if reading and (launch.ready or case.verdict.cause == "none"):
         yield from reading.findings
+
+
+def _early_warning(case: Case) -> Iterator[Finding]:
+    reading = case.reading
+    if reading is None or reading.facts.kv_available_gib is not None or reading.facts.kv_tokens is not None:
+        return  # the engine has measured, so its own verdict is a moment away
+    coming = forecast(reading.sizing)
+    if coming.verdict == "cannot_fit":
+        advice, fixes = coming.advice(case)
+        changes = fixes[0].changes if fixes else ()
+        yield Finding("cannot_start", f"This start cannot succeed. At best: {advice.summary}", changes)
 
 
 def _span(run: Run, launch: Launch) -> tuple[float, float]:

@@ -18,8 +18,8 @@ _PRESSURE_FADES_S = 600
 _LINES_APART = 16
 # Errors that a lack of memory is known to hide behind.
 _MAY_BE_MEMORY = re.compile(
-    r"(?i)(?<![\w-])(memory|oom)(?![\w-])|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES"
-    r"|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
+    r"(?i)(?<![\w-])(?<!pin )(memory|oom)(?![\w-]| (pool|format|layout|saver|access))"
+    r"|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
 )
 
 
@@ -104,15 +104,17 @@ def _race(scene: Scene) -> Verdict:
 def _pressure(scene: Scene, reading: Reading) -> Verdict:
     pressure, advice = scene.launch.pressure, reading.sizing.advise("kv_pressure")
     signs = [
-        f"up to {pressure.most_waiting:,} requests waited" * (pressure.most_waiting > 1),
-        "a request waited" * (pressure.most_waiting == 1),
-        f"running requests were thrown back {pressure.preemptions:,} times" * (pressure.preemptions > 1),
-        "a running request was thrown back" * (pressure.preemptions == 1),
+        _counted(pressure.most_waiting, "a request waited", "up to {:,} requests waited"),
+        _counted(pressure.preemptions, "a request was thrown back", "requests were thrown back {:,} times"),
     ]
     told = " and ".join(filter(None, signs)) or "its slots ran out, although the GPU's memory did not"
     advice.summary = f"The cache filled up: {told}."
     error = scene.root if scene.root and scene.root.name == "pool_exhausted" else None
     return Verdict("kv_pressure", advice, list(pressure.lines), error)
+
+
+def _counted(count: int, one: str, several: str) -> str | None:
+    return several.format(count) if count > 1 else one if count else None
 
 
 def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> Verdict:
@@ -125,7 +127,7 @@ def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> V
         return Verdict("none", Advice("The engine is serving, and its memory is fine."))
     if outcome == "stopped" and _had_served(scene):
         return Verdict("none", Advice("The engine served and was stopped. Its memory was fine."))
-    if outcome == "starting" and launch.saw("engine_ready", "listening"):
+    if outcome == "starting" and launch.saw("engine_ready", "listening", "generating"):
         return Verdict("none", Advice("The engine has its memory, and is about to serve."))
     if ending.is_running(launch):
         return Verdict("unknown", Advice("The engine is starting. Nothing has gone wrong so far."))

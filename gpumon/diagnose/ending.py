@@ -12,7 +12,9 @@ from gpumon.run.launch import Launch
 # What the other ranks say when one of them is gone.
 _ECHO = re.compile(
     r"NCCL|Dist\w+Error|EOFError|Connection\w*Error|BrokenPipe|Timeout|Cancelled|cancelled|gloo|ZMQError"
+    r"|Actor\w*Error|RayChannelError"
 )
+_CRASH_TAKES_S = 30
 _POLITE = (-signal.SIGINT, -signal.SIGTERM)
 
 
@@ -27,9 +29,8 @@ def root_error(launch: Launch) -> Error | None:
         return recognised
     if launch.stop:
         return None
-    announced = (
-        [] if launch.fatal and launch.fatal.name == "child_died" else [each for each in errors if each.announced]
-    )
+    died_silently = launch.fatal is not None and launch.fatal.name == "child_died"
+    announced = [error for error in errors if error.announced and not died_silently]
     # A start prints tracebacks that it survives, so of those that came with no warning only the last counts.
     candidates = [*announced, *[error for error in errors if not error.announced][-1:]]
     if launch.fatal and launch.ready and not announced and candidates and not _just_before(candidates[0], launch.fatal):
@@ -38,15 +39,16 @@ def root_error(launch: Launch) -> Error | None:
 
 
 def _just_before(error: Error, fatal: Event) -> bool:
-    return error.event.t is None or fatal.t is None or fatal.t - error.event.t < 30
+    return error.event.t is None or fatal.t is None or fatal.t - error.event.t < _CRASH_TAKES_S
 
 
 def exit_status(launch: Launch) -> int | None:
     """Negative for a signal, whether gpumon saw it or a supervisor logged it."""
     status: int | None = launch.exit.status if launch.exit else launch.value("exited", "status")
-    if status is None and (number := launch.value("exited", "signal") or (launch.saw("shell_killed") and 9)):
-        return -int(number)
-    return 128 - status if status is not None and 128 < status < 160 else status
+    if status is not None:
+        return 128 - status if 128 < status < 160 else status
+    number = launch.value("exited", "signal") or (signal.SIGKILL if launch.saw("shell_killed") else None)
+    return -int(number) if number else None
 
 
 def server_vanished(launch: Launch) -> bool:

@@ -1,10 +1,10 @@
 """A start-up predicted before its figures are logged: once with luck, once without."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpumon.diagnose.case import Case
-from gpumon.engines.sizing import Advice, Prediction, Sizing
-from gpumon.report.schema import Cause, Fix, Verdict
+from gpumon.engines.sizing import Advice, Prediction, Proposal, Sizing
+from gpumon.report.schema import Cause, Change, Fix, Verdict
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,30 @@ class Forecast:
 
     def advice(self, case: Case) -> tuple[Advice, list[Fix]]:
         """The reason holds even with luck. The fixes hold even without, where any do."""
-        tried = []
-        for end in (self.lucky, self.unlucky):
-            if end and end.prediction.failure:
-                advice = end.sizing.advise(end.prediction.failure)
-                tried.append((advice, case.fixes_for(advice, end.sizing)))
-        if not tried:
+        failing = [
+            (end.sizing.advise(end.prediction.failure), end.sizing)
+            for end in (self.lucky, self.unlucky)
+            if end and end.prediction.failure
+        ]
+        if not failing:
             return Advice(), []
-        (reason, hopeful), (_, safe) = tried[0], tried[-1]
+        reason = failing[0][0]
+        if self.unlucky is None:
+            return reason, case.fixes_for(replace(reason, proposals=list(map(_direction, reason.proposals))), None)
+        hopeful, safe = case.fixes_for(*failing[0]), case.fixes_for(*failing[-1])
         if any(fix.ledger for fix in safe):
             return reason, safe
-        return reason, [
-            *(fix for fix in hopeful if fix.ledger and self.unlucky),
-            *(fix for fix in safe if not fix.ledger),
-        ]
+        return reason, [*(fix for fix in hopeful if fix.ledger), *safe]
+
+
+def _direction(proposal: Proposal) -> Proposal:
+    """With the weights unknown, a value that only luck allows would fail, so it is given as a bound."""
+    if not proposal.modelled:
+        return proposal
+    changes = tuple(Change(each.kind, each.flag, each.direction, each.old) for each in proposal.changes)
+    sized = all(each.direction in ("raise", "lower") for each in changes)
+    note = "How far depends on the size of the weights."
+    return Proposal(changes, f"at best, {proposal.cost}", note) if sized else replace(proposal, modelled=False)
 
 
 def forecast(sizing: Sizing) -> Forecast:

@@ -15,7 +15,7 @@ from gpumon.run.run import Run
 from gpumon.units import duration_text
 
 _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
-_HOST_HUNGRY = ("weights", "draft", "profile", "compile")
+_HOST_FULL, _LAST_MOMENTS_S = 0.95, 10
 _HOST_FLAGS = {"swap_too_large": "--swap-space", "host_cache_too_large": "--hicache-ratio"}
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 _PRINTED_SIGNALS = {"bus_error": signal.SIGBUS, "segfault": signal.SIGSEGV}
@@ -28,7 +28,7 @@ _KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whet
 def host_shortage(run: Run, scene: Scene) -> Verdict | None:
     root, launch, when = scene.root, scene.launch, doing(scene.phase)
     name = root.name if root else None
-    if name == "shm":
+    if name == "shm" or (root and "No space left" in root.message and scene.mentions("shared_memory|shm_")):
         summary = "/dev/shm is too small for the ranks' shared memory. The GPU is not short."
         return Verdict("host_oom", Advice(summary, [_MORE_SHM]), error=root)
     if name in _HOST_FLAGS:
@@ -40,6 +40,9 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
         return Verdict(
             "host_oom", Advice(f"The host's memory ran out{when}, not the GPU's.", _host_fixes(scene)), error=root
         )
+    if name == "compiler_killed":
+        summary = f"A kernel compiler was killed{when}: most likely the host's memory ran out."
+        return Verdict("host_oom", Advice(summary, _host_fixes(scene), missing=[_KERNEL_LOG]), error=root)
     if name == "oom_killer" or (launch.exit and launch.exit.oom_kills):
         victim = launch.value("oom_killer", "process") or "it"
         summary = f"The host's memory ran out{when}, and the OOM killer ended {victim}."
@@ -51,18 +54,19 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
 
 
 def _host_is_suspect(run: Run, scene: Scene) -> bool:
-    """Probes and time limits end the whole tree; the kernel picks one process, usually while weights pass through."""
+    """Probes and time limits end the whole tree; the kernel picks one process, usually during the start."""
     launch, hardware = scene.launch, run.hardware
     if launch.stop or (launch.exit and launch.exit.oom_kills == 0):
         return False
-    if hardware.machine.host_total and (peak := hardware.host_used.peak(run.now - 10)):
-        return peak > 0.95 * hardware.machine.host_total
-    return scene.phase in _HOST_HUNGRY and launch.saw("child_died", "shell_killed")
+    if hardware.machine.host_total and (peak := hardware.host_used.peak(run.now - _LAST_MOMENTS_S)):
+        return peak > _HOST_FULL * hardware.machine.host_total
+    under_way = scene.phase not in (None, "start")
+    return not launch.ready and (launch.saw("child_died") or (under_way and launch.saw("shell_killed")))
 
 
 def _host_fixes(scene: Scene) -> list[Proposal]:
     proposals = [act("more-host-memory", "more RAM, or a higher limit on the container or job")]
-    if scene.launch.value("oom_killer", "process") in _COMPILERS:
+    if scene.launch.saw("compiler_killed") or scene.launch.value("oom_killer", "process") in _COMPILERS:
         jobs = Change("env", "MAX_JOBS", "lower", None, 1)
         proposals.insert(0, Proposal((jobs,), "a slower first start", "Each kernel compiler takes several GiB."))
     if scene.platform.unified:
@@ -84,9 +88,10 @@ def ended_from_outside(scene: Scene) -> Verdict | None:
         return None
     advice = Advice(f"{how}{when}. Nothing points to the GPU's memory.")
     if number == signal.SIGKILL or (launch.fatal and number is None):
-        ruled_out = launch.exit is not None and launch.exit.oom_kills == 0
-        advice.summary += " It was not the host's OOM killer." * ruled_out
-        advice.missing += [_KERNEL_LOG] * (not ruled_out)
+        if launch.exit and launch.exit.oom_kills == 0:
+            advice.summary += " It was not the host's OOM killer."
+        else:
+            advice.missing.append(_KERNEL_LOG)
     elif not launch.ready and not how.endswith("SIGINT"):
         advice.summary += " If a probe or a time limit ended it, allow the start more time."
     stop = launch.stop if isinstance(launch.stop, Event) else None
@@ -122,7 +127,7 @@ def _signal(launch: Launch) -> int | None:
     statuses = [event.values.get("status") for event in launch.named("child_died", "child_status")]
     if launch.fatal is None:
         statuses.append(ending.exit_status(launch))
-    elif launch.fatal.name == "crashed":
+    elif launch.fatal.name in ("crashed", "serving_failed"):
         return None
     return next((-status for status in statuses if status is not None and status < 0), None)
 
@@ -138,10 +143,7 @@ def _elapsed(launch: Launch) -> str:
     elapsed = f", {duration_text(end - launch.started_at)} after it began"
     downloaded = max((event.values["seconds"] for event in launch.named("download_end")), default=0)
     begun = launch.latest("download_begin")
-    if (
-        begun
-        and begun.t is not None
-        and not launch.saw("download_end", "shards_loading", "weights_read", "weights_end")
-    ):
+    finished = launch.saw("download_end", "shards_loading", "weights_read", "weights_end")
+    if begun and begun.t is not None and not finished:
         downloaded = end - begun.t
     return f"{elapsed} ({duration_text(downloaded)} of that downloading)" if downloaded >= 1 else elapsed

@@ -8,10 +8,10 @@ from gpumon.diagnose.analysis import Analysis, describe
 from gpumon.diagnose.case import Case, examine
 from gpumon.diagnose.forecast import Forecast, forecast
 from gpumon.diagnose.solver import MOST_FIXES
-from gpumon.engines.changes import NEED_GPU
+from gpumon.engines.changes import NEED_GPU, lacking
 from gpumon.engines.sizing import Advice
 from gpumon.model.shape import architecture
-from gpumon.report.schema import Avoid, Diagnosis, Plan
+from gpumon.report.schema import Diagnosis, Plan
 from gpumon.run.run import Run
 from gpumon.run.series import Series
 
@@ -41,28 +41,23 @@ def plan(run: Run) -> Analysis:
         gpus=(),
         ledger=shown.prediction.ledger if coming.unlucky or coming.verdict == "cannot_fit" else (),
         diagnosis=Diagnosis(
-            cause or "unknown", summary, missing=missing, fixes=tuple(fixes[:MOST_FIXES]), avoid=_avoid(advice)
+            cause or "unknown", summary, missing=missing, fixes=tuple(fixes[:MOST_FIXES]), avoid=tuple(advice.avoid)
         ),
         plan=_ranges(coming, summary),
     )
     return Analysis(report, Series(), None)
 
 
-def _avoid(advice: Advice) -> tuple[Avoid, ...]:
-    """There is no log to contradict yet."""
-    return tuple(avoid for avoid in advice.avoid if "log" not in avoid.why)
-
-
 def _missing(run: Run, case: Case) -> list[str]:
     scene, config = case.scene, run.hints.model_config or case.scene.launch.setup.model_config
     assert case.reading
     unknown_shape = f"the cache layout of {architecture(config)}, which gpumon does not know" if config else ""
-    missing = {
+    figures = {
         NEED_GPU: scene.platform.total is None and case.reading.sizing.assuming(lucky=False) is None,
         "the size of the weights, since the checkpoint could not be read": scene.checkpoint is None,
         unknown_shape or "the model's config.json": case.reading.sizing.kv_bytes_per_token is None,
     }
-    return [figure for figure, lacking in missing.items() if lacking]
+    return lacking(figures)
 
 
 def _summary(coming: Forecast, advice: Advice, missing: tuple[str, ...]) -> str:
@@ -72,8 +67,16 @@ def _summary(coming: Forecast, advice: Advice, missing: tuple[str, ...]) -> str:
         case "may_fit":
             return f"It fits only if the overheads are low. At worst: {advice.summary}"
         case "fits":
-            return "It fits, even if activations and graphs are at the high end of their range."
+            return "It fits, even if activations and graphs are at the high end of their range." + _too_short(coming)
     return f"No verdict without {missing[0].partition(':')[0]}." if missing else "No verdict: too little is known."
+
+
+def _too_short(coming: Forecast) -> str:
+    """An engine may start with a cache that is smaller than its context."""
+    best = coming.lucky.prediction
+    if not best.longest or best.concurrency is None or best.concurrency >= 1:
+        return ""
+    return f" But the cache holds less than the context: requests of over {best.longest:,} tokens will be refused."
 
 
 def _ranges(coming: Forecast, summary: str) -> Plan:

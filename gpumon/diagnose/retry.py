@@ -10,8 +10,10 @@ from gpumon.engines.figures import number
 from gpumon.engines.sizing import Flags
 from gpumon.report.schema import Change, Fix
 from gpumon.run.run import Run
+from gpumon.units import GIB
 
 _NOT_ABOUT_MEMORY = ("none", "not_memory", "unknown", "killed")
+_HOPELESS_SHARE = 0.87  # of the GPU
 
 
 def next_fix(run: Run, keep: Collection[str], allow: Collection[str]) -> Fix | str:
@@ -41,7 +43,7 @@ def _is_hopeless(case: Case) -> bool:
     """A guess at the overhead is not worth a launch if the weights alone fill the budget."""
     reading = case.reading
     weights = reading.facts.weights_gib if reading else None
-    return bool(reading and weights and reading.capacity and weights * 2**30 > 0.87 * reading.capacity)
+    return bool(reading and weights and reading.capacity and weights * GIB > _HOPELESS_SHARE * reading.capacity)
 
 
 def _flags(case: Case) -> Flags:

@@ -1,10 +1,10 @@
 """Gathers what is known around a launch."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 from gpumon.command.command import Command
+from gpumon.diagnose.placing import place
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.dialects import DIALECTS
 from gpumon.engines.oom import Oom, read_oom
@@ -12,7 +12,6 @@ from gpumon.engines.scene import Figure, Platform, Scene
 from gpumon.model.cards import Card, card_of_size, find_card
 from gpumon.model.shape import estimated_weights, read_shape
 from gpumon.records import Gpu
-from gpumon.report.schema import PhaseName
 from gpumon.run.errors import Error
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
@@ -34,7 +33,8 @@ def command_of(run: Run, launch: Launch) -> Command | None:
 def dialect_of(launch: Launch, command: Command | None) -> Dialect | None:
     if name := launch.engine or (command.engine if command else None):
         return DIALECTS[name]
-    traces = [*launch.errors.all_frames(), *(event.rank for event in launch.events)]
+    traces = {text for event in launch.events for text in (event.rank, event.origin)}
+    traces.update(launch.errors.all_frames(), (error.event.message for error in launch.errors.standing))
     return next((each for each in DIALECTS.values() if any(re.search(each.signature, text) for text in traces)), None)
 
 
@@ -52,7 +52,7 @@ def build_scene(
         checkpoint=Figure(checkpoint, "derived") if checkpoint else None,
         root=root.event if root else None,
         oom=oom,
-        phase=_phase(launch, dialect, root, oom),
+        phase=place(launch, dialect, root, oom),
         clues=tuple(root.frames or root.later_frames) if root else (),
     )
 
@@ -63,37 +63,6 @@ def _oom(run: Run, launch: Launch, root: Error) -> Oom:
     fullest = next((event for event in events if "total" in event.values), None) or next(iter(events), None)
     ours = {row.process.pid for row in run.hardware.processes.values() if row.process.role == "engine"}
     return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom()
-
-
-def _phase(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom | None) -> PhaseName | None:
-    """Frames are surer than the lines before them: much of a start-up is silent, and a paste leaves lines out."""
-    spans = [span.name for span in launch.phases.spans if span.name != "shutdown"]
-    logged = root.phase if root and root.phase else next(reversed(spans), None)
-    if launch.ready or root is None or root.event.phase or dialect is None:
-        return logged
-    framed = _match(dialect, root.frames + root.later_frames)
-    if "draft" in (logged, framed) and "weights" in (logged, framed):
-        return "draft"
-    if framed == "weights" and launch.saw("weights_read") and not launch.saw("weights_end"):
-        return "draft" if any("speculat" in frame or "spec_decode" in frame for frame in root.frames) else framed
-    if framed == "profile" and logged == "compile":
-        return logged
-    starting = launch.saw("start_failed", "listening") or logged not in (None, "start")
-    if framed and not (framed == "serving" and starting):
-        return framed
-    if logged not in (None, "start"):
-        return logged
-    around = _match(dialect, [*launch.errors.all_frames(), *(event.name for event in launch.events)])
-    if around and not (around == "serving" and starting):
-        return around
-    if launch.saw("sampler_oom") or (oom and oom.after_graphs):
-        return "warmup" if launch.saw("sampler_oom", "start_failed") else "serving"
-    # A paste, or a quiet log level, may skip from the banner to the error.
-    return logged if oom is None else None
-
-
-def _match(dialect: Dialect, clues: Sequence[str]) -> PhaseName | None:
-    return next((phase for phase, pattern in dialect.phase_clues if any(re.search(pattern, c) for c in clues)), None)
 
 
 def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]) -> Platform:

@@ -46,12 +46,12 @@ def _without_sizing(case: Case, card: Card) -> Transfer:
     weights = case.reading.facts.weights_gib if case.reading else None
     if weights and weights * GIB > card.total:
         return Transfer("cannot_fit", f"The weights alone take {weights:.2f} GiB of {size_text(card.total)}.")
-    missing = [NEED_GPU] * (case.reading is not None and case.reading.capacity is None)
-    missing += [NEED_COMMAND] * (case.reading is not None and case.reading.budget is None and not missing)
-    summary = "The log does not say what the engine needs besides its cache."
-    return Transfer(
-        "unknown", summary, missing=tuple(missing) or ("a run on a GPU that gets as far as sizing its cache",)
-    )
+    missing = "a run on a GPU that gets as far as sizing its cache"
+    if case.reading and case.reading.capacity is None:
+        missing = NEED_GPU
+    elif case.reading and case.reading.budget is None:
+        missing = NEED_COMMAND
+    return Transfer("unknown", "The log does not say what the engine needs besides its cache.", missing=(missing,))
 
 
 def _kv_gib(entries: tuple[Entry, ...]) -> float:

@@ -1,6 +1,6 @@
 """Building changes, and the fixes that mean the same for every engine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from gpumon.engines.scene import Platform
@@ -52,8 +52,16 @@ def as_changed(changes: Iterable[Change]) -> Flags:
     return {change.flag: change.new for change in changes if change.kind == "flag"}
 
 
+def free_gpu(note: str | None = None) -> Proposal:
+    return act("free-gpu", "whatever else runs there", note)
+
+
 def smaller_model(note: str | None = None) -> Proposal:
     return act("smaller-model", "some quality", note)
+
+
+def lacking(figures: Mapping[str, bool]) -> list[str]:
+    return [figure for figure, is_lacking in figures.items() if is_lacking]
 
 
 def more_gpus(flag: str, ranks: int | None, platform: Platform, shape: Shape | None) -> Proposal:

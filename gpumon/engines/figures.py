@@ -12,6 +12,8 @@ from gpumon.units import GIB, gib
 
 ROUNDING = GIB // 200  # a figure printed to two places of a GiB is this far off at most
 CUDA_CONTEXT = GIB // 2  # what a process holds before the engine first measures; 0.3 to 0.6 GiB in logs
+_OWN_SHARE = 0.025  # of a large GPU, which its context and NCCL may take
+WORTH_A_RESTART = 0.015  # the least step of a memory fraction that is worth suggesting to an engine that serves
 
 
 def having(events: Iterable[Event], key: str) -> list[Event]:
@@ -57,8 +59,7 @@ def as_flags(settings: Mapping[str, Any]) -> dict[str, Value]:
 
 def number(flags: Flags, name: str) -> float | None:
     value = flags.get(name)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return value if is_number and isinstance(value, int | float) and abs(value) < 2**62 else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**62 else None
 
 
 def count(flags: Flags, name: str) -> int | None:
@@ -97,4 +98,4 @@ def before_start(total: Figure | None, free: Figure | None) -> tuple[Figure | No
     if free.origin == "sampled":
         return Figure(gone - CUDA_CONTEXT, "sampled"), CUDA_CONTEXT
     others = assumed(gone) if total.origin == "assumed" else Figure(gone, "derived", free.line)
-    return (others, 0) if gone > max(GIB, 0.025 * total.size) else (None, gone)
+    return (others, 0) if gone > max(GIB, _OWN_SHARE * total.size) else (None, gone)

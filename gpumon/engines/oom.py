@@ -21,6 +21,8 @@ OOM_CAUSES: dict[PhaseName | None, Cause] = {
 
 # Contexts, NCCL and kernels, which torch does not count. Generous, so that a neighbour is never invented.
 _UNCOUNTED_SHARE = 0.1
+_FRAGMENTED_SHARE = 0.03
+_LARGEST_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,23 @@ class Oom:
     request: int | None = None
     total: int | None = None
     free: int | None = None
+    held: int = 0  # by torch
     unallocated: int = 0  # reserved by torch, but in pieces
     neighbours: int = 0
     neighbour_pids: tuple[int, ...] = ()
     after_graphs: bool = False
-    hip: bool = False
+    other_vendor: bool = False
 
     @property
     def shortfall(self) -> int | None:
         """A lower bound: whatever was to be allocated next is unknown."""
         return None if self.request is None else max(self.request - (self.free or 0), 0)
+
+    def room_to_make(self, total: int, *, least: float, share: float) -> float | None:
+        """The allocation that failed is seldom the last: more copies of it, graphs or layers may be still to come."""
+        if self.request is None or self.shortfall is None:
+            return None
+        return self.shortfall + max(least, share * total, min(2 * self.request, _LARGEST_MARGIN * total))
 
     @property
     def exceeds_card(self) -> bool:
@@ -45,7 +54,8 @@ class Oom:
 
     @property
     def fragmented(self) -> bool:
-        return self.request is not None and self.unallocated >= max(self.request, GIB, 0.03 * (self.total or 0))
+        worth_it = _FRAGMENTED_SHARE * (self.total or 0)
+        return self.request is not None and self.unallocated >= max(self.request, GIB, worth_it)
 
 
 def read_oom(event: Event, own_pids: Collection[int]) -> Oom:
@@ -66,9 +76,10 @@ def read_oom(event: Event, own_pids: Collection[int]) -> Oom:
         request=values.get("request"),
         total=total,
         free=free,
+        held=held,
         unallocated=values.get("unallocated", 0),
         neighbours=neighbours,
         neighbour_pids=tuple(pid for pid, share in shares.items() if share >= neighbours / 4 and neighbours),
         after_graphs=bool(values.get("graph_pools")),
-        hip=values.get("platform") == "HIP",
+        other_vendor=values.get("platform") != "CUDA",
     )

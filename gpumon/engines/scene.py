@@ -67,5 +67,10 @@ class Scene:
     def in_encoder(self) -> bool:
         return self.mentions(r"vision|vit_|visual|_encoder|embed_mm|multimodal_embed|embed_multimodal|image_feature")
 
+    @property
+    def in_frontend(self) -> bool:
+        """In the server's own process, to which the engine's workers look like neighbours."""
+        return self.mentions(r"tokenizer_manager|multimodal/process|image_processing")
+
     def command_flags(self, engine: str) -> dict[str, Value]:
         return dict(self.command.flags) if self.command and self.command.engine == engine else {}

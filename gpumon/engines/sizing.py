@@ -38,6 +38,7 @@ class Advice:
     proposals: list[Proposal] = field(default_factory=list)  # the least costly first
     avoid: list[Avoid] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    refuted: list[Avoid] = field(default_factory=list)  # what the engine's message advises; each completes "but ..."
 
 
 class Sizing(Protocol):

@@ -44,7 +44,7 @@ class Errors:
     def add_frame(self, event: Event) -> None:
         frames = self._frames[speaker(event)]
         if len(frames) < _FRAMES_KEPT:
-            frames.append(f"{event.values['file']}:{event.values.get('function', '')}")
+            frames.append(f"{event.values.get('file', '')}:{event.values.get('function', '')}")
 
     def add(self, event: Event, phase: PhaseName | None, announced: bool) -> None:
         for error in self.standing[-4:]:

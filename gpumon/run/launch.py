@@ -179,7 +179,8 @@ class Launch:
         values = event.values
         if "kv_usage" in values:
             usage = max(values["kv_usage"], values.get("side_usage", 0))
-            self.pressure.add_reading(event.t, event.line, usage, values["running"], values["waiting"])
+            waiting = values["waiting"] + values.get("swapped", 0)
+            self.pressure.add_reading(event.t, event.line, usage, values["running"], waiting)
         self._logged_preemptions += values.get("preempted", event.name == "preemption")
         self.pressure.count_preemptions(event.t, event.line, values.get("preemptions", self._logged_preemptions))
 

@@ -15,13 +15,20 @@ class Pressure:
     most_waiting: int = 0
     last_at: float | None = None
     lines: list[int] = field(default_factory=list)
+    _readings: int = 0
     _crowded_readings: int = 0
 
     @property
     def felt(self) -> bool:
-        return self.preemptions > 0 or self._crowded_readings >= 2
+        """One crowded reading may be a blip, unless it is all that there is to go by."""
+        return self.preemptions > 0 or self._crowded_readings >= 2 or self._crowded_readings == self._readings == 1
+
+    @property
+    def filled_up(self) -> bool:
+        return self.peak_usage > _NEARLY_FULL or self.felt
 
     def add_reading(self, t: float | None, line: int | None, usage: float, running: int, waiting: int) -> None:
+        self._readings += 1
         self.peak_usage = max(self.peak_usage, usage)
         if usage < _NEARLY_FULL or not waiting:
             return

@@ -48,6 +48,9 @@ STATS = "Avg prompt throughput: 0.0 tokens/s, Running: {} reqs, Waiting: {} reqs
             "failed",
             "not_memory",
         ),
+        ((*START, FAILED, "Memory access fault by GPU node-2 on address 0x7f."), "failed", "not_memory"),
+        ((*START, FAILED, "RuntimeError: unsupported memory format Preserve"), "failed", "not_memory"),
+        ((*START, LOADING, "TimeoutError: Timed out waiting for engine core processes to start."), "failed", "killed"),
         ((*START, LOADING, "KeyboardInterrupt: terminated"), "stopped", "killed"),
         ((*START, LOADING, "Segmentation fault (core dumped)"), "failed", "not_memory"),
         ((*START, READY, STATS.format(9, 0, 99.0)), "serving", "none"),
@@ -77,6 +80,7 @@ def test_what_is_not_a_memory_failure_gets_no_memory_advice(lines, outcome, caus
         ((*START, "Fatal Python error: Bus error"), "more-shm"),
         ((*START, LOADING, "Out of memory: Killed process 9 (python3)"), "more-host-memory"),
         ((*START, loaded(9), "Out of memory: Killed process 9 (cicc)"), "MAX_JOBS"),
+        ((*START, loaded(9), "FAILED: [code=137] gemm.cuda.o", "RuntimeError: Ninja build failed."), "MAX_JOBS"),
         (
             (sglang_start(), sglang_load(50, 9)[0], "Rank 0 scheduler is dead.", "Exit code: -9", "EOFError"),
             "more-host-memory",
@@ -124,21 +128,6 @@ def test_the_first_real_error_is_found_on_the_rank_that_raised_it():
 
 
 @pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        ("init_device", "gpu_in_use"),
-        ("determine_available_memory", "profiling_oom"),
-        ("_allocate_kv_cache_tensors", "kv_allocation_oom"),
-        ("capture_model", "graph_capture_oom"),
-        ("run_busy_loop", "runtime_oom"),
-        ("forward", "unknown"),
-    ],
-)
-def test_frames_place_an_error_that_has_nothing_else(function, cause):
-    assert diagnosis(frame(function), oom()).cause == cause
-
-
-@pytest.mark.parametrize(
     ("holders", "cause"),
     [
         ("Process 7 has 38.69 GiB memory in use. Process 8 has 40.00 GiB memory in use.", "gpu_in_use"),
@@ -153,6 +142,13 @@ def test_a_large_neighbour_outranks_the_phase(holders, cause):
 
 def test_the_engine_seen_from_outside_its_container_is_no_neighbour():
     found = diagnosis(frame("run_busy_loop"), oom(holders="Process 7 has 78.69 GiB memory in use."))
+    assert found.cause == "runtime_oom" and [("free-gpu", "set")] not in moves(found)
+
+
+def test_the_engines_workers_are_no_neighbours_of_its_server():
+    holders = "Process 7 has 77.00 GiB memory in use. Process 8 has 1.69 GiB memory in use."
+    server = frame("process_mm_data", "sglang/srt/multimodal/processors/base_processor.py")
+    found = diagnosis(sglang_start(), *sglang_ready(9000), server, oom(holders=holders, allocated=1))
     assert found.cause == "runtime_oom" and [("free-gpu", "set")] not in moves(found)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, act, lift, lower, move
+from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, free_gpu, lacking, lift, lower, move
 from gpumon.engines.figures import ceil_fraction, count, floor_fraction, fractions_down, number
 from gpumon.engines.sglang import levers, serving
 from gpumon.engines.sglang.advice_oom import advise_on_crash
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
 _NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
+# The engine's own minimum leaves a pool of no tokens, so what the weights leave is shared between pool and slack.
+_SLACK_SHARE, _USUAL_FRACTION, _HIGHEST_FRACTION = 0.55, 0.8, 0.94
+_LEAST_SLACK = 0.03  # of the memory at start
+_CRAMPED = 0.15  # of it left after the weights
+_MOST_FOR_STATE = 0.85  # of the budget
 
 
 def advise(sizing: SglangSizing, cause: Cause) -> Advice:
@@ -56,10 +61,10 @@ def _logged(sizing: SglangSizing, key: str) -> float | None:
 def _unbalanced(sizing: SglangSizing) -> Advice:
     poorest, local = _logged(sizing, "poorest"), _logged(sizing, "local")
     sizes = f": {size_text(poorest)} on one, against {size_text(local)}" if poorest and local else ""
-    summary = f"The GPUs differ in free memory by more than SGLang allows{sizes}. The rank that says so is the richer."
+    summary = f"The GPUs differ in free memory by more than SGLang allows{sizes}. The rank that complains has more."
     note = "Look for another process on the GPU with the least free. If there is none, the engine itself is uneven."
     avoid = Avoid(FRACTION, "lower", "The check comes before the fraction is used.")
-    return Advice(summary, [act("free-gpu", "whatever else runs there", note)], [avoid])
+    return Advice(summary, [free_gpu(note)], [avoid])
 
 
 def _no_room(sizing: SglangSizing) -> Advice:
@@ -75,46 +80,48 @@ def _no_room(sizing: SglangSizing) -> Advice:
         return _no_room_without_figures(sizing, advice)
 
     reserved = f"a fraction of {old * scale:.3g} keeps {size_text(start.size * (1 - old * scale))} out of the pools"
-    advice.summary = f"{size_text(max(left, 0))} is left after the weights, and {reserved}."
-    advice.summary += levers.scaling_note(sizing)
+    advice.summary = f"{size_text(left)} is left after the weights, and {reserved}.{levers.scaling_note(sizing)}"
+    if left <= 0:
+        advice.summary = f"The weights take {size_text(start.size - left)}, and {size_text(start.size)} is free."
     floor = ceil_fraction((1 - (left - sizing.media_reserve) / start.size) / scale)
-    # The engine's own minimum leaves a pool of no tokens, so share what is left between pool and slack.
-    slack = max(min(0.2 * start.size, 0.55 * left), 0.12 * start.size * sizing.platform.unified)
-    shared = floor_fraction((1 - slack / start.size) / scale)
-    roomy = [
-        value for value in fractions_down(shared, max(old, floor)) if levers.is_comfortable(sizing, {FRACTION: value})
-    ]
-    tight = shared > max(old, floor) and slack >= max(GIB, 0.03 * start.size) and not sizing.slot
-    new = roomy[0] if roomy else levers.best_fraction(sizing, {}) or (min(shared, 1.0) if tight else None)
+    new = _fraction_above(sizing, max(old, floor), start.size, left)
     if new is not None and new > old:
         note = f"The pool is empty up to about {floor}."
         advice.proposals = [Proposal((levers.fraction(sizing, new),), levers.LESS_SLACK, note, modelled=True)]
     elif not (combined := levers.most_requests(sizing)):
-        why = f"The log advises it, but the pool is empty up to {floor}, and above that nothing is left to run in."
-        advice.avoid.insert(0, Avoid(FRACTION, "raise", why))
+        why = f"the pool is empty up to {floor}, and above that nothing is left to run in."
+        advice.refuted.append(Avoid(FRACTION, "raise", why))
         advice.summary += " No fraction works."
     else:
         advice.proposals = combined
     if sizing.settings.draft_loads_first:
         advice.proposals += levers.no_speculation(sizing, "The draft model's weights count against the budget.")
-    if not advice.proposals or left < 0.15 * start.size:
+    if not advice.proposals or left < _CRAMPED * start.size:
         advice.proposals += levers.fewer_weights(sizing)
     return advice
+
+
+def _fraction_above(sizing: SglangSizing, floor: float, start: int, left: int) -> float | None:
+    slack = min((1 - _USUAL_FRACTION) * start, _SLACK_SHARE * left)
+    if sizing.platform.unified:
+        slack = max(slack, levers.HOST_RESERVE * start)
+    shared = floor_fraction((1 - slack / start) / sizing.settings.scale)
+    roomy = (value for value in fractions_down(shared, floor) if levers.is_comfortable(sizing, {FRACTION: value}))
+    may_just_fit = shared > floor and slack >= max(GIB, _LEAST_SLACK * start) and not sizing.slot
+    return next(roomy, None) or levers.best_fraction(sizing, {}) or (min(shared, 1.0) if may_just_fit else None)
 
 
 def _no_room_without_figures(sizing: SglangSizing, advice: Advice) -> Advice:
     old, floor, rest = sizing.settings.fraction, _logged(sizing, "floor"), _logged(sizing, "rest")
     advice.summary = "The weights use up the share of memory that the fraction allows, so no pool fits."
     if rest is not None and rest < 0:
-        advice.summary = (
-            f"The weights overrun the budget, by about {size_text(-rest)}, before any state or KV is reserved."
-        )
-    advice.missing += [_NEED_WEIGHT_LINES] + [NEED_COMMAND] * (old is None)
-    if floor is not None and floor < 0.94:
-        new = floor_fraction(min(max(0.8, floor + 0.45 * (1 - floor)) / sizing.settings.scale, 1))
+        advice.summary = f"The weights overrun the budget by about {size_text(-rest)}, before any pool is reserved."
+    advice.missing += lacking({_NEED_WEIGHT_LINES: sizing.left is None, NEED_COMMAND: old is None})
+    if floor is not None and floor < _HIGHEST_FRACTION:
+        new = floor_fraction(min(max(_USUAL_FRACTION, 1 - _SLACK_SHARE * (1 - floor)) / sizing.settings.scale, 1))
         note = f"The log's {floor} leaves a pool of no tokens. This assumes that the rest is enough to run in."
         advice.proposals = [Proposal((lift(FRACTION, old, new),), levers.LESS_SLACK, note)]
-    elif floor is None and (old or 0) < 0.95:
+    elif floor is None and (old or 0) <= _HIGHEST_FRACTION:
         note = "Far enough for a pool, while leaving several GiB for graphs and activations."
         advice.proposals = [Proposal((lift(FRACTION, old),), levers.LESS_SLACK, note)]
     advice.proposals += levers.fewer_weights(sizing)
@@ -132,14 +139,15 @@ def _too_little_slack(sizing: SglangSizing, what: str) -> Advice:
 def _state_too_large(sizing: SglangSizing) -> Advice:
     flags, slot, left = sizing.flags, sizing.slot, sizing.left
     requests, drafts = (count(flags, REQUESTS) or 0) // replicas(flags), draft_tokens(flags)
-    charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or (sizing.era == Era.V0_5_10 and drafts > 0))
+    speculative_rows = drafts > 0 and not sizing.settings.draft_loads_first
+    charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or speculative_rows)
     advice = Advice(_describe_state(sizing, requests if charged_by_request else 0, drafts))
     if charged_by_request and drafts and slot and left and requests * drafts * slot >= left:
-        advice.avoid.append(Avoid(FRACTION, "raise", "The log advises it, but no value fits, not even 1.0."))
+        advice.refuted.append(Avoid(FRACTION, "raise", "no value fits, not even 1.0."))
     elif charged_by_request and drafts:
-        why = "The log advises it, but the draft model loads afterwards, into what the fraction leaves."
-        advice.avoid.append(Avoid(FRACTION, "raise", why))
-    elif not count(flags, SLOTS) and not flags.get("--disable-radix-cache"):
+        why = "the draft model loads afterwards, into what the fraction leaves."
+        advice.refuted.append(Avoid(FRACTION, "raise", why))
+    elif sizing.era >= Era.V0_5_10 and not count(flags, SLOTS) and not flags.get("--disable-radix-cache"):
         why = "Alone it cannot help: the number of slots does not depend on it."
         advice.avoid += [Avoid(REQUESTS, "lower", why), levers.NOT_LOWER]
 
@@ -148,7 +156,7 @@ def _state_too_large(sizing: SglangSizing) -> Advice:
         if not requests and (value := levers.best_fraction(sizing, {})):
             advice.proposals = [Proposal((levers.fraction(sizing, value),), levers.LESS_SLACK, modelled=True)]
     else:
-        advice.missing += [NEED_CONFIG] * (not slot) + [_NEED_WEIGHT_LINES] * (left is None)
+        advice.missing += lacking({NEED_CONFIG: not slot, _NEED_WEIGHT_LINES: left is None})
     if not advice.proposals:
         advice.proposals = _less_state(sizing, charged_by_request)
     advice.proposals += levers.no_speculation(sizing, "Each draft token holds a copy of every request's state.")
@@ -182,14 +190,15 @@ def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal
         return [Proposal((fewer,), "fewer requests at once", note if flags.get(SPECULATION) else None)]
     proposals = []
     ratio = number(flags, STATE_RATIO) or 0.9
-    if slots and per_request and 0 < (share := ratio / (1 + ratio) * (per_request + 1) / slots) < 0.85:
+    if slots and per_request and 0 < (share := ratio / (1 + ratio) * (per_request + 1) / slots) < _MOST_FOR_STATE:
         change = lift(STATE_RATIO, ratio, round(share / (1 - share), 1))
         proposals.append(Proposal((change,), "a smaller KV pool", "This makes slots for one request at a time."))
     strategy = sizing.settings.spelling("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy")
     if strategy and (per_request or 0) > 3 and (slots or 0) >= 3 and not flags.get(SPECULATION):
         change = move(strategy, flags.get(strategy), "no_buffer")
         proposals.append(Proposal((change,), "no overlap scheduling", "A request then needs 3 slots."))
-    if sizing.run(flags) is None and (sizing.settings.fraction or 0) < 0.9:
+    unmodelled = not (sizing.slot and sizing.run(flags))
+    if unmodelled and (sizing.settings.fraction or 0) < levers.HIGHEST_BLIND_FRACTION:
         proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), levers.LESS_SLACK))
     return proposals
 

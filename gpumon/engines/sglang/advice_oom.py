@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, lower, move
+from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, lacking, lower, move
 from gpumon.engines.figures import count, floor_fraction, fractions_down
 from gpumon.engines.sglang import levers
 from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, FRACTION, SPECULATION, TOKENS
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import Crash, SglangSizing
 
 _BLIND_STEP = 0.05
+_MARGIN = 0.05  # of the memory at start
+_LARGER_THAN_ANY_DRAFT = 20 * GIB
 _LONG_CONTEXT = 131072
 _NOT_HIGHER = Avoid(FRACTION, "raise", "It leaves less outside the pools, which is where this has to fit.")
 
@@ -36,9 +38,9 @@ def advise_on_crash(sizing: SglangSizing, crash: Crash) -> Advice:
     # The request table is made just before the pool, and a long context makes it eat the slack.
     first = 1 if crash.cause == "kv_allocation_oom" else 0
     proposals = [*smaller_peak[:first], *_lower_fraction(sizing, crash), *smaller_peak[first:]]
-    summary = "The pools fill the budget, which leaves too little outside it."
-    missing = [NEED_COMMAND] * (sizing.settings.fraction is None)
-    return Advice(summary * (not first), proposals or levers.fewer_weights(sizing), [_NOT_HIGHER], missing)
+    summary = "" if first else "The pools fill the budget, which leaves too little outside it."
+    missing = lacking({NEED_COMMAND: sizing.settings.fraction is None})
+    return Advice(summary, proposals or levers.fewer_weights(sizing), [_NOT_HIGHER], missing)
 
 
 def _draft(sizing: SglangSizing, crash: Crash) -> Advice:
@@ -46,7 +48,7 @@ def _draft(sizing: SglangSizing, crash: Crash) -> Advice:
     off = levers.no_speculation(sizing) or [Proposal((Change("flag", SPECULATION, "unset"),), "slower decoding")]
     has_own_head = sizing.shape is not None and sizing.shape.has_draft_head
     implicit = flags.get(SPECULATION) and not flags.get(DRAFT_PATH) and not has_own_head
-    if implicit and (free or 0) > 20 * GIB:
+    if implicit and (free or 0) > _LARGER_THAN_ANY_DRAFT:
         summary = (
             f"It filled {size_text(free or 0)}: with no draft path and no draft head, the whole target loads again."
         )
@@ -63,7 +65,7 @@ def _draft(sizing: SglangSizing, crash: Crash) -> Advice:
         advice.proposals = [*levers.most_requests(sizing), *_token_cap(sizing)]
     if not advice.proposals:
         advice.proposals = _lower_fraction(sizing, crash)
-        advice.missing += [NEED_CONFIG] * (sizing.shape is None)
+        advice.missing += lacking({NEED_CONFIG: sizing.shape is None})
     advice.proposals += off
     return advice
 
@@ -89,15 +91,12 @@ def _smaller_peak(sizing: SglangSizing, crash: Crash) -> list[Proposal]:
 
 
 def _lower_fraction(sizing: SglangSizing, crash: Crash) -> list[Proposal]:
-    old, basis, shortfall = sizing.settings.fraction, sizing.basis, crash.oom.shortfall
-    if not basis or shortfall is None:
-        room = _BLIND_STEP * (basis or 0)
-        note = f"The log gives no shortfall, so {_BLIND_STEP} is a step, not a result."
-    else:
-        # The allocation that failed is seldom the last: most of a draft or of the graphs may be still to come.
-        room, note = shortfall + max(1.5 * GIB, 0.05 * basis, min(2 * (crash.oom.request or 0), 0.1 * basis)), ""
+    old, basis = sizing.settings.fraction, sizing.basis
+    measured = crash.oom.room_to_make(basis, least=1.5 * GIB, share=_MARGIN) if basis else None
+    room = measured or _BLIND_STEP * (basis or 0)
+    note = None if measured else f"The log gives no shortfall, so {_BLIND_STEP} is a step, not a result."
     if old is None:
-        step = f"By about {room / basis:.2f}, to free {size_text(room)}." if basis and not note else None
+        step = f"By about {room / basis:.2f}, to free {size_text(room)}." if basis and measured else None
         return [Proposal((lower(FRACTION),), "smaller pools", step)]
     if not basis:
         new = floor_fraction(old - _BLIND_STEP)
@@ -110,4 +109,4 @@ def _lower_fraction(sizing: SglangSizing, crash: Crash) -> list[Proposal]:
     if value is None:
         return []
     cost = f"{size_text(freed[value])} less for the pools"
-    return [Proposal((levers.fraction(sizing, value),), cost, note or None, modelled=True)]
+    return [Proposal((levers.fraction(sizing, value),), cost, note, modelled=True)]

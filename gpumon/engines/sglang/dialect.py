@@ -13,6 +13,7 @@ from gpumon.engines.sglang.pools import replicas
 from gpumon.engines.sglang.reading import read
 from gpumon.engines.sglang.settings import LATE_KEYS
 from gpumon.engines.sizing import Flags
+from gpumon.run.errors import speaker
 
 if TYPE_CHECKING:
     from gpumon.decode.event import Event
@@ -22,16 +23,26 @@ _WARM_UP_BATCHES = 8
 
 
 def _interpret(event: Event, launch: Launch) -> Event:
-    # No line says "draft": it is the second model that a rank loads.
-    if event.name == "weights_begin" and launch.times_heard(event):
-        return replace(event, phase="draft")
+    if event.name == "weights_begin" and _has_loaded_before(event, launch):
+        return replace(event, phase="draft")  # no line says "draft": it is the second model that a rank loads
     if event.name == "weights_end" and not launch.times_heard(event) and _draft_loads_next(launch):
         return replace(event, phase="weights")
-    # The server sends itself a request before it says that it is ready, and that request can still fail.
-    warming_up = not launch.ready and launch.saw("listening") and launch.times_heard(event) < _WARM_UP_BATCHES
-    if event.name == "stats" and warming_up:
-        return replace(event, kind="info")
+    if event.name == "listening":
+        return replace(event, phase="warmup")
+    if event.name == "stats" and _is_own_request(event, launch):
+        return replace(event, kind="info", phase="warmup")
     return event
+
+
+def _has_loaded_before(event: Event, launch: Launch) -> bool:
+    earlier = launch.named("weights_begin", "weights_end", "pools_end", "graphs_end")
+    return any(speaker(each) == speaker(event) for each in earlier)
+
+
+def _is_own_request(stats: Event, launch: Launch) -> bool:
+    """The server sends itself a request before it says that it is ready, and that request can still fail."""
+    alone = stats.values["running"] <= 1 and not stats.values["waiting"]
+    return alone and not launch.ready and launch.saw("listening") and launch.times_heard(stats) < _WARM_UP_BATCHES
 
 
 def _draft_loads_next(launch: Launch) -> bool:
@@ -53,15 +64,28 @@ def _is_embedded(launch: Launch) -> bool:
 SGLANG = Dialect(
     name="sglang",
     title="SGLang",
-    signature=r"/sglang/|^(DP\d+ )?TP\d+\b",
+    signature=r"\bsglang[/.]|^(DP\d+ )?TP\d+\b|SGLangEngine|torch_memory_saver",
     phase_clues=(
-        ("graphs", r":(init_\w*graphs|capture|capture_one_\w+|_capture\w*)$|^graphs_failed$"),
-        ("kv_cache", r":(init_memory_pool|alloc_memory_pool|_create_buffers|_init_pools)$"),
-        ("warmup", r":(init_attention_backends?|kernel_warmup|_flashinfer_autotune|init_cublas)$"),
-        ("serving", r":(event_loop\w*|run_batch|forward_batch_generation|forward_thread_func_?)$"),
+        ("sleep", r":resume_memory_occupation$"),
+        ("serving", r":update_weights\w*$"),
+        ("kv_cache", r":post_capture_resize_kv_pool$"),
+        ("graphs", r":(init_\w*graphs?|_?capture\w*)$|^graphs_failed$"),
+        ("kv_cache", r":((init|init_target|alloc)_memory_pools?|_create_buffers|_init_pools)$"),
+        ("warmup", r":(init_\w*attention_backends?|kernel_warmup|\w*flashinfer_autotune\w*|init_cublas)$"),
+        ("serving", r":(event_loop\w*|run_batch|forward_batch_generation|forward_thread_func_?)$|^serving_failed$"),
         ("draft", r":(maybe_)?init_draft_worker$|/speculative/\w+\.py:__init__$"),
-        ("weights", r":(load_model|create_weights|load_weights)$"),
-        ("start", r":init_torch_distributed$"),
+        ("weights", r":(load_model|create_weights|load_weights|init_lora_manager)$"),
+        ("start", r":(init_torch_distributed|init_parallel_runtime)$"),
+    ),
+    phase_hints=(
+        ("graphs", r"graph_runner\.py:__init__$|^graphs_progress$"),
+        ("kv_cache", r"/mem_cache/\w*pool\w*\.py:(__init__|<listcomp>)$"),
+        ("warmup", r"/layers/attention/\w+\.py:__init__$|^warmup_begin$"),
+        ("weights", r"/model_loader/|/(models|layers)/\S+:__init__$"),
+        # There is no profile run, and a capture that fails says so.
+        ("serving", r":forward\w*$|/tokenizer_manager\.py:"),
+        ("sleep", r"torch_memory_saver"),
+        ("start", r"^distributed_begin$"),
     ),
     gpus=_gpus,
     interpret=_interpret,

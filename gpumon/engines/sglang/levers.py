@@ -15,6 +15,7 @@ from gpumon.engines.sglang.settings import (
     SLOTS,
     SPECULATION,
     TENSOR_PARALLEL,
+    TOKENS,
 )
 from gpumon.engines.sizing import Flags, Proposal
 from gpumon.report.schema import Avoid, Change
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
 LESS_SLACK = "less room for graphs and activations"
 NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
+HOST_RESERVE = 0.12  # of unified memory
+HIGHEST_BLIND_FRACTION = 0.9  # where no figure shows what activations need
+_ACTIVATIONS, _DRAFT_MARGIN = 0.04, 0.03  # of the memory at start
 _MOST_REQUESTS_TRIED = 256
 _TOKENS_A_REQUEST = 2048
 _ENOUGH_TOKENS = 32768
@@ -56,12 +60,12 @@ def is_comfortable(sizing: SglangSizing, changed: Flags) -> bool:
         return False
     asked = (count(flags, REQUESTS) or 0) // replicas(flags)
     wanted_tokens = min(max(sizing.context or 0, asked * _TOKENS_A_REQUEST), _ENOUGH_TOKENS)
-    wanted_tokens = min(wanted_tokens, count(flags, "--max-total-tokens") or wanted_tokens)
+    wanted_tokens = min(wanted_tokens, count(flags, TOKENS) or wanted_tokens)
     return (
         (start.pools.running or 0) >= asked
         and (start.pools.tokens is None or start.pools.tokens >= wanted_tokens)
-        and (start.spare_at_draft is None or start.spare_at_draft >= max(1.5 * GIB, 0.03 * basis))
-        and start.spare >= max(GIB, (0.12 if sizing.platform.unified else 0.04) * basis)
+        and (start.spare_at_draft is None or start.spare_at_draft >= max(1.5 * GIB, _DRAFT_MARGIN * basis))
+        and start.spare >= max(GIB, (HOST_RESERVE if sizing.platform.unified else _ACTIVATIONS) * basis)
     )
 
 
@@ -81,7 +85,9 @@ def most_requests(sizing: SglangSizing, *, pin_slots: bool = False) -> list[Prop
         changed = {REQUESTS: requests} | ({SLOTS: requests * sizing.per_request(sizing.flags)} if pin_slots else {})
         if (value := best_fraction(sizing, changed)) is not None:
             cost = f"{requests} requests at once, not {old}" if requests < old else "smaller pools"
-            return [_modelled(sizing, {**changed, FRACTION: value}, cost + "; less prefix reuse" * pin_slots)]
+            if pin_slots:
+                cost += "; less prefix reuse"
+            return [_modelled(sizing, {**changed, FRACTION: value}, cost)]
     return []
 
 

@@ -87,11 +87,9 @@ def _sizing(
         total = None
     slot = _logged_slot(scene) or (slot_bytes(shape, flags) if shape else None)
     own_head = shape and flags.get(SPECULATION) in ("EAGLE", "NEXTN") and flags.get(DRAFT_PATH) in (None, launch.model)
-    hybrid = (
-        bool(slot)
-        or launch.saw("state_pool", "no_slots")
-        or bool(_HYBRID.search(launch.value("weights_end", "type") or ""))
-    )
+    hybrid_name = _HYBRID.search(launch.value("weights_end", "type") or "")
+    hybrid = bool(slot or hybrid_name) or launch.saw("state_pool", "no_slots")
+    context = launch.value("summary", "context") or launch.value("short_pool", "context") or count(flags, CONTEXT)
     return SglangSizing(
         settings=settings,
         platform=platform,
@@ -110,7 +108,7 @@ def _sizing(
         hybrid=hybrid,
         logged_per_request=launch.value("few_slots", "slots_per_request")
         or launch.value("requests_cut", "slots_per_request"),
-        context=launch.value("summary", "context") or count(flags, CONTEXT) or (shape.max_length if shape else None),
+        context=context or (shape.max_length if shape else None),
         sized_after_capture=_sized_after_capture(scene, ranks),
         crowd=launch.pressure.running,
         refusal=scene.root if scene.root and scene.root.name != "exception" else launch.latest("request_refused"),
@@ -120,7 +118,7 @@ def _sizing(
 
 def _tokens(scene: Scene) -> int | None:
     launch = scene.launch
-    for name in ("summary", "kv_backed", "window_pools"):
+    for name in ("summary", "kv_backed", "short_pool", "window_pools"):
         if figure := least(launch.named(name), "tokens"):
             return figure.size
     return size_of(most(launch.named("kv_pool"), "tokens"))
@@ -174,10 +172,11 @@ def _refusal(scene: Scene, sizing: SglangSizing) -> Refusal | None:
     budget = sizing.budget(sizing.flags)
     if budget is None:
         budget = event.values.get("rest")
-    state_fills_budget = sizing.hybrid and (budget or 0) > 0
+    # With no figures, speculative state is the likelier eater: it is charged for every request at once.
+    state_fills_budget = sizing.hybrid and (bool(sizing.flags.get(SPECULATION)) if budget is None else budget > 0)
     causes: dict[str, Cause | None] = {
         "unbalanced": "gpu_in_use",
-        "no_budget": "state_cache_too_large" if state_fills_budget else "no_room_for_kv",
+        "no_budget": "state_cache_too_large" if state_fills_budget and budget else "no_room_for_kv",
         "no_pool": "state_cache_too_large" if state_fills_budget else "no_room_for_kv",
         "no_slots": "state_cache_too_large" if budget is None or budget > 0 else "no_room_for_kv",
         "few_slots": "state_cache_too_large" if sizing.hybrid or "slots" in event.values else None,
@@ -200,12 +199,8 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
     if rank is None:
         return ()
     kv = rank.total("kv_backed", "size") if sizing.sized_after_capture else rank.total("kv_pool", "keys", "values")
-    if (
-        sizing.sized_after_capture
-        and not size_of(kv)
-        and sizing.cell
-        and (tokens := scene.launch.value("kv_backed", "tokens"))
-    ):
+    tokens = scene.launch.value("kv_backed", "tokens")
+    if not size_of(kv) and sizing.cell and tokens:
         kv = derived(tokens * sizing.cell)
     state = rank.total("state_pool", "conv", "ssm", "speculative")
     start = sizing.run(sizing.flags)
@@ -219,15 +214,11 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
 
 def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
     """Parameters are allocated as loading begins, although their size is only logged at its end."""
-    readings = rank.readings
-    return tuple(
-        (
-            event,
-            capacity
-            - (after if (event.name, after.name) == ("weights_begin", "weights_end") else event).values["free"],
-        )
-        for event, after in zip(readings, [*readings[1:], *readings[-1:]], strict=True)
-    )
+    readings, levels = rank.readings, []
+    for event, after in zip(readings, [*readings[1:], *readings[-1:]], strict=True):
+        loading = (event.name, after.name) == ("weights_begin", "weights_end")
+        levels.append((event, capacity - (after if loading else event).values["free"]))
+    return tuple(levels)
 
 
 def _findings(scene: Scene, sizing: SglangSizing, tokens: int | None) -> tuple[Finding, ...]:
@@ -240,10 +231,10 @@ def _findings(scene: Scene, sizing: SglangSizing, tokens: int | None) -> tuple[F
         )
         found.append(Finding("pool_below_context", summary, roomier))
     asked = (count(sizing.flags, REQUESTS) or 0) // replicas(sizing.flags)
-    running = launch.value("summary", "running")
+    running = launch.value("summary", "running") or launch.value("requests_cut", "running")
     if running is not None and running < asked:
         found.append(Finding("concurrency_cut", f"Only {running} requests can run at once, of the {asked} asked for."))
     free = launch.value("summary", "free")
-    if roomier and free and (launch.pressure.peak_usage > 0.9 or launch.pressure.felt):
+    if roomier and free and launch.pressure.filled_up:
         found.append(Finding("unused_memory", f"The pool filled up while {size_text(free)} lay outside it.", roomier))
     return tuple(found)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpumon.engines.changes import lift, lower, move
-from gpumon.engines.figures import count, floor_fraction, fractions_down
+from gpumon.engines.figures import WORTH_A_RESTART, count, floor_fraction, fractions_down
 from gpumon.engines.sglang import levers
 from gpumon.engines.sglang.pools import replicas
 from gpumon.engines.sglang.settings import FRACTION, REQUESTS, TOKENS
@@ -15,12 +15,13 @@ from gpumon.units import GIB, size_text
 if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
-_HIGHEST_WHILE_SERVING = 0.9
+_KEPT_FOR_ACTIVATIONS = 0.15  # of the memory at start: about what the engine's own defaults keep
+_CROWD_SHARE = 0.8
 
 
 def advise_on_pressure(sizing: SglangSizing) -> Advice:
     old, crowd = count(sizing.flags, REQUESTS), sizing.crowd
-    new = max(int(crowd * 0.8), 1) * replicas(sizing.flags) if crowd else None
+    new = max(int(crowd * _CROWD_SHARE), 1) * replicas(sizing.flags) if crowd else None
     note = "Requests then wait their turn instead of being retracted and computed again."
     cost = f"{new} requests at once" if new else "fewer requests at once"
     fewer = [Proposal((lower(REQUESTS, old, new),), cost, note)] if not (new and old and new >= old) else []
@@ -35,10 +36,9 @@ def roomier_pool(sizing: SglangSizing) -> list[Proposal]:
     if old is None or start is None or sizing.basis is None:
         note = "Only as far as the log's available_gpu_mem leaves several GiB for activations."
         return [Proposal((lift(FRACTION, old),), levers.LESS_SLACK, note)] if (old or 0) < 0.94 else []
-    # Activations are never logged, so keep about what the engine's own defaults keep.
-    surplus = start.spare - max(0.15 * sizing.basis, 3 * GIB)
-    new = floor_fraction(min(old + surplus / sizing.basis / sizing.settings.scale, _HIGHEST_WHILE_SERVING))
-    if new <= old + 0.015:
+    surplus = start.spare - max(_KEPT_FOR_ACTIVATIONS * sizing.basis, 3 * GIB)
+    new = floor_fraction(min(old + surplus / sizing.basis / sizing.settings.scale, levers.HIGHEST_BLIND_FRACTION))
+    if new - old < WORTH_A_RESTART:
         return []
     kept = start.spare + (sizing.freed({**sizing.flags, FRACTION: new}) or 0)
     note = f"This assumes that {size_text(kept)} is enough for activations.{levers.scaling_note(sizing)}"

@@ -124,7 +124,7 @@ def _scale(scene: Scene, flags: Flags, given: float | None, effective: float | N
     if scene.launch.saw("fraction_cut"):
         return 0.9
     context = count(flags, CONTEXT) or scene.launch.value("summary", "context")
-    return _AITER_SCALE if flags.get("--attention-backend") == "aiter" and (context or 1e9) > 8192 else 1.0
+    return _AITER_SCALE if flags.get("--attention-backend") == "aiter" and (not context or context > 8192) else 1.0
 
 
 def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
@@ -136,24 +136,21 @@ def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
     if launch.value("arguments", "as_dict") or launch.value("distributed_begin", "parallel"):
         tagged = any(event.pid for event in launch.named("weights_begin"))
         return Era.V1_0 if tagged or installed == Era.V1_0 else Era.V0_5_23
-    order = [event.phase for event in launch.named("weights_begin", "pools_end")]
+    order = [event.phase for event in launch.named("weights_begin", "pools_end", "graphs_end")]
     draft_first = "draft" in order and "warmup" not in order[: order.index("draft")]
-    late_errors = launch.saw("no_budget", "no_slots", "requests_cut", "kv_backed", "window_pool_too_large")
-    if (
-        dump.keys() & LATE_KEYS
-        or any(graph.startswith("target") for graph in graphs)
-        or late_errors
-        or launch.value("few_slots", "slots") is not None
-        or (draft_first and not dump)
-    ):
+    late_lines = launch.saw("no_budget", "no_slots", "requests_cut", "kv_backed", "window_pool_too_large")
+    late_wording = "target" in " ".join(graphs) or launch.value("few_slots", "slots") is not None
+    if dump.keys() & LATE_KEYS or late_lines or late_wording or (draft_first and not dump):
         return max(Era.V0_5_16, installed or Era.V0_5_16)
     if dump.keys() & {"mamba_full_memory_ratio"}:
         return Era.V0_5_10
     if "cuda_graph_max_bs" in dump:
         return Era.V0_5_3 if "max_mamba_cache_size" in dump else Era.V0_4
-    if "" in graphs or "draft" in order:
-        return Era.V0_5_10 if launch.value("weights_end", "seconds") is not None else Era.V0_5_3
-    return installed
+    timed = launch.value("weights_end", "seconds") is not None
+    if "" in graphs or "draft" in order or scene.mentions(r"model_executor/(piecewise_)?cuda_graph_runner\.py"):
+        return Era.V0_5_10 if timed or "piecewise" in graphs else Era.V0_5_3
+    early_wording = launch.value("no_pool", "by_args") or (launch.value("weights_end", "type") and not timed)
+    return Era.V0_5_3 if installed is None and early_wording else installed
 
 
 def _default_fraction(flags: Flags, total: int, era: Era | None, scene: Scene) -> float:

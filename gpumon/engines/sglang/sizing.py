@@ -180,11 +180,9 @@ class SglangSizing:
         if before and after:
             return after.spare - before.spare
         old, new = self.settings.fraction, number(flags, FRACTION)
-        return (
-            None
-            if old is None or new is None or not self.basis
-            else int((old - new) * self.settings.scale * self.basis)
-        )
+        if old is None or new is None or not self.basis:
+            return None
+        return int((old - new) * self.settings.scale * self.basis)
 
     def _left(self, flags: Flags) -> int:
         dropped = self.flags.get(SPECULATION) and not flags.get(SPECULATION) and not self.settings.draft_loads_last

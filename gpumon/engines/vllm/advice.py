@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, NEED_GPU, act, as_changed, lift, lower, move
+from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, NEED_GPU, as_changed, free_gpu, lacking, lift, lower, move
 from gpumon.engines.figures import ROUNDING, ceil_fraction, count, floor_fraction, size_of
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers, serving
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _SMALLER_PEAK = "This shrinks the profile run's peak, by an amount that the log does not give."
 _SMALLEST_CACHE = GIB // 4
+_SMALLEST_ENGINE = 2 * GIB
+_MOSTLY_FREE = 0.6
+_LOW_UTILIZATION = 0.85
+_BLOCKS_MARGIN = 0.95
 
 
 def advise(sizing: VllmSizing, cause: Cause) -> Advice:
@@ -57,25 +61,37 @@ def _advise(sizing: VllmSizing, cause: Cause) -> Advice:
 def _less_is_free(sizing: VllmSizing) -> Advice:
     free, total, asked = size_of(sizing.free), size_of(sizing.total), sizing.settings.utilization
     if free is None or not total or asked is None:
-        return Advice("Less of the GPU is free than vLLM asked for.", [act("free-gpu", "whatever else runs there")])
+        return Advice("Less of the GPU is free than vLLM asked for.", [free_gpu()])
     limit = floor_fraction((free - ROUNDING) / (total + ROUNDING))
     advice = Advice(
         f"Only {size_text(free)} of {size_text(total)} is free, and a utilization of {asked} asks for "
         f"{size_text(asked * total)}.",
         avoid=[Avoid(UTILIZATION, "raise", "It asks for more of what is not free.")],
     )
-    proposal = _within_free_memory(sizing) if sizing.checkpoint or free > max(total / 4, 2 * GIB) else None
+    proposal = _within_free_memory(sizing) if sizing.checkpoint or _may_hold_model(sizing, free, total) else None
     if proposal:
         advice.summary += f" At most {limit} passes this check."
         advice.proposals.append(proposal)
-    else:
+    elif sizing.checkpoint or sizing.named_parameters or free < _SMALLEST_ENGINE:
         advice.avoid.append(Avoid(UTILIZATION, "lower", f"{size_text(free)} is too little for the model."))
+    else:
+        advice.summary += f" At most {limit} passes this check, which suits only a model that fits in what is free."
     if total - free > GIB or not proposal:
-        freed = act("free-gpu", "whatever else runs there", f"{size_text(total - free)} was in use before vLLM began.")
-        advice.proposals.insert(0 if free < 0.6 * total else 1, freed)
+        freed = free_gpu(f"{size_text(total - free)} was in use before vLLM began.")
+        advice.proposals.insert(0 if free < _MOSTLY_FREE * total else 1, freed)
     if sizing.checkpoint is None:
         advice.missing.append("the size of the weights, which load after this check")
     return advice
+
+
+def _may_hold_model(sizing: VllmSizing, free: int, total: int) -> bool:
+    """With the weights unknown: surely so at 16 bits a parameter, and surely not below 4."""
+    parameters = sizing.named_parameters
+    if parameters and free > 2 * parameters + _SMALLEST_ENGINE:
+        return True
+    ranks = math.prod(count(sizing.flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data"))
+    too_large = parameters and sizing.settings.complete and free < parameters / 2 / ranks
+    return free > max(total / 4, _SMALLEST_ENGINE) and not too_large
 
 
 def _within_free_memory(sizing: VllmSizing) -> Proposal | None:
@@ -96,7 +112,7 @@ def _within_free_memory(sizing: VllmSizing) -> Proposal | None:
 
 def _no_room(sizing: VllmSizing) -> Advice:
     available, need = size_of(sizing.available), sizing.demand.need(sizing.flags)
-    smaller_peak = [*levers.fewer_sequences(sizing, _SMALLER_PEAK), *levers.smaller_batches(sizing, 2048)]
+    smaller_peak = _smaller_peak(sizing)
     advice = Advice(avoid=[Avoid(UTILIZATION, "lower", "It shrinks a budget that is already too small.")])
     _name_missing(sizing, advice)
     if available is None:
@@ -106,23 +122,30 @@ def _no_room(sizing: VllmSizing) -> Advice:
         more = levers.more_by_direction(sizing, None)
         if more and old and highest:
             more = [Proposal((levers.utilization(sizing, highest),), levers.LESS_HEADROOM, modelled=True)]
-        first = 0 if old and old < 0.85 else 1
-        advice.proposals = [*smaller_peak[:first], *more, *smaller_peak[first:1], *levers.fewer_weights(sizing, None)]
+        flags = [*more, *smaller_peak[:1]] if old and old < _LOW_UTILIZATION else [*smaller_peak[:1], *more]
+        advice.proposals = [*flags, *levers.fewer_weights(sizing, None)]
         return advice
 
-    weights = f"{size_text(sizing.weights.size)} of weights" if sizing.weights else "Weights"
+    weights = f"{size_text(sizing.weights.size)} of weights" if sizing.weights and sizing.weights.size else "Weights"
     advice.summary = f"{weights} and the engine's overhead overrun the budget by {size_text(max(-available, 0))}"
     advice.summary += ", so nothing is left for the cache."
-    advice.avoid.append(Avoid(LENGTH, "lower", "Alone it cannot help: there is no cache for a request of any length."))
+    if sizing.settings.chunked:
+        advice.avoid.append(Avoid(LENGTH, "lower", "Alone it cannot help: there is no cache for any length."))
     advice.proposals = _larger_cache(sizing, (need or _SMALLEST_CACHE) - available)
-    excess = min(need or GIB, GIB) - available
     if not advice.proposals:
         _explain_ceiling(sizing, advice, -available)
+        smaller_peak = smaller_peak[:1]
     if sizing.weights and sizing.usable and sizing.weights.size > sizing.usable - GIB:
         smaller_peak = []
-    rest = levers.fewer_weights(sizing, excess)
-    advice.proposals += [*smaller_peak, *rest] if advice.proposals else [*smaller_peak[:1], *rest]
+    advice.proposals += [*smaller_peak, *levers.fewer_weights(sizing, min(need or GIB, GIB) - available)]
     return advice
+
+
+def _smaller_peak(sizing: VllmSizing) -> list[Proposal]:
+    """The likeliest maker of the profile run's peak comes first."""
+    sequences, batches = levers.fewer_sequences(sizing, _SMALLER_PEAK), levers.smaller_batches(sizing, 2048)
+    proposals = [*sequences, *batches] if sizing.settings.chunked else [*batches, *sequences]
+    return [levers.less_media(), *proposals] if sizing.has_encoder else proposals
 
 
 def _explain_ceiling(sizing: VllmSizing, advice: Advice, deficit: int) -> None:
@@ -130,19 +153,19 @@ def _explain_ceiling(sizing: VllmSizing, advice: Advice, deficit: int) -> None:
     not_cache, total = sizing.not_cache, size_of(sizing.total)
     if not_cache and total and sizing.usable and not_cache >= sizing.usable:
         why = f"an empty cache would take {not_cache / total:.2f}, and at most {sizing.usable / total:.2f} is free."
-        advice.summary += f" No utilization or length works. {to_go}"
+        advice.summary += f" No utilization{' or length' if sizing.settings.chunked else ''} works. {to_go}"
     else:
         why = "the cache would get next to nothing before the GPU has no room left for graphs and warm-up."
         advice.summary += f" {to_go}"
     if total or sizing.settings.utilization:
-        advice.avoid.insert(0, Avoid(UTILIZATION, "raise", f"The log advises it, but {why}"))
+        advice.refuted.append(Avoid(UTILIZATION, "raise", why))
 
 
 def _too_long(sizing: VllmSizing) -> Advice:
     demand, length, available = sizing.demand, count(sizing.flags, LENGTH) or 0, size_of(sizing.available)
     need = demand.needed or demand.need(sizing.flags)
     longest = demand.longest if available is None else demand.longest_in(available, sizing.flags)
-    advice = Advice(f"One request of {length:,} tokens ")
+    advice = Advice(f"One request of {length:,} tokens " if length else "One request of full length ")
     extra = max(need - available, ROUNDING) if need is not None and available is not None else None
     if need is not None and available is not None and need > available and demand.settings.regime != "v0":
         advice.summary += f"needs {size_text(need)} of cache, and {size_text(available)} is available."
@@ -155,16 +178,16 @@ def _too_long(sizing: VllmSizing) -> Advice:
     larger = _larger_pin(sizing, need) if sizing.pinned else _larger_cache(sizing, extra)
     sure = [proposal for proposal in larger if _is_sure(sizing, proposal)]
     advice.proposals = [*sure, *_shorter(sizing, longest), *(each for each in larger if each not in sure)]
-    advice.proposals += [*levers.fp8_cache(sizing, modelled=True)]
+    advice.proposals += levers.fp8_cache(sizing, modelled=True)
     if sizing.pinned:
-        advice.avoid.append(Avoid(UTILIZATION, "raise", f"The log advises it, but {PINNED} sets this cache's size."))
+        advice.refuted.append(Avoid(UTILIZATION, "raise", f"{PINNED} sets this cache's size."))
         return advice
     advice.proposals += levers.fewer_weights(sizing, extra)[:2]
     advice.avoid.append(Avoid(UTILIZATION, "lower", "It shrinks the cache further."))
     if extra and sizing.total and sizing.settings.utilization and not any(len(each.changes) == 1 for each in larger):
         wanted = ceil_fraction(sizing.settings.utilization + extra / sizing.total.size)
-        why = f"The log advises it, but this length would take {wanted}, which leaves too little for everything else."
-        advice.avoid.insert(0, Avoid(UTILIZATION, "raise", why))
+        why = f"this length would take {wanted}, which leaves too little for everything else."
+        advice.refuted.append(Avoid(UTILIZATION, "raise", why))
     _name_missing(sizing, advice)
     return advice
 
@@ -182,6 +205,8 @@ def _shorter(sizing: VllmSizing, longest: int | None) -> list[Proposal]:
     if longest is None and length and need and available:
         longest = int(length * (available - ROUNDING) / (need + ROUNDING))
         note = "This assumes that every layer's cache grows with the length, since the log gives no limit."
+    if longest is None:
+        return [Proposal((lower(LENGTH, length),), "shorter requests", "The rest of the error gives the limit.")]
     change = levers.shorter_context(sizing, longest)
     return [Proposal((change,), levers.context_cost(change), note, modelled=note is None)] if change else []
 
@@ -214,9 +239,10 @@ def _larger_pin(sizing: VllmSizing, need: int | None) -> list[Proposal]:
 
 def _too_few_state_blocks(sizing: VllmSizing) -> Advice:
     blocks, old = sizing.state_blocks or 0, count(sizing.flags, SEQUENCES)
-    new = int(blocks * 0.95) if blocks < 64 else int(blocks * 0.95) // 16 * 16
+    safe = int(blocks * _BLOCKS_MARGIN)
+    new = max(safe if safe < 64 else safe // 16 * 16, 1)
     note = "A request takes several blocks, so fewer than this will really run together."
-    fewer = Proposal((move(SEQUENCES, old, max(new, 1)),), f"{max(new, 1)} requests at once, not {old}", note, True)
+    fewer = Proposal((move(SEQUENCES, old, new),), f"{new} requests at once, not {old}", note, modelled=True)
     return Advice(
         f"Each request of this hybrid model needs a block of state, and {blocks:,} blocks fit, not {old or 0:,}.",
         [*([fewer] if blocks else []), *levers.eager(sizing, "Only full CUDA graphs need a block for every request.")],
@@ -230,4 +256,4 @@ def _name_missing(sizing: VllmSizing, advice: Advice) -> None:
         NEED_COMMAND: not sizing.settings.complete,
         NEED_CONFIG: sizing.demand.need(sizing.flags) is None and sizing.demand.longest is None,
     }
-    advice.missing += [figure for figure, lacking in unknown.items() if lacking]
+    advice.missing += lacking(unknown)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import NEED_COMMAND, NEED_GPU, as_changed, lower, move
+from gpumon.engines.changes import NEED_COMMAND, NEED_GPU, as_changed, lacking, lower, move
 from gpumon.engines.figures import count, floor_fraction, fractions_down, size_of
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gpumon.engines.vllm.sizing import VllmSizing
 
 _BLIND_STEP = 0.05
+_MARGIN = 0.03  # of the GPU
+_NO_ROOM_BESIDE = 0.9  # weights with this share of the GPU leave nothing worth tuning
 _SAMPLER = "The sampler's logits shrink in proportion, and the cache stays."
 
 
@@ -29,7 +31,7 @@ def advise_on_crash(sizing: VllmSizing, crash: Crash) -> Advice:
 
 
 def _while_loading(sizing: VllmSizing, crash: Crash) -> Advice:
-    why = "It reserves nothing and does not limit loading, whatever the log says."
+    why = "It reserves nothing and does not limit loading."
     advice = Advice(avoid=[Avoid(UTILIZATION, "lower", why), Avoid(LENGTH, "lower", "The cache does not exist yet.")])
     expected = sizing.assuming(lucky=False)
     excess = GIB - expected.available.size if expected and expected.available and expected.available.size < 0 else None
@@ -37,6 +39,8 @@ def _while_loading(sizing: VllmSizing, crash: Crash) -> Advice:
     draft = levers.no_speculation(sizing, "The draft model loads beside the target, with its own vocabulary table.")
     at = 0 if crash.cause == "draft_oom" else 1
     advice.proposals[at:at] = draft
+    if crash.in_adapters:
+        advice.proposals[:0] = levers.fewer_adapters(sizing)
     return advice
 
 
@@ -46,9 +50,9 @@ def _before_cache(sizing: VllmSizing, crash: Crash) -> Advice:
     )
     advice = Advice(avoid=[Avoid(UTILIZATION, "lower", why)])
     weights, total = size_of(sizing.weights), size_of(sizing.total)
-    if weights and total and weights > 0.9 * total:
+    if weights and total and weights > _NO_ROOM_BESIDE * total:
         advice.summary = f"The weights alone take {size_text(weights)} of {size_text(total)}, so they have to shrink."
-        budget = sizing.budget(sizing.settings.utilization) or int(0.9 * total)
+        budget = sizing.budget(sizing.settings.utilization) or int(_NO_ROOM_BESIDE * total)
         advice.proposals = levers.fewer_weights(sizing, max(weights - budget, 0) + 2 * GIB + (crash.oom.request or 0))
         return advice
     advice.proposals = [*_smaller_peak(sizing, crash), *levers.fewer_weights(sizing, None)[:1]]
@@ -65,31 +69,32 @@ def _after_cache(sizing: VllmSizing, crash: Crash) -> Advice:
     # With no figure for the shortfall, shrinking the sampler is the surer of the two.
     first = 1 if crash.in_sampler and crash.oom.request is None else 0
     advice.proposals = [*smaller_peak[:first], *smaller_cache, *smaller_peak[first:]]
-    advice.missing += [NEED_COMMAND] * (not sizing.settings.complete) + [NEED_GPU] * (sizing.total is None)
+    advice.missing += lacking({NEED_COMMAND: not sizing.settings.complete, NEED_GPU: sizing.total is None})
     return advice
 
 
 def _smaller_peak(sizing: VllmSizing, crash: Crash) -> list[Proposal]:
     sequences = levers.fewer_sequences(sizing, _SAMPLER)
     batches = levers.smaller_batches(sizing, 1024)
+    if crash.in_encoder and sizing.settings.regime == "v0":
+        fewer = levers.fewer_sequences(sizing, "This engine encodes the media of a whole batch at once.")
+        return [*fewer, levers.less_media(), *batches]
     if crash.in_encoder:
         return [levers.less_media(), *batches]
     if crash.cause == "graph_capture_oom":
         fewer = levers.fewer_sequences(sizing, "Fewer and smaller graphs are captured.")
         return [*levers.eager(sizing, "No graphs are captured."), *fewer]
     if crash.in_sampler or crash.cause == "warmup_oom":
-        return [*sequences, *levers.no_speculation(sizing, "Each draft token adds a row of logits for every request.")]
+        drafts = levers.no_speculation(sizing, "Each draft token adds a row of logits for every request.")
+        return [*sequences, *drafts, *([] if crash.in_sampler else batches)]
     if crash.in_compiler:
-        return [*levers.eager(sizing, "This also turns torch.compile off."), *batches]
+        return [*levers.eager(sizing, "Nothing is then compiled or captured."), *batches]
     return [*batches, *levers.fewer_sequences(sizing, "Logits and buffers grow with the requests in a batch.")]
 
 
 def _wanted_room(sizing: VllmSizing, crash: Crash) -> float:
     total = size_of(sizing.total) or 0
-    if crash.oom.shortfall is None:
-        return _BLIND_STEP * total
-    # The allocation that failed is seldom the last: a sampler holds several copies of its logits.
-    return crash.oom.shortfall + max(GIB, 0.03 * total, min(2 * (crash.oom.request or 0), 0.1 * total))
+    return crash.oom.room_to_make(total, least=GIB, share=_MARGIN) or _BLIND_STEP * total
 
 
 def _lower_utilization(sizing: VllmSizing, crash: Crash) -> list[Proposal]:

@@ -15,20 +15,27 @@ class Crash:
     after_cache: bool  # only then does a smaller cache make room for it
     in_sampler: bool = False
     in_encoder: bool = False
-    in_compiler: bool = False
+    in_compiler: bool = False  # or in the trial capture of graphs: eager mode skips both
+    in_adapters: bool = False
 
 
 def read_crash(scene: Scene, settings: Settings) -> Crash | None:
     cause = OOM_CAUSES.get(scene.phase)
     if scene.oom is None or cause is None:
         return None
+    launch = scene.launch
+    in_sampler = launch.saw("sampler_oom") or scene.mentions("sampler|compute_logits")
+    # The profile run starts with the encoder, so it is there until a line or a frame says otherwise.
+    past_encoder = in_sampler or scene.mentions(":_dummy_run$") or launch.saw("compile_begin", "graph_trial")
     return Crash(
         cause,
         scene.oom,
         _is_after_cache(scene, settings, cause),
-        in_sampler=scene.launch.saw("sampler_oom") or scene.mentions("sampler|compute_logits"),
-        in_encoder=scene.in_encoder,
-        in_compiler=scene.mentions("_inductor/(compile_fx|codegen)"),
+        in_sampler=in_sampler and not scene.mentions("prompt_logprobs"),  # those grow with the prompt instead
+        in_encoder=scene.in_encoder
+        or (scene.phase == "profile" and launch.saw("encoder_profile") and not past_encoder),
+        in_compiler=scene.mentions("_inductor/(compile_fx|codegen)|:profile_cudagraph_memory$"),
+        in_adapters=scene.mentions(":(load_lora_model|create_lora_weights)$"),
     )
 
 

@@ -46,18 +46,30 @@ def _gpus(flags: Flags) -> slice:
 VLLM = Dialect(
     name="vllm",
     title="vLLM",
-    signature=r"/vllm/|EngineCore|APIServer|VllmWorker|Worker_[A-Z]|RayWorkerWrapper",
+    signature=(
+        r"\bvllm[/.]|EngineCore|APIServer|VllmWorker|Worker_[A-Z]|RayWorkerWrapper|cumem_allocator"
+        r"|^(INFO|WARNING|ERROR)[\w/]+\.py:\d+$"
+    ),
     phase_clues=(
+        ("sleep", r":wake_up$"),
+        ("serving", r":(update|reload)_weights\w*$"),
         ("draft", r"(spec_decode|eagle|_mtp|medusa|speculator)[\w/]*\.py:(load_model|load_weights|__init__)"),
         ("weights", r":(load_model|create_weights|load_weights|process_weights_after_loading)$|^weights_oom$"),
-        ("profile", r":(profile_\w+|determine_available_memory|determine_num_available_blocks)$"),
-        ("graphs", r":(capture_model|_?capture_cudagraphs|capture_end|capture_begin|capture)$"),
-        ("kv_cache", r":(_allocate_kv_cache\w*|initialize_kv_cache\w*|_init_cache_engine|extend_kv_cache)$"),
-        ("warmup", r":(compile_or_warm_up_model|_warm_up_model|warmup_kernels|kernel_warmup)$"),
-        ("sleep", r":wake_up$"),
+        ("profile", r":(profile_\w+|determine_available_\w*memory|determine_num_available_blocks)$"),
+        ("graphs", r":(capture_model|_?capture_cudagraphs|_warmup_and_capture|capture_end|capture_begin|capture)$"),
+        ("kv_cache", r":((_?allocate|initialize|init|extend)_kv_cache\w*|_init_cache_engine)$"),
+        ("warmup", r":(compile_or_warm_up_model|_warm_up_model|_?warmup_kernels|kernel_warmup)$"),
         ("start", r":(init_device|init_worker_distributed_environment)$"),
-        ("serving", r":(run_busy_loop|_process_engine_step|run_engine_loop|engine_step|output_handler|step)$"),
-        ("serving", r"^(serving_failed|core_lost)$|:(execute_model|sample_tokens)$"),
+        ("serving", r":(run_busy_loop|_process_engine_step|run_engine_loop|engine_step|output_handler|_run_engine)$"),
+        ("serving", r"engine/\w+\.py:step\w*$|^(serving_failed|generating)$"),
+    ),
+    phase_hints=(
+        ("weights", r"/model_loader/|/model_executor/\S+:(__init__|make_layers)$|/quantization/\S+:_?prepare_"),
+        ("weights", r":create_lora_weights$|^weights_read$"),
+        ("kv_cache", r":initialize_from_config$|/cache_engine\.py:"),
+        ("serving", r":(execute_model|sample_tokens|_execute_mm_encoder|_get_prompt_logprobs_dict)$|^core_lost$"),
+        ("profile", r"^encoder_profile$|_inductor/(compile_fx|codegen)"),
+        ("sleep", r"cumem_allocator"),
     ),
     gpus=_gpus,
     interpret=_interpret,

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _LEAST_OVERHEAD = GIB // 4
 _LEAST_HEADROOM = 0.02  # of the GPU; public reports fail in capture and warm-up below this
+_HIGH_GRAPHS = 0.03  # of the GPU
+_WORKSPACES, _ENCODER, _DRAFT, _NCCL = 0.75 * GIB, 4 * GIB, 4 * GIB, 2 * GIB
 _LOGIT_COPIES = 10  # of 32 bits, alive at once while the sampler sorts
 _LARGE_VOCABULARY, _WIDE_LAYER = 256_000, 200_000
 
@@ -27,7 +29,7 @@ def with_guesses(sizing: VllmSizing, *, lucky: bool) -> VllmSizing | None:
     if weights is None or sizing.usable is None:
         return sizing if lucky else None
     overhead = _LEAST_OVERHEAD if lucky else _high_overhead(sizing)
-    guesses = [f"the weights take {size_text(weights.size)} a GPU"] * (weights is not sizing.weights)
+    guesses = [] if sizing.weights else [f"the weights take {size_text(weights.size)} a GPU"]
     guesses.append(f"activations, graphs and workspaces take {size_text(overhead)}")
     guessed = replace(sizing, weights=weights, guesses=tuple(guesses))
     if lucky and sizing.free and sizing.free.origin == "sampled":
@@ -51,8 +53,6 @@ def with_guesses(sizing: VllmSizing, *, lucky: bool) -> VllmSizing | None:
 
 def _weights(sizing: VllmSizing, lucky: bool) -> Figure | None:
     flags = sizing.flags
-    if sizing.checkpoint is None:
-        return assumed(0) if lucky else None
     ranks = (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pipeline-parallel-size") or 1)
     replicas = count(flags, "--data-parallel-size") or 1
     return expected_weights(sizing.checkpoint, sizing.demand.shape, flags, ranks=ranks, replicas=replicas, lucky=lucky)
@@ -66,10 +66,10 @@ def _high_overhead(sizing: VllmSizing) -> int:
     sampler = (count(flags, SEQUENCES) or 1024) * vocabulary * 4 * _LOGIT_COPIES
     forward = (count(flags, BATCH) or 8192) * width * 2
     allowances = (
-        0.75 * GIB,
-        0 if flags.get(EAGER) else 0.03 * (size_of(sizing.total) or 0),
-        4 * GIB if shape is None or shape.multimodal else 0,
-        4 * GIB if flags.get(SPECULATION) else 0,
-        2 * GIB if (count(flags, TENSOR_PARALLEL) or 1) > 1 else 0,
+        _WORKSPACES,
+        0 if flags.get(EAGER) else _HIGH_GRAPHS * (size_of(sizing.total) or 0),
+        _ENCODER if shape is None or shape.multimodal else 0,
+        _DRAFT if flags.get(SPECULATION) else 0,
+        _NCCL if (count(flags, TENSOR_PARALLEL) or 1) > 1 else 0,
     )
     return int(max(sampler, forward) + sum(allowances))

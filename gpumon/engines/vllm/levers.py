@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 LESS_HEADROOM = "less headroom outside the cache"
 HIGHEST_UTILIZATION = 0.95
 _HIGHEST_ON_UNIFIED = 0.88  # the rest is the operating system's
+_LEAST_OUTSIDE = 0.025  # of the GPU
+_MOST_OFFLOADED = 0.8  # of the weights
+_SHORTEST_UNCHUNKED = 2048  # a batch is never smaller
 _SHORTEST_USEFUL = 256
 _LENGTH_MARGIN = 0.01  # the cache's size moves a little from one start to the next
 
@@ -38,9 +41,9 @@ def highest_utilization(sizing: VllmSizing) -> float | None:
         return None
     total = sizing.total.size
     graphs = (size_of(sizing.graphs) or 0) - sizing.graphs_charged
-    unseen = max(
-        GIB / 2, 0.025 * total, graphs + GIB / 4, GIB * (sizing.graphs_to_come and sizing.available is not None)
-    )
+    unseen = max(GIB / 2, _LEAST_OUTSIDE * total, graphs + GIB / 4)
+    if sizing.graphs_to_come and sizing.available is not None:
+        unseen = max(unseen, GIB)
     # The early V1 engine charges neighbours to its budget, so they do not lower the ceiling.
     usable = total if sizing.settings.regime == "early_v1" else sizing.usable
     cap = _HIGHEST_ON_UNIFIED if sizing.platform.unified else HIGHEST_UTILIZATION
@@ -90,14 +93,21 @@ def fewer_sequences(sizing: VllmSizing, note: str) -> list[Proposal]:
 def smaller_batches(sizing: VllmSizing, floor: int) -> list[Proposal]:
     """Without chunked prefill a batch must hold a whole request, and it must always hold a token of each."""
     flags, note = sizing.flags, "Activations grow with the tokens in a batch."
-    chunked = flags.get("--enable-chunked-prefill", sizing.settings.regime != "v0")
-    if not chunked:
-        return [Proposal((lower(LENGTH, count(flags, LENGTH)),), "shorter requests", note)]
+    if not sizing.settings.chunked:
+        return _shorter_unchunked(count(flags, LENGTH))
     old = count(flags, BATCH)
     if old is None:
         return [Proposal((lower(BATCH),), "slower prefill", note)]
     new = max(old // 4, floor, count(flags, SEQUENCES) or 1024, sizing.demand.block_tokens or 0)
     return [Proposal((lower(BATCH, old, new),), "slower prefill", note)] if new < old else []
+
+
+def _shorter_unchunked(old: int | None) -> list[Proposal]:
+    note = "Without chunked prefill, activations grow with the longest request."
+    if old is None:
+        return [Proposal((lower(LENGTH),), "shorter requests", note)]
+    change = lower(LENGTH, old, max(old // 4, _SHORTEST_UNCHUNKED))
+    return [Proposal((change,), context_cost(change), note)] if old > _SHORTEST_UNCHUNKED else []
 
 
 def eager(sizing: VllmSizing, note: str) -> list[Proposal]:
@@ -106,7 +116,17 @@ def eager(sizing: VllmSizing, note: str) -> list[Proposal]:
 
 def no_speculation(sizing: VllmSizing, note: str) -> list[Proposal]:
     config = sizing.flags.get(SPECULATION)
-    return [Proposal((move(SPECULATION, config, None),), "slower decoding", note)] if config else []
+    speculates = config or (sizing.crash and sizing.crash.cause == "draft_oom")
+    return [Proposal((move(SPECULATION, config, None),), "slower decoding", note)] if speculates else []
+
+
+def fewer_adapters(sizing: VllmSizing) -> list[Proposal]:
+    note = "Every adapter slot is allocated beside the weights, at the largest rank."
+    slots, rank = count(sizing.flags, "--max-loras"), count(sizing.flags, "--max-lora-rank")
+    lower_rank = Proposal((lower("--max-lora-rank", rank),), "no adapters of a higher rank", note)
+    if slots == 1 or (slots is None and sizing.settings.complete):
+        return [lower_rank]
+    return [Proposal((lower("--max-loras", slots, slots and slots // 2),), "fewer adapters at once", note), lower_rank]
 
 
 def less_media() -> Proposal:
@@ -128,11 +148,9 @@ def fp8_cache(sizing: VllmSizing, *, modelled: bool) -> list[Proposal]:
 def fewer_weights(sizing: VllmSizing, excess: int | None) -> list[Proposal]:
     """Ways to take at least `excess` off each GPU."""
     weights = size_of(sizing.weights)
-    size = (
-        f"One that takes under {size_text(weights - excess)} a GPU."
-        if weights and excess and weights > 2 * excess
-        else None
-    )
+    size = None
+    if weights and excess and weights > 2 * excess:
+        size = f"One that takes under {size_text(weights - excess)} a GPU."
     gpus = more_gpus(TENSOR_PARALLEL, count(sizing.flags, TENSOR_PARALLEL), sizing.platform, sizing.demand.shape)
     if gpus.changes[0].kind == "flag":
         return [gpus, smaller_model(size), *_offload(sizing, excess)]
@@ -142,12 +160,8 @@ def fewer_weights(sizing: VllmSizing, excess: int | None) -> list[Proposal]:
 def _offload(sizing: VllmSizing, excess: int | None) -> list[Proposal]:
     settings, platform = sizing.settings, sizing.platform
     refused_for_hybrids = sizing.demand.block_tokens is not None and not settings.since(20)
-    if (
-        platform.unified
-        or settings.cpu
-        or refused_for_hybrids
-        or (excess or 0) > 0.8 * (size_of(sizing.weights) or 1e18)
-    ):
+    too_much = excess and sizing.weights and excess > _MOST_OFFLOADED * sizing.weights.size
+    if platform.unified or settings.cpu or refused_for_hybrids or too_much:
         return []
     if platform.wsl and not settings.since(19):
         return [act("upgrade", "a newer vLLM", f"From 0.19, {OFFLOAD} also works under WSL2; this release's does not.")]
@@ -156,8 +170,6 @@ def _offload(sizing: VllmSizing, excess: int | None) -> list[Proposal]:
     changes = [Change("flag", OFFLOAD, "raise" if old else "set", old, new)]
     if settings.since(20) and not settings.since(32):
         changes.append(Change("env", "VLLM_USE_V2_MODEL_RUNNER", "set", None, "0"))  # that runner never offloads
-    caveat = (
-        None if settings.since(19) else "Before vLLM 0.19 this does not work under WSL2, which has no pinned memory."
-    )
+    caveat = None if settings.since(19) else "Before vLLM 0.19 this fails under WSL2, which has no pinned memory."
     modelled = new is not None and sizing.crash is None and sizing.available is not None
     return [Proposal(tuple(changes), "much slower: those weights cross PCIe at every step", caveat, modelled)]

@@ -23,6 +23,7 @@ from gpumon.engines.vllm.demand import Demand
 from gpumon.engines.vllm.serving import roomier_cache
 from gpumon.engines.vllm.settings import LENGTH, PINNED, Settings, read_settings
 from gpumon.engines.vllm.sizing import VllmSizing
+from gpumon.engines.weights import named_parameters
 from gpumon.report.schema import Cause, Facts, Finding
 from gpumon.units import GIB, gib, size_text
 
@@ -35,6 +36,7 @@ _REFUSALS: dict[str, Cause] = {
 }
 _FIRST_PASS = ("kv_available", "v0_profile", "kv_pinned", "kv_on_cpu")
 _CACHE_EXISTS = ("kv_size", "v0_blocks", "kv_extended")
+_WORTH_USING = 4 * GIB
 
 
 def read(scene: Scene) -> Reading:
@@ -104,6 +106,8 @@ def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure
         provisional=settings.regime == "extensible" and available is not None and not second_check,
         state_blocks=size_of(least(launch.named("state_blocks"), "blocks")),
         crowd=launch.pressure.running,
+        has_encoder=launch.saw("encoder_profile"),
+        named_parameters=named_parameters(launch.model or (scene.command.model if scene.command else None)),
         crash=read_crash(scene, settings),
     )
 
@@ -132,7 +136,7 @@ def _graphs(scene: Scene) -> Figure | None:
     """A capture before the cache is first sized is only a trial."""
     events = scene.launch.named("graphs_end", "summary", "kv_available")
     sized_at = next((at for at, event in enumerate(events) if event.name == "kv_available"), 0)
-    return most(events[sized_at:], "graphs")
+    return most(events[sized_at:], "graphs") or most(scene.launch.named("graphs_measured"), "graphs")
 
 
 def _tokens(scene: Scene, settings: Settings) -> int | None:
@@ -164,7 +168,8 @@ def _refusal(scene: Scene, sizing: VllmSizing) -> Refusal | None:
     sized = sorted(launch.named(*_FIRST_PASS), key=lambda event: event.values["available"])[:1]
     if scene.root and scene.root.name in _REFUSALS:
         return Refusal(_REFUSALS[scene.root.name], (*launch.named("weights_end")[:1], *sized))
-    if sized and sized[0].values["available"] <= 0 and not sizing.pinned and not launch.saw(*_CACHE_EXISTS):
+    overrun = sized and sized[0].values["available"] <= 0 and not sizing.pinned and not launch.saw(*_CACHE_EXISTS)
+    if overrun or launch.value("v0_blocks", "blocks") == 0:
         return Refusal("no_room_for_kv", (*launch.named("weights_end")[:1], *sized))
     return None
 
@@ -181,7 +186,7 @@ def _levels(scene: Scene, sizing: VllmSizing) -> tuple[tuple[Event, int], ...]:
     launch, total, free = scene.launch, size_of(sizing.total), size_of(sizing.free)
     level = total - free if total and free else 0
     levels = [(event, level) for event in launch.events[:1] if level]
-    cache = max(size_of(sizing.available) or 0, 0) * (launch.saw(*_CACHE_EXISTS) and not sizing.provisional)
+    cache = 0 if sizing.provisional else max(size_of(sizing.available) or 0, 0)
     overhead = (sizing.not_cache or 0) - (size_of(sizing.weights) or 0) - sizing.graphs_charged
     cache_lines = ("kv_extended",) if sizing.settings.regime == "extensible" else _CACHE_EXISTS
     graph_line = sizing.graphs.line if sizing.graphs else None
@@ -205,10 +210,12 @@ def _findings(scene: Scene, sizing: VllmSizing, tokens: int | None) -> tuple[Fin
     native = next((event.values["length"] for event in launch.named("context")), 0)
     if launch.saw("context_fitted") and (length := count(sizing.flags, LENGTH)) and length < native:
         found.append(Finding("context_cut", f"The context was cut from {native:,} to {length:,} tokens to fit."))
+    if blocks := launch.value("graphs_capped", "blocks"):
+        found.append(Finding("concurrency_cut", f"Only {blocks:,} blocks of state fit, and each request takes some."))
     roomier = next((proposal for proposal in roomier_cache(sizing) if proposal.modelled), None)
-    if roomier and launch.pressure.peak_usage > 0.9 and sizing.free and sizing.usable:
+    if roomier and launch.pressure.filled_up and sizing.free and sizing.usable:
         unused = sizing.usable - (sizing.budget(sizing.settings.utilization) or 0)
-        if unused > 4 * GIB:
+        if unused > _WORTH_USING:
             summary = f"The cache filled up while {size_text(unused)} lay outside the budget."
             found.append(Finding("unused_memory", summary, roomier.changes))
     return tuple(found)

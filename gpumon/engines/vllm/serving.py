@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from gpumon.engines.changes import as_changed, lift, lower, move
-from gpumon.engines.figures import ceil_fraction, count, floor_fraction
+from gpumon.engines.figures import WORTH_A_RESTART, ceil_fraction, count, floor_fraction
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
 from gpumon.engines.vllm.settings import LENGTH, PINNED, SEQUENCES, UTILIZATION
@@ -15,6 +15,8 @@ from gpumon.units import MIB
 
 if TYPE_CHECKING:
     from gpumon.engines.vllm.sizing import VllmSizing
+
+_HIGHEST_WHILE_SERVING = 0.92  # activations under load may exceed the profile run's
 
 
 def advise_on_pressure(sizing: VllmSizing) -> Advice:
@@ -36,10 +38,10 @@ def roomier_cache(sizing: VllmSizing) -> list[Proposal]:
     old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
     if old is None or highest is None:
         return levers.more_by_direction(sizing, None)
-    new = min(highest, 0.92)
-    return (
-        [Proposal((levers.utilization(sizing, new),), levers.LESS_HEADROOM, modelled=True)] if new > old + 0.015 else []
-    )
+    new = min(highest, _HIGHEST_WHILE_SERVING)
+    if new - old < WORTH_A_RESTART:
+        return []
+    return [Proposal((levers.utilization(sizing, new),), levers.LESS_HEADROOM, modelled=True)]
 
 
 def resized(sizing: VllmSizing, by: int) -> list[Proposal]:
@@ -48,7 +50,8 @@ def resized(sizing: VllmSizing, by: int) -> list[Proposal]:
     if cache and cache.size + by <= 0:
         return []
     if sizing.pinned and cache:
-        change = move(PINNED, count(sizing.flags, PINNED), ((cache.size + by) // MIB + (by > 0)) * MIB)
+        rounded = math.ceil if by > 0 else math.floor
+        change = move(PINNED, count(sizing.flags, PINNED), rounded((cache.size + by) / MIB) * MIB)
     elif budget is None or sizing.total is None or cache is None:
         return levers.more_by_direction(sizing, by) if by > 0 else [Proposal((lower(UTILIZATION, old),), cost)]
     else:

@@ -24,16 +24,26 @@ EAGER = "--enforce-eager"
 OFFLOAD = "--cpu-offload-gb"
 TENSOR_PARALLEL = "--tensor-parallel-size"
 SPECULATION = "--speculative-config"
+CHUNKED = "--enable-chunked-prefill"
 
 _BEAR_ON_MEMORY = {
     *(UTILIZATION, LENGTH, SEQUENCES, BATCH, PINNED, KV_DTYPE, EAGER, OFFLOAD, TENSOR_PARALLEL, SPECULATION),
     *("--pipeline-parallel-size", "--data-parallel-size", "--decode-context-parallel-size", "--enable-expert-parallel"),
     *("--dtype", "--quantization", "--block-size", BLOCKS, "--swap-space", "--enable-lora"),
-    *("--enable-prefix-caching", "--enable-chunked-prefill", "--async-scheduling", "--enable-sleep-mode"),
+    *("--max-loras", "--max-lora-rank"),
+    *("--enable-prefix-caching", CHUNKED, "--async-scheduling", "--enable-sleep-mode"),
     *("--disable-hybrid-kv-cache-manager", "--enable-extensible-kv-cache", "--kv-transfer-config"),
     *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--limit-mm-per-prompt", "--language-model-only"),
 }
-_SHOW_UTILIZATION = ("free_check", "summary", "graph_estimate_charged", "v0_budget", "v0_profile", "debug_budget")
+_SHOW_UTILIZATION = (
+    "free_check",
+    "summary",
+    "graph_estimate_charged",
+    "v0_budget",
+    "v0_profile",
+    "debug_budget",
+    "cache_capped",
+)
 
 Regime = Literal["v0", "early_v1", "profiled", "extensible"]
 
@@ -55,6 +65,11 @@ class Settings:
         return self.release is not None and self.release < (0, minor)
 
     @property
+    def chunked(self) -> bool:
+        """Without chunked prefill a batch holds a whole request, so the length sets the profile run's peak."""
+        return bool(self.flags.get(CHUNKED, self.regime != "v0"))
+
+    @property
     def utilization(self) -> float | None:
         value = number(self.flags, UTILIZATION)
         return value if value is not None and 0 < value <= 1 else None
@@ -67,7 +82,8 @@ def read_settings(scene: Scene, total: int | None) -> Settings:
     release = _release(version)
     config = as_flags(launch.value("engine_config", "settings") or {})
     given = {**scene.command_flags("vllm"), **as_flags(launch.value("arguments", "settings") or {})}
-    merged = {**config, LENGTH: config.get("--max-seq-len"), **given, **_logged(scene)}
+    renamed = {LENGTH: config.get("--max-seq-len"), CHUNKED: config.get("--chunked-prefill-enabled")}
+    merged = {**config, **renamed, **given, **_logged(scene)}
     flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not None}
     cpu = config.get("--device-config") == "cpu" or launch.saw("kv_on_cpu") or (version or "").endswith("+cpu")
     regime = _regime(scene, release, flags, cpu)
@@ -93,6 +109,8 @@ def _logged(scene: Scene) -> dict[str, Value]:
         LENGTH: next(filter(None, lengths), first_context and first_context.values["length"]),
         SEQUENCES: launch.value("state_blocks", "requests") or launch.value("sampler_oom", "requests"),
         BATCH: launch.value("batch_size", "tokens"),
+        CHUNKED: launch.saw("batch_size") or None,
+        BLOCKS: launch.value("blocks_overridden", "blocks"),
         "--block-size": launch.value("block_size", "tokens"),
     }
     return {name: value for name, value in logged.items() if value is not None}
@@ -102,7 +120,7 @@ def _regime(scene: Scene, release: tuple[int, int] | None, flags: Flags, cpu: bo
     launch = scene.launch
     config = launch.latest("engine_config")
     generation = config.values.get("generation", "V0") if config else None
-    old_worker = scene.mentions("/vllm/worker/(worker|model_runner|cache_engine)")
+    old_worker = scene.mentions(r"vllm/worker/(worker|\w*model_runner|cache_engine)\.py")
     if generation == "V0" or old_worker or launch.saw("v0_profile", "v0_blocks") or launch.value("too_long", "tokens"):
         return "v0"
     if launch.saw("kv_measured", "kv_extended") or launch.value("too_long", "extensible"):

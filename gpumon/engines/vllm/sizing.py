@@ -48,6 +48,8 @@ class VllmSizing:
     provisional: bool = False  # the extensible cache's first pass, which is too high
     state_blocks: int | None = None
     crowd: int | None = None  # the running requests that filled the cache
+    has_encoder: bool = False
+    named_parameters: float | None = None
     crash: Crash | None = None
     guesses: tuple[str, ...] = ()
 
@@ -94,14 +96,17 @@ class VllmSizing:
         longest = None if available is None else self.demand.longest_in(available, flags)
         length, layout = count(flags, LENGTH), self.demand.layout(flags)
         native = self.demand.shape.max_length if self.demand.shape else None
-        sized = layout and available is not None and available > 0
+        tokens = concurrency = None
+        if layout and available is not None and available > 0:
+            tokens = layout.tokens(available, length or longest or 1)
+            concurrency = available / layout.need(length) if length else None
         return Prediction(
             failure=self._first_failure(flags, available, need),
             ledger=self.ledger(flags, available),
             assumptions=self._assumptions(flags, available, need),
-            kv_tokens=layout.tokens(available, length or longest or 1) if sized and layout and available else None,
+            kv_tokens=tokens,
             longest=min(longest, native) if longest and native else longest,
-            concurrency=available / layout.need(length) if sized and layout and available and length else None,
+            concurrency=concurrency,
         )
 
     def available_with(self, flags: Flags) -> int | None:
@@ -181,11 +186,8 @@ class VllmSizing:
             return "context_too_long"
         if available is None and self.demand.longest is not None and (count(flags, LENGTH) or 0) > self.demand.longest:
             return "context_too_long"
-        if (
-            self.pinned
-            and usable is not None
-            and weights + (size_of(self.activations) or 0) + (available or 0) > usable
-        ):
+        resident = weights + (size_of(self.activations) or 0) + (available or 0)
+        if self.pinned and usable is not None and resident > usable:
             return "kv_allocation_oom"
         if self._too_few_state_blocks(flags, available):
             return "state_cache_too_large"

@@ -177,3 +177,32 @@ def test_a_trial_capture_is_not_in_the_ledger():
 def test_the_extensible_cache_is_reported_at_its_final_size():
     lines = loaded(15), available(60.0), "Extended KV cache to 7296 blocks (57.0 GiB).", READY
     assert report(*vllm_start("0.35.0"), *lines).facts.kv_available_gib == 57.0
+
+
+@pytest.mark.parametrize(("model", "offered"), [("org/Small-0.5B", True), ("org/Large-70B", False)])
+def test_with_the_weights_unknown_the_models_name_bounds_them(model, offered):
+    found = diagnosis(free_check(12.0, 79.19, 0.9), command=f"vllm serve {model}")
+    assert ([(UTILIZATION, "lower")] in moves(found)) == offered
+
+
+def test_without_chunked_prefill_a_shorter_length_shrinks_the_profile_run():
+    banner = "Initializing an LLM engine (v0.6.6) with config: max_seq_len=32768, chunked_prefill_enabled=False"
+    found = diagnosis(banner, frame("profile_run", "vllm/worker/model_runner.py"), oom())
+    assert moves(found)[0] == [(LENGTH, "lower")] and (LENGTH, "lower") not in avoided(found)
+
+
+def test_adapters_that_do_not_fit_are_cut_before_the_model():
+    start = vllm_start("0.12.0", enable_lora=True, max_loras=16, max_lora_rank=256)
+    found = diagnosis(*start, frame("load_model"), frame("create_lora_weights", "vllm/lora/layers.py"), oom())
+    assert values(found.fixes[0]) == {"--max-loras": 8}
+
+
+def test_prompt_logprobs_grow_with_the_batch_and_not_the_requests():
+    frames = frame("_get_prompt_logprobs_dict"), frame("compute_logprobs", "vllm/v1/sample/sampler.py")
+    found = diagnosis(*vllm_start("0.12.0"), loaded(15), *CACHE, READY, *frames, oom(4.6))
+    assert moves(found)[1] == [("--max-num-batched-tokens", "lower")]
+
+
+def test_an_error_cut_before_its_figures_gives_only_the_direction():
+    found = diagnosis("ValueError: To serve at least one request with the model's max seq len (4096), ...")
+    assert (found.cause, found.fixes[0].basis) == ("context_too_long", "direction")

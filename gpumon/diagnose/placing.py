@@ -1,0 +1,87 @@
+"""In which phase a launch failed. Much of a start-up is silent and a paste leaves lines out, so frames come first."""
+
+import re
+from collections.abc import Sequence
+
+from gpumon.engines.dialect import Clues, Dialect
+from gpumon.engines.oom import Oom
+from gpumon.report.schema import PhaseName
+from gpumon.run.errors import Error
+from gpumon.run.launch import Launch
+from gpumon.units import GIB
+
+_ANY_ENGINE: Clues = (
+    ("graphs", r"torch/cuda/graphs\.py:"),
+    ("start", r":(mem_get_info|set_device)$"),
+    ("weights", r"^shards_loading$"),
+)
+_RUNS_THE_MODEL = r":(_dummy\w*_run|forward)$"
+_DRAFTER = r"speculat|spec_decode"
+
+
+def place(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom | None) -> PhaseName | None:
+    """Without a root error, the phase that it is in."""
+    spans = [span.name for span in launch.phases.spans if span.name != "shutdown"]
+    logged = root.phase if root and root.phase else next(reversed(spans), None)
+    if root is None:
+        return logged or ("weights" if launch.saw("shards_loading") else None)
+    if root.event.phase or (launch.ready and oom is None):
+        return logged
+
+    frames, names = root.frames + root.later_frames, list({event.name for event in launch.events})
+    framed = _first(dialect.phase_clues, frames, names) if dialect else None
+    if launch.ready:
+        return framed if framed == "sleep" else logged
+    if framed and not (framed == "serving" and _is_starting(launch)):
+        return _reconciled(launch, frames, framed, logged)
+    if logged not in (None, "start"):
+        return _moved_on(launch, frames, logged, oom)
+    # A paste, or a quiet log level, may skip from the banner to the error.
+    return _hinted(launch, dialect, [*frames, root.event.message], names, oom) or (None if oom else logged)
+
+
+def _first(clues: Clues, *sources: Sequence[str]) -> PhaseName | None:
+    """By the first source that says anything."""
+    return next((phase for texts in sources for phase, pattern in clues if _shows(pattern, texts)), None)
+
+
+def _shows(pattern: str, texts: Sequence[str]) -> bool:
+    return any(re.search(pattern, text) for text in texts)
+
+
+def _is_starting(launch: Launch) -> bool:
+    """A warm-up request runs through the same frames as any other."""
+    return launch.saw("start_failed") or any(event.phase for event in launch.named("listening", "stats"))
+
+
+def _reconciled(launch: Launch, frames: list[str], framed: PhaseName, logged: PhaseName | None) -> PhaseName:
+    """A draft loads, and a model compiles, inside the frames of a wider phase."""
+    if framed == "weights" and (logged == "draft" or (launch.saw("weights_read") and _shows(_DRAFTER, frames))):
+        return "draft"
+    return "compile" if (framed, logged) == ("profile", "compile") else framed
+
+
+def _moved_on(launch: Launch, frames: list[str], logged: PhaseName | None, oom: Oom | None) -> PhaseName | None:
+    """No line marks the end of the cache's allocation, or the start of the sampler's warm-up."""
+    if logged in ("kv_cache", "graphs") and launch.saw("sampler_oom"):
+        return "warmup"
+    if logged == "kv_cache" and _shows(_RUNS_THE_MODEL, frames):
+        return "graphs" if oom and oom.after_graphs else "warmup"
+    return logged
+
+
+def _hinted(
+    launch: Launch, dialect: Dialect | None, own: list[str], names: list[str], oom: Oom | None
+) -> PhaseName | None:
+    if dialect is None:
+        return "weights" if launch.saw("shards_loading") else None
+    others = launch.errors.all_frames()
+    phase = _first(dialect.phase_clues, others) or _first(dialect.phase_hints + _ANY_ENGINE, own, others, names)
+    rehearsing = _is_starting(launch) or _shows(r":_dummy\w*_run$", own)
+    if (phase == "serving" and rehearsing) or (phase == "start" and oom and oom.held > GIB):
+        phase = None
+    if launch.saw("sampler_oom"):
+        return phase if phase == "profile" else "warmup"
+    if phase is None and oom and oom.after_graphs:
+        return "warmup" if rehearsing else "serving"
+    return phase

@@ -1,0 +1,74 @@
+"""The files and functions here are the engines' own."""
+
+import pytest
+
+from tests.diagnose.logs import (
+    CRASHED,
+    READY,
+    available,
+    diagnosis,
+    frame,
+    loaded,
+    oom,
+    sglang_load,
+    sglang_pool,
+    sglang_start,
+    vllm_start,
+)
+
+START = vllm_start("0.27.1")
+CACHE = loaded(15), available(50.0), "GPU KV cache size: 409,600 tokens"
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "phase"),
+    [
+        ("vllm/v1/worker/gpu_worker.py", "init_device", "start"),
+        ("vllm/model_executor/layers/linear.py", "__init__", "weights"),
+        ("vllm/v1/spec_decode/eagle.py", "load_model", "draft"),
+        ("vllm/v1/worker/gpu_worker.py", "determine_available_memory", "profile"),
+        ("vllm/v1/worker/gpu_model_runner.py", "_allocate_kv_cache_tensors", "kv_cache"),
+        ("vllm/worker/cache_engine.py", "__init__", "kv_cache"),
+        ("vllm/v1/worker/gpu_model_runner.py", "capture_model", "graphs"),
+        ("vllm/v1/engine/core.py", "run_busy_loop", "serving"),
+        ("vllm/entrypoints/llm.py", "_run_engine", "serving"),
+        ("vllm/device_allocator/cumem.py", "wake_up", "sleep"),
+        ("vllm/model_executor/models/llama.py", "forward", None),
+        ("sglang/srt/model_loader/loader.py", "_initialize_model", "weights"),
+        ("sglang/srt/mem_cache/memory_pool.py", "<listcomp>", "kv_cache"),
+        ("sglang/srt/model_executor/cuda_graph_runner.py", "__init__", "graphs"),
+        ("sglang/srt/layers/attention/flashinfer_backend.py", "__init__", "warmup"),
+        ("sglang/srt/models/llama.py", "forward", "serving"),
+        ("sglang/srt/managers/scheduler.py", "resume_memory_occupation", "sleep"),
+    ],
+)
+def test_one_frame_places_an_error_that_has_nothing_else(file, function, phase):
+    assert diagnosis(frame(function, file), oom()).phase == phase
+
+
+@pytest.mark.parametrize(
+    ("lines", "phase"),
+    [
+        (("ERROR 01-01 10:00:00 worker_base.py:464] Error executing method 'load_model'.",), "weights"),
+        ((*START, "Loading safetensors checkpoint shards:  50% Completed | 2/4"), "weights"),
+        ((*START, *CACHE, frame("_dummy_run", "vllm/v1/worker/gpu_model_runner.py")), "warmup"),
+        ((*START, *CACHE, "Processed prompts:  12%|#   | 120/1000"), "serving"),
+        ((*START, *CACHE, READY, frame("wake_up")), "sleep"),
+        ((*START, *CACHE, READY, frame("load_weights")), "serving"),
+    ],
+)
+def test_lines_and_frames_are_weighed_together(lines, phase):
+    assert diagnosis(*lines, oom()).phase == phase
+
+
+@pytest.mark.parametrize(("running", "phase"), [(0, "warmup"), (40, "serving")])
+def test_sglangs_own_request_is_told_from_traffic(running, phase):
+    lines = (
+        sglang_start(),
+        *sglang_load(78, 15),
+        *sglang_pool(458752, 56, 7),
+        "Uvicorn running on http://127.0.0.1:30000",
+    )
+    batch = f"Prefill batch. #new-seq: 1, #new-token: 7, token usage: 0.00, #running-req: {running}, #queue-req: 0"
+    failure = CRASHED, frame("run_batch", "sglang/srt/managers/scheduler.py"), oom()
+    assert diagnosis(*lines, batch, *failure).phase == phase
