@@ -8,7 +8,7 @@ _QUOTING = re.compile(
     r"(?:Received request|Generated response|Request \S+ details:|(?:Receive(?: OpenAI)?|Finish): obj="
     r"|(?:Prompt|Generated text|Output|Response|response_body)(?:: |=)"
     r"|raise [\w.]+(?:\(|$| from )|assert .*(?:, [f(]?[\"']|\($)|(?:logger|logging|log|warnings)\.\w+\(|print\("
-    r"|except [\w.(]|f[\"']|[~^]+$|│|\.\.\.<\d+ lines>"
+    r"|except [\w.(]|f[\"']|[~^]+$|│(?! \S+\.py:\d+ in )|-*> \d+ |\.\.\.<\d+ lines>"
     r"|\++ (?:echo|printf|e?grep|rg|sed|awk|\[\[?|test|case|\w+=[\"'$])[ \w]?)"
 )
 _ACCESS = re.compile(r'\S+ - "[A-Z]+ ')

@@ -11,6 +11,7 @@ from gpumon.run.run import Run
 from gpumon.units import GIB, size_text
 
 _EXPLAINS = 0.15  # of the GPU: a neighbour this large is the cause, whatever the phase
+_EXPLAINS_ANYTHING = 2 / 3
 _WORTH_FREEING = 0.05
 _SMALLEST_NEIGHBOUR = 1.5 * GIB  # less may be the engine's own contexts
 _ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -21,13 +22,15 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
     oom = scene.oom or Oom()
     cause = OOM_CAUSES.get(scene.phase)
     advice = reading.sizing.advise(cause) if reading and cause else Advice()
-    advice.summary = f"The GPU ran out of memory{doing(scene.phase)}{_figures(oom)}. {advice.summary}".strip()
+    ran_out = f"The GPU ran out of memory{doing(scene.phase)}{_figures(oom)}."
+    advice.summary = f"{ran_out} {advice.summary}".strip()
     if scene.phase == "start":
         cause = "gpu_in_use"
         advice.summary += " It had loaded nothing yet, so the GPU was already full."
         advice.proposals.append(free_gpu())
     elif scene.phase == "sleep":
-        advice.proposals[1:] = [free_gpu("Whatever took the memory during the sleep has to let go of it first.")]
+        advice.summary = f"{ran_out} Something took the memory that the engine had let go of."
+        advice.proposals[1:] = [free_gpu()]
     elif cause is None:
         advice.missing.append("the lines before the error, which show the phase and so the fix")
     elif reading is None and cause == "weights_too_large":
@@ -73,9 +76,9 @@ def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict:
     sentence = f"{size_text(held)} of the GPU is held by {holder}."
     if not (oom and oom.total) and scene.platform.total and scene.platform.total.origin == "assumed":
         sentence = f"If the GPU has {size_text(total)}, {sentence}"
-    # A check that flags can still pass stays the cause; the neighbour is then only one way out.
-    explains = held >= _EXPLAINS * total and (oom is not None or not any(each.modelled for each in advice.proposals))
-    if explains:
+    # A check that flags can still pass stays the cause, unless most of the GPU is gone.
+    passable = oom is None and any(each.modelled for each in advice.proposals)
+    if held >= (_EXPLAINS_ANYTHING if passable else _EXPLAINS) * total:
         advice.proposals.insert(0, free_gpu())
         verdict.cause, advice.summary = "gpu_in_use", f"{sentence} {advice.summary}"
     else:

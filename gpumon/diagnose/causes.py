@@ -63,17 +63,14 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
         return killed
     if root is None:
         summary = f"It failed{doing(scene.phase)}, but the log does not hold the error that began it."
-        return Verdict(
-            "unknown", Advice(summary, missing=["the whole log, stdout and stderr"]), error=scene.launch.fatal
-        )
+        advice = Advice(summary, missing=["the whole log, stdout and stderr"])
+        return Verdict("unknown", advice, error=scene.launch.fatal)
     if root.name == "look_alike":
-        return Verdict(
-            "not_memory", Advice("This error is no shortage of GPU memory, and no memory flag cures it."), error=root
-        )
+        summary = "This error is no shortage of GPU memory, so more of it would not help."
+        return Verdict("not_memory", Advice(summary), error=root)
     if reading is None or ending.is_echo(root) or _MAY_BE_MEMORY.search(root.message):
-        return Verdict(
-            "unknown", Advice(f"It failed{doing(scene.phase)}, on an error that gpumon cannot place."), error=root
-        )
+        summary = f"It failed{doing(scene.phase)}, on an error that gpumon cannot place."
+        return Verdict("unknown", Advice(summary), error=root)
     return Verdict("not_memory", Advice(f"It failed{doing(scene.phase)}, and not for want of memory."), error=root)
 
 
@@ -127,7 +124,7 @@ def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> V
         return Verdict("none", Advice("The engine is serving, and its memory is fine."))
     if outcome == "stopped" and _had_served(scene):
         return Verdict("none", Advice("The engine served and was stopped. Its memory was fine."))
-    if outcome == "starting" and launch.saw("engine_ready", "listening", "generating"):
+    if outcome == "starting" and launch.saw("engine_ready", "listening"):
         return Verdict("none", Advice("The engine has its memory, and is about to serve."))
     if ending.is_running(launch):
         return Verdict("unknown", Advice("The engine is starting. Nothing has gone wrong so far."))

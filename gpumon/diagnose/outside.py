@@ -33,13 +33,11 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
         return Verdict("host_oom", Advice(summary, [_MORE_SHM]), error=root)
     if name in _HOST_FLAGS:
         proposals = [Proposal((lower(_HOST_FLAGS[name]),), "a smaller cache in host memory"), *_host_fixes(scene)[:1]]
-        return Verdict(
-            "host_oom", Advice("The cache asked for in host memory does not fit there.", proposals), error=root
-        )
+        summary = "The cache asked for in host memory does not fit there."
+        return Verdict("host_oom", Advice(summary, proposals), error=root)
     if name == "host_allocation":
-        return Verdict(
-            "host_oom", Advice(f"The host's memory ran out{when}, not the GPU's.", _host_fixes(scene)), error=root
-        )
+        summary = f"The host's memory ran out{when}, not the GPU's."
+        return Verdict("host_oom", Advice(summary, _host_fixes(scene)), error=root)
     if name == "compiler_killed":
         summary = f"A kernel compiler was killed{when}: most likely the host's memory ran out."
         return Verdict("host_oom", Advice(summary, _host_fixes(scene), missing=[_KERNEL_LOG]), error=root)
@@ -92,6 +90,8 @@ def ended_from_outside(scene: Scene) -> Verdict | None:
             advice.summary += " It was not the host's OOM killer."
         else:
             advice.missing.append(_KERNEL_LOG)
+    elif launch.saw("time_limit") and not launch.ready:
+        advice.summary += " Allow the start more time."
     elif not launch.ready and not how.endswith("SIGINT"):
         advice.summary += " If a probe or a time limit ended it, allow the start more time."
     stop = launch.stop if isinstance(launch.stop, Event) else None

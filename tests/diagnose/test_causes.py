@@ -22,6 +22,7 @@ from tests.diagnose.logs import (
 START = vllm_start("0.27.1")
 LOADING = "Starting to load model m..."
 DEAD = "vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue."
+CORE_GONE = "Engine core proc EngineCore_DP0 died unexpectedly, shutting down client."
 FAILED = "EngineCore failed to start."
 STATS = "Avg prompt throughput: 0.0 tokens/s, Running: {} reqs, Waiting: {} reqs, GPU KV cache usage: {}%"
 
@@ -38,6 +39,9 @@ STATS = "Avg prompt throughput: 0.0 tokens/s, Running: {} reqs, Waiting: {} reqs
         ((*START, READY, "[shutdown] API server: shutdown triggered", DEAD), "stopped", "none"),
         (("[shutdown] API server: shutdown triggered", DEAD), "stopped", "none"),
         ((*START, READY, DEAD), "failed", "killed"),
+        (("Processed prompts: 100%|#| 4/4", CORE_GONE), "serving", "none"),
+        (("Processed prompts: 100%|#| 4/4", CORE_GONE, DEAD), "failed", "unknown"),
+        (("Processed prompts:  50%|#| 2/4", CORE_GONE), "failed", "unknown"),
         ((DEAD,), "failed", "unknown"),
         ((*START, FAILED, "RuntimeError: Could not find nvcc"), "failed", "not_memory"),
         ((*START, "vllm: error: unrecognized arguments: --gpu-memory-utilisation"), "failed", "not_memory"),

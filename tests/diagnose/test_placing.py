@@ -50,6 +50,7 @@ def test_one_frame_places_an_error_that_has_nothing_else(file, function, phase):
     ("lines", "phase"),
     [
         (("ERROR 01-01 10:00:00 worker_base.py:464] Error executing method 'load_model'.",), "weights"),
+        (("File ~/env/vllm/worker/worker.py:155, in Worker.load_model(self)", "--> 155 self.load()"), "weights"),
         ((*START, "Loading safetensors checkpoint shards:  50% Completed | 2/4"), "weights"),
         ((*START, *CACHE, frame("_dummy_run", "vllm/v1/worker/gpu_model_runner.py")), "warmup"),
         ((*START, *CACHE, "Processed prompts:  12%|#   | 120/1000"), "serving"),

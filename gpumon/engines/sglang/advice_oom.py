@@ -36,7 +36,8 @@ def advise_on_crash(sizing: SglangSizing, crash: Crash) -> Advice:
         return Advice("", smaller_peak, [Avoid(FRACTION, "lower", why)])
 
     # The request table is made just before the pool, and a long context makes it eat the slack.
-    first = 1 if crash.cause == "kv_allocation_oom" else 0
+    usual_slack = (sizing.settings.fraction or 0) <= levers.HIGHEST_BLIND_FRACTION
+    first = 1 if crash.cause == "kv_allocation_oom" and (usual_slack or sizing.context) else 0
     proposals = [*smaller_peak[:first], *_lower_fraction(sizing, crash), *smaller_peak[first:]]
     summary = "" if first else "The pools fill the budget, which leaves too little outside it."
     missing = lacking({NEED_COMMAND: sizing.settings.fraction is None})

@@ -117,6 +117,8 @@ def _no_room(sizing: VllmSizing) -> Advice:
     _name_missing(sizing, advice)
     if available is None:
         advice.summary = "Weights and the profile run's peak use up the whole budget, so nothing is left for the cache."
+        if sizing.settings.regime == "early_v1":
+            advice.summary += " This release also charges other processes' memory to the budget."
         advice.missing.insert(0, "the log's 'Available KV cache memory' line")
         old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
         more = levers.more_by_direction(sizing, None)
@@ -220,8 +222,10 @@ def _larger_cache(sizing: VllmSizing, extra: int | None) -> list[Proposal]:
         return []
     wanted = ceil_fraction(old + (extra + max(0.005 * total, 4 * ROUNDING)) / total)
     if wanted <= highest:
-        value = highest if sizing.demand.need(sizing.flags) is None else wanted
-        return [Proposal((levers.utilization(sizing, value),), levers.LESS_HEADROOM, modelled=True)]
+        if sizing.demand.need(sizing.flags) is None:
+            # A low utilization means a shared GPU, so stop at a cache as large as the weights.
+            wanted = min(ceil_fraction(wanted + (size_of(sizing.weights) or total) / total), highest)
+        return [Proposal((levers.utilization(sizing, wanted),), levers.LESS_HEADROOM, modelled=True)]
     raised = levers.utilization(sizing, highest)
     shorter = levers.shorter_context(sizing, sizing.predict(as_changed([raised])).longest)
     if shorter is None or (sizing.available.size > 0 and sizing.demand.layout(sizing.flags) is None):
@@ -242,7 +246,7 @@ def _too_few_state_blocks(sizing: VllmSizing) -> Advice:
     safe = int(blocks * _BLOCKS_MARGIN)
     new = max(safe if safe < 64 else safe // 16 * 16, 1)
     note = "A request takes several blocks, so fewer than this will really run together."
-    fewer = Proposal((move(SEQUENCES, old, new),), f"{new} requests at once, not {old}", note, modelled=True)
+    fewer = Proposal((move(SEQUENCES, old, new),), f"{new:,} requests at once, not {old or 0:,}", note, modelled=True)
     return Advice(
         f"Each request of this hybrid model needs a block of state, and {blocks:,} blocks fit, not {old or 0:,}.",
         [*([fewer] if blocks else []), *levers.eager(sizing, "Only full CUDA graphs need a block for every request.")],

@@ -18,14 +18,22 @@ if TYPE_CHECKING:
 
 
 def _interpret(event: Event, launch: Launch) -> Event:
+    if _is_noise_at_exit(event, launch):
+        return replace(event, name="core_left", kind="info")
     ready = (
         event.name == "http_ready"
         # That line goes to stderr, which a saved log often lacks.
         or (event.name == "routes" and (launch.start is None or launch.start.attached))
         # LLM() has no HTTP server, so it is ready when its engine is.
-        or (event.name == "engine_ready" and not _is_server(launch))
+        or (event.name in ("engine_ready", "generating") and not _is_server(launch))
     )
     return replace(event, kind="ready") if ready else event
+
+
+def _is_noise_at_exit(event: Event, launch: Launch) -> bool:
+    """When a program that calls LLM() ends, its client may see the core go first. A real death raises as well."""
+    silent = event.name == "child_died" and event.message.startswith("Engine core") and "status" not in event.values
+    return silent and bool(launch.value("generating", "done"))
 
 
 def _is_server(launch: Launch) -> bool:

@@ -87,7 +87,7 @@ def fewer_sequences(sizing: VllmSizing, note: str) -> list[Proposal]:
     if old is None:
         return [Proposal((lower(SEQUENCES),), "fewer requests at once", note)]
     new = old // 4
-    return [Proposal((lower(SEQUENCES, old, new),), f"{new} requests at once, not {old}", note)] if new >= 4 else []
+    return [Proposal((lower(SEQUENCES, old, new),), f"{new:,} requests at once, not {old:,}", note)] if new >= 4 else []
 
 
 def smaller_batches(sizing: VllmSizing, floor: int) -> list[Proposal]:

@@ -150,17 +150,28 @@ def _tokens(scene: Scene, settings: Settings) -> int | None:
 
 
 def _demand(scene: Scene, settings: Settings, available: int | None) -> Demand:
-    launch, length = scene.launch, count(settings.flags, LENGTH)
+    launch = scene.launch
     errors = launch.named("too_long")
     needed = size_of(most(errors, "needed"))
     longest = size_of(least(errors, "longest") or least(errors, "tokens"))
     if longest is None and having(errors, "no_length"):
         longest = 0
-    tokens = _tokens(scene, settings)
-    concurrency = launch.value("concurrency", "concurrency") or (tokens / length if tokens and length else None)
-    if needed is None and available and concurrency:
-        needed = min(int(available / concurrency), available - ROUNDING)  # it passed the check
+    if needed is None and available:
+        needed = _implied_need(scene, settings, available)
     return Demand(settings, scene.shape, needed, longest, available, launch.value("hybrid_block_size", "tokens"))
+
+
+def _implied_need(scene: Scene, settings: Settings, available: int) -> int | None:
+    """V0 counts plain tokens. V1's printed concurrency also knows about windows and state."""
+    tokens, length = _tokens(scene, settings), count(settings.flags, LENGTH)
+    counted = tokens / length if tokens and length else None
+    printed = scene.launch.value("concurrency", "concurrency")
+    concurrency = (counted or printed) if settings.regime == "v0" else (printed or counted)
+    if not concurrency:
+        return None
+    needed = int(available / concurrency)
+    passed = not scene.launch.saw("too_long") and (concurrency >= 1 or settings.regime != "v0")
+    return min(needed, available - ROUNDING) if passed else needed
 
 
 def _refusal(scene: Scene, sizing: VllmSizing) -> Refusal | None:

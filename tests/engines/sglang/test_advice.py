@@ -161,3 +161,13 @@ def test_a_start_that_gave_less_than_was_asked_says_so():
     found = report(sglang_start(max_running_requests=16), *sglang_ready(4096, running=6))
     assert found.diagnosis.cause == "none"
     assert [finding.id for finding in found.findings] == ["capacity", "pool_below_context", "concurrency_cut"]
+
+
+def test_a_card_that_is_mostly_taken_is_the_cause_although_a_fraction_would_pass():
+    found = diagnosis(sglang_start(mem_fraction_static=0.85), *sglang_load(17.2, 15), NO_POOL, gpu="h100")
+    assert (found.cause, moves(found)[:2]) == ("gpu_in_use", [[("free-gpu", "set")], [(FRACTION, "raise")]])
+
+
+def test_a_pool_that_overruns_a_high_fraction_lowers_it_first():
+    lines = *sglang_load(44, 14), CRASHED, frame("init_memory_pool", RUNNER), oom(total=44.4)
+    assert moves(diagnosis(sglang_start(mem_fraction_static=0.995), *lines))[0] == [(FRACTION, "lower")]

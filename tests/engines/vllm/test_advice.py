@@ -206,3 +206,25 @@ def test_prompt_logprobs_grow_with_the_batch_and_not_the_requests():
 def test_an_error_cut_before_its_figures_gives_only_the_direction():
     found = diagnosis("ValueError: To serve at least one request with the model's max seq len (4096), ...")
     assert (found.cause, found.fixes[0].basis) == ("context_too_long", "direction")
+
+
+@pytest.mark.parametrize("printed", [(), ("Maximum concurrency for 131072 tokens per request: 0.23x",)])
+def test_v0s_blocks_give_what_the_full_length_would_take(printed):
+    profile = (
+        "the current vLLM instance can use total_gpu_memory (22.17GiB) x gpu_memory_utilization (0.90) = 19.95GiB",
+        "model weights take 14.99GiB; non_torch_memory takes 0.05GiB; PyTorch activation peak memory takes 1.19GiB; "
+        "the rest of the memory reserved for KV Cache is 3.72GiB.",
+    )
+    error = "ValueError: The model's max seq len (131072) is larger than the maximum number of tokens that can be "
+    found = diagnosis(
+        *profile, "# GPU blocks: 1906, # CPU blocks: 2048", *printed, error + "stored in KV cache (30496)."
+    )
+    # At 128 KiB a token the full length takes 16 GiB.
+    assert "takes 12.28 GiB more" in found.summary
+    assert not any(UTILIZATION in values(fix) for fix in found.fixes)
+
+
+def test_a_small_share_of_a_gpu_is_not_raised_to_all_of_it():
+    start = vllm_start("0.12.0", gpu_memory_utilization=0.15)
+    fix = diagnosis(*start, loaded(15.0), available(-4.9), NO_KV, memory=80).fixes[0]
+    assert 0.15 + 4.9 / 79 < values(fix)[UTILIZATION] < 0.5
