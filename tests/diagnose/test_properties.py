@@ -1,5 +1,7 @@
 """Every computed fix starts an engine that is simulated here from its formulas, apart from gpumon's own model."""
 
+from itertools import compress
+
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -58,6 +60,22 @@ def test_vllm(total, others, weights, overhead, utilization, length, config):
         new_weights = weights - fix.get("--cpu-offload-gb", 0)
         new_utilization = fix.get("--gpu-memory-utilization", utilization)
         assert vllm_error(total, others, new_weights, overhead, new_utilization, new_length) is None
+
+
+@SEEDED
+@given(
+    weights=st.floats(10, 17),
+    overhead=st.floats(0.3, 3),
+    utilization=st.integers(20, 70).map(lambda step: step / 100),
+    kept=st.lists(st.booleans(), min_size=4, max_size=4),
+    gpu=st.sampled_from([None, "RTX 4090"]),
+)
+def test_a_paste_with_lines_missing_never_rules_out_a_raise_that_works(weights, overhead, utilization, kept, gpu):
+    error = vllm_error(23.55, 0, weights, overhead, utilization, 8192)
+    assume(error and vllm_error(23.55, 0, weights, overhead, 0.9, 8192) is None)
+    start = logs.vllm_start("0.19.1", gpu_memory_utilization=utilization, max_model_len=8192)
+    found = logs.diagnosis(*compress((*start, *error[:-1]), kept), error[-1], gpu=gpu)
+    assert ("--gpu-memory-utilization", "raise") not in logs.avoided(found)
 
 
 def sglang_stage(start, weights, fraction, requests, slots=None):

@@ -137,7 +137,7 @@ def _no_room(sizing: VllmSizing) -> Advice:
     if not advice.proposals:
         _explain_ceiling(sizing, advice, -available)
         smaller_peak = smaller_peak[:1]
-    if sizing.weights and sizing.usable and sizing.weights.size > sizing.usable - GIB:
+    if _weights_fill_gpu(sizing):
         smaller_peak = []
     advice.proposals += [*smaller_peak, *levers.fewer_weights(sizing, min(need or GIB, GIB) - available)]
     return advice
@@ -151,16 +151,22 @@ def _smaller_peak(sizing: VllmSizing) -> list[Proposal]:
 
 
 def _explain_ceiling(sizing: VllmSizing, advice: Advice, deficit: int) -> None:
-    to_go = f"At least {size_text(deficit)} has to go, and more for the cache itself."
-    not_cache, total = sizing.not_cache, size_of(sizing.total)
+    to_go = f"least {size_text(deficit)} has to go, and more for the cache itself."
+    not_cache, total, old = sizing.not_cache, size_of(sizing.total), sizing.settings.utilization
     if not_cache and total and sizing.usable and not_cache >= sizing.usable:
         why = f"an empty cache would take {not_cache / total:.2f}, and at most {sizing.usable / total:.2f} is free."
-        advice.summary += f" No utilization{' or length' if sizing.settings.chunked else ''} works. {to_go}"
-    else:
-        why = "the cache would get next to nothing before the GPU has no room left for graphs and warm-up."
-        advice.summary += f" {to_go}"
-    if total or sizing.settings.utilization:
+        advice.summary += f" No utilization{' or length' if sizing.settings.chunked else ''} works. At {to_go}"
         advice.refuted.append(Avoid(UTILIZATION, "raise", why))
+    elif not_cache or (old or 0) >= levers.HIGHEST_UTILIZATION or _weights_fill_gpu(sizing):
+        why = "the cache would get next to nothing before the GPU has no room left for graphs and warm-up."
+        advice.summary += f" At {to_go}"
+        advice.refuted.append(Avoid(UTILIZATION, "raise", why))
+    else:
+        advice.summary += f" Unless the budget leaves that much of the GPU unused, at {to_go}"
+
+
+def _weights_fill_gpu(sizing: VllmSizing) -> bool:
+    return bool(sizing.weights and sizing.usable and sizing.weights.size > sizing.usable - GIB)
 
 
 def _too_long(sizing: VllmSizing) -> Advice:
@@ -186,12 +192,18 @@ def _too_long(sizing: VllmSizing) -> Advice:
         return advice
     advice.proposals += levers.fewer_weights(sizing, extra)[:2]
     advice.avoid.append(Avoid(UTILIZATION, "lower", "It shrinks the cache further."))
-    if extra and sizing.total and sizing.settings.utilization and not any(len(each.changes) == 1 for each in larger):
-        wanted = ceil_fraction(sizing.settings.utilization + extra / sizing.total.size)
-        why = f"this length would take {wanted}, which leaves too little for everything else."
-        advice.refuted.append(Avoid(UTILIZATION, "raise", why))
+    advice.refuted += _out_of_reach(sizing, extra)
     _name_missing(sizing, advice)
     return advice
+
+
+def _out_of_reach(sizing: VllmSizing, extra: int | None) -> list[Avoid]:
+    old, highest = sizing.settings.utilization, levers.highest_utilization(sizing)
+    if not (extra and old and sizing.total) or highest is None:
+        return []
+    wanted = ceil_fraction(old + extra / sizing.total.size)
+    why = f"this length would take {wanted}, which leaves too little for everything else."
+    return [Avoid(UTILIZATION, "raise", why)] if wanted > highest else []
 
 
 def _is_sure(sizing: VllmSizing, proposal: Proposal) -> bool:

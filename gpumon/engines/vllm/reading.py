@@ -169,9 +169,10 @@ def _implied_need(scene: Scene, settings: Settings, available: int) -> int | Non
     concurrency = (counted or printed) if settings.regime == "v0" else (printed or counted)
     if not concurrency:
         return None
-    needed = int(available / concurrency)
     passed = not scene.launch.saw("too_long") and (concurrency >= 1 or settings.regime != "v0")
-    return min(needed, available - ROUNDING) if passed else needed
+    if passed:
+        return min(int(available / concurrency), available - ROUNDING)
+    return int((available + ROUNDING) / concurrency)
 
 
 def _refusal(scene: Scene, sizing: VllmSizing) -> Refusal | None:

@@ -228,3 +228,8 @@ def test_a_small_share_of_a_gpu_is_not_raised_to_all_of_it():
     start = vllm_start("0.12.0", gpu_memory_utilization=0.15)
     fix = diagnosis(*start, loaded(15.0), available(-4.9), NO_KV, memory=80).fixes[0]
     assert 0.15 + 4.9 / 79 < values(fix)[UTILIZATION] < 0.5
+
+
+def test_with_the_utilization_unknown_raising_it_is_not_ruled_out():
+    found = diagnosis(loaded(15.0), available(-4.8), NO_KV, gpu="RTX 4090")  # as at a utilization of 0.54
+    assert (UTILIZATION, "raise") not in avoided(found) and "Unless" in found.summary
