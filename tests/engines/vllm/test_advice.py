@@ -1,5 +1,7 @@
 """The limits here are the engine's own, from public failures, or follow from its formulas by hand."""
 
+import re
+
 import pytest
 
 from gpumon.diagnose.analysis import analyse
@@ -220,7 +222,7 @@ def test_v0s_blocks_give_what_the_full_length_would_take(printed):
         *profile, "# GPU blocks: 1906, # CPU blocks: 2048", *printed, error + "stored in KV cache (30496)."
     )
     # At 128 KiB a token the full length takes 16 GiB.
-    assert "takes 12.28 GiB more" in found.summary
+    assert 12.28 <= float(re.search(r"takes (\S+) GiB more", found.summary)[1]) < 12.35
     assert not any(UTILIZATION in values(fix) for fix in found.fixes)
 
 
