@@ -10,6 +10,7 @@ from gpumon.command.containers import Container
 from gpumon.command.edits import FlagEditor, Splice, variable_edits
 from gpumon.command.flags import Arguments, file_mentions, flag_values, read_arguments
 from gpumon.command.launchers import Invocation, find_invocation
+from gpumon.command.syntax import Kind
 from gpumon.report.schema import Change, Value
 
 
@@ -54,6 +55,13 @@ class Command:
     @property
     def container(self) -> Container | None:
         return self.invocation.container
+
+    @property
+    def malformed(self) -> list[str]:
+        """The flags that take a number, and were given something else."""
+        kinds = self.invocation.syntax.flags if self.invocation.syntax else {}
+        numeric = [flag for flag in self.flags if kinds.get(flag) in (Kind.INTEGER, Kind.AMOUNT, Kind.NUMBER)]
+        return [flag for flag in numeric if isinstance(self.flags[flag], str) and self.flags[flag] != "auto"]
 
     def can_make(self, changes: Sequence[Change]) -> bool:
         """Whether `edited` makes every flag and env change. It cannot, say, undo a switch in SGLang's YAML file."""

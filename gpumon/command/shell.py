@@ -13,7 +13,7 @@ _TOKEN = re.compile(
       (?P<blank>(?:[ \t]|\\\n)+|\#[^\n]*)
     | (?P<redirect>(?!<redacted>)(?:\d*[<>]|&>)[>&]?[ \t]*[\w./${}~-]+)
     | (?P<separator>&&|\|\||\|&?|[;&\n])
-    | (?P<word>(?:<redacted>|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\;&|<>()`])+)
+    | (?P<word>(?:<redacted>|\$\([\w ./-]*\)|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\;&|<>()`])+)
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -29,8 +29,21 @@ class Word:
     literal: bool  # the shell will not expand it
 
 
+class Unexpanded(str):
+    """A word of a pasted command that a shell would expand, such as `$MODEL`. It is printed as it was written."""
+
+    source: str
+
+    def __new__(cls, text: str, source: str) -> "Unexpanded":
+        word = super().__new__(cls, text)
+        word.source = source
+        return word
+
+
 def quote(word: str) -> str:
     """One word, with a leading `NAME=` or `~/` left bare so that the shell still sees it."""
+    if isinstance(word, Unexpanded):
+        return word.source
     bare = _BARE_START.match(word)
     return bare[0] + shlex.quote(word[bare.end() :]) if bare else shlex.quote(word)
 

@@ -46,6 +46,8 @@ def _checked(proposal: Proposal, sizing: Sizing | None, scene: Scene, dialect: D
 
 def _command(changes: tuple[Change, ...], scene: Scene, dialect: Dialect | None) -> str | None:
     command = scene.command
+    if command and dialect and command.engine not in (None, dialect.name):
+        return None
     if command and command.can_make(changes):
         return command.edited(changes).shell()
     has_flags = any(change.kind == "flag" for change in changes)

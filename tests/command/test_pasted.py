@@ -1,0 +1,25 @@
+import pytest
+
+from gpumon.command.command import Command
+from gpumon.report.schema import Change
+from gpumon.sources.hints import read_hints
+
+
+@pytest.mark.parametrize(
+    ("pasted", "kept"),
+    [
+        ("vllm serve m 2>&1 | tee engine.log", "vllm serve m"),
+        ("nohup vllm serve m > engine.log 2>&1 &", "nohup vllm serve m"),
+        ("$ vllm serve m  # the small one", "vllm serve m"),
+        ("cd /srv && vllm serve m", "vllm serve m"),
+        ("vllm serve m \\ \r\n  --port 1\n  --seed 2", "vllm serve m --port 1 --seed 2"),
+        ('vllm serve $MODEL --download-dir "$HOME/a b"', 'vllm serve $MODEL --download-dir "$HOME/a b"'),
+        ("vllm serve '$literal'", "vllm serve '$literal'"),
+        ("docker run -v $(pwd):/m vllm/vllm-openai /m", "docker run -v $(pwd):/m vllm/vllm-openai /m"),
+        ('vllm serve m --api-key "secret$X" --seed 1', "vllm serve m --api-key '<redacted>' --seed 1"),
+    ],
+)
+def test_a_pasted_command_still_runs_once_it_is_fixed(pasted, kept):
+    command = Command.parse(read_hints(pasted, None, None, None).command)
+    fixed = command.edited([Change("flag", "--max-model-len", "set", None, 512)])
+    assert fixed.shell() == f"{kept} --max-model-len 512"
