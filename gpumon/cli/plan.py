@@ -41,6 +41,8 @@ def run(args: Namespace) -> int:
     command = Command.parse(args.engine_command)
     if command.engine is None:
         raise InputError("plan needs the engine's own command, such as `vllm serve ...` or `sglang serve ...`")
+    if command.malformed:
+        raise InputError(f"{command.malformed[0]} takes a number")
     check_report_paths(args)
     planned, env = Run(hints_from(args)), {**os.environ, **command.env}
     setup = local_setup(0.0, command) if args.model_config else hub_setup(command)

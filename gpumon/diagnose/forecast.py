@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from gpumon.diagnose.case import Case
 from gpumon.engines.sizing import Advice, Prediction, Proposal, Sizing
 from gpumon.report.schema import Cause, Change, Fix, Verdict
@@ -42,10 +44,17 @@ class Forecast:
         reason = failing[0][0]
         if self.unlucky is None:
             return reason, case.fixes_for(replace(reason, proposals=list(map(_direction, reason.proposals))), None)
+        if self.unlucky.prediction.failure == "gpu_in_use" and case.reading:
+            sizing = case.reading.sizing  # its advice for a busy GPU weighs both ends
+            return reason, case.fixes_for(sizing.advise("gpu_in_use"), sizing)
         hopeful, safe = case.fixes_for(*failing[0]), case.fixes_for(*failing[-1])
         if any(fix.ledger for fix in safe):
             return reason, safe
-        return reason, [*(fix for fix in hopeful if fix.ledger), *safe]
+        return reason, [*safe[:2], *(_long_shot(fix) for fix in hopeful if fix.ledger), *safe[2:]]
+
+
+def _long_shot(fix: Fix) -> Fix:
+    return structs.replace(fix, note=f"It works only at best. {fix.note or ''}".strip())
 
 
 def _direction(proposal: Proposal) -> Proposal:

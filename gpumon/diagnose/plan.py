@@ -17,6 +17,7 @@ from gpumon.run.series import Series
 
 _Number = TypeVar("_Number", int, float)
 
+_MOST_GPUS = 4096
 _WHY_A_RANGE = (
     "Activations and graphs are only measured at start. Their low end is a floor; their high end comes from the "
     "vocabulary, the batch sizes and allowances seen in public logs."
@@ -28,24 +29,39 @@ def plan(run: Run) -> Analysis:
     case = examine(run, run.launches[-1])
     assert case.reading
     coming = forecast(case.reading.sizing)
-    advice, fixes = coming.advice(case) if coming.verdict != "unknown" else (Advice(), [])
+    obstacle = None if coming.verdict == "cannot_fit" else _obstacle(run, case)
+    verdict = "unknown" if obstacle else coming.verdict
+    advice, fixes = coming.advice(case) if verdict != "unknown" else (Advice(), [])
     missing = tuple(_missing(run, case))
-    summary = _summary(coming, advice, missing)
+    summary = obstacle or _summary(coming, advice, missing)
     shown = coming.lucky if coming.verdict in ("cannot_fit", "may_fit") or not coming.unlucky else coming.unlucky
-    cause = "none" if coming.verdict == "fits" else coming.cause if coming.verdict == "cannot_fit" else None
+    cause = "none" if verdict == "fits" else coming.cause if verdict == "cannot_fit" else None
+    avoid = tuple(advice.avoid) if verdict == "cannot_fit" else ()
+    report = describe(run, len(run.launches), case)
     report = replace(
-        describe(run, len(run.launches), case),
+        report,
+        budget_gib=None if shown is coming.lucky and not report.version else report.budget_gib,  # it varies by release
         outcome="unknown",
         phases=(),
         findings=(),
         gpus=(),
         ledger=shown.prediction.ledger if coming.unlucky or coming.verdict == "cannot_fit" else (),
-        diagnosis=Diagnosis(
-            cause or "unknown", summary, missing=missing, fixes=tuple(fixes[:MOST_FIXES]), avoid=tuple(advice.avoid)
-        ),
-        plan=_ranges(coming, summary),
+        diagnosis=Diagnosis(cause or "unknown", summary, missing=missing, fixes=tuple(fixes[:MOST_FIXES]), avoid=avoid),
+        plan=replace(_ranges(coming, summary), verdict=verdict),
     )
     return Analysis(report, Series(), None)
+
+
+def _obstacle(run: Run, case: Case) -> str | None:
+    """What would stop the launch although its memory may suffice."""
+    dialect, command, machine = case.dialect, case.scene.command, run.hardware.machine
+    assert dialect and command
+    if objection := dialect.objection(case.scene):
+        return f"The engine would refuse it: {objection}."
+    needed, present = len(range(_MOST_GPUS)[dialect.gpus(command.flags)]), len(run.hardware.engine_gpus())
+    if machine.gpus and needed > present:
+        return f"It takes {needed} GPUs, and this machine offers {present}. To plan for other cards, pass --gpu."
+    return None
 
 
 def _missing(run: Run, case: Case) -> list[str]:
@@ -65,7 +81,7 @@ def _summary(coming: Forecast, advice: Advice, missing: tuple[str, ...]) -> str:
         case "cannot_fit":
             return f"It cannot fit. At best: {advice.summary}"
         case "may_fit":
-            return f"It fits only if the overheads are low. At worst: {advice.summary}"
+            return f"It fits only with luck. At worst: {advice.summary}"
         case "fits":
             return "It fits, even if activations and graphs are at the high end of their range." + _too_short(coming)
     return f"No verdict without {missing[0].partition(':')[0]}." if missing else "No verdict: too little is known."

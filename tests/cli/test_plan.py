@@ -66,3 +66,49 @@ def test_it_plans_for_the_memory_that_is_free_now(plan, nvml):
 def test_a_script_is_refused_in_one_line(plan):
     code, error = plan([], "./serve.sh")
     assert code == 2 and error.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [
+        ("vllm serve {} -tp 3", "cannot be shared among 3 GPUs"),
+        ("vllm serve {} --max-model-len 500000", "beyond the model's 131,072 tokens"),
+        ("sglang serve --model-path {} --context-length 500000", "beyond the model's 131,072 tokens"),
+    ],
+)
+def test_what_the_engine_would_refuse_does_not_fit(plan, command, why):
+    _, report = plan(["--gpu", "h200"], command)
+    assert report["plan"]["verdict"] == "unknown" and why in report["plan"]["summary"]
+
+
+def test_a_length_that_the_user_has_allowed_is_planned(plan):
+    _, report = plan(["--gpu", "h200"], "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve {} --max-model-len 500000")
+    assert report["plan"]["verdict"] == "fits"
+
+
+def test_more_gpus_than_the_machine_has_do_not_fit(plan, nvml):
+    nvml.set_gpus(80 << 30)
+    _, report = plan([], "vllm serve {} -tp 2", env=nvml.env)
+    assert report["plan"]["verdict"] == "unknown" and "takes 2 GPUs" in report["plan"]["summary"]
+
+
+def test_a_word_for_a_number_is_refused(plan):
+    assert plan(["--gpu", "h100"], "vllm serve {} --max-model-len abc") == (
+        2,
+        "gpumon: --max-model-len takes a number\n",
+    )
+
+
+def test_beside_a_neighbour_the_fix_passes_the_free_check_of_any_release(plan, nvml):
+    nvml.set_gpus(24 << 30)
+    nvml.hold(os.getpid(), 0, 4 << 30)
+    _, report = plan([], "vllm serve {} --max-model-len 4000", env=nvml.env)
+    (change,) = report["diagnosis"]["fixes"][0]["changes"]
+    assert change["flag"] == "--gpu-memory-utilization" and change["to"] < 20 / 24
+    assert sum(entry["gib"] for entry in report["ledger"]) <= 24.01
+
+
+def test_a_fix_that_works_only_at_best_says_so_and_comes_last(plan):
+    fixes = plan(["--gpu", "t4"], "vllm serve {}")[1]["diagnosis"]["fixes"]
+    assert fixes[0]["changes"][0]["flag"] == "smaller-model"
+    assert all("only at best" in fix["note"] for fix in fixes if fix["command"])

@@ -9,14 +9,16 @@ from msgspec.structs import replace
 
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.figures import count
+from gpumon.engines.objections import LengthRule, objection
 from gpumon.engines.sglang.pools import replicas
 from gpumon.engines.sglang.reading import read
-from gpumon.engines.sglang.settings import LATE_KEYS
+from gpumon.engines.sglang.settings import CONTEXT, LATE_KEYS, TENSOR_PARALLEL
 from gpumon.engines.sizing import Flags
 from gpumon.run.errors import speaker
 
 if TYPE_CHECKING:
     from gpumon.decode.event import Event
+    from gpumon.engines.scene import Scene
     from gpumon.run.launch import Launch
 
 _WARM_UP_BATCHES = 8
@@ -61,6 +63,12 @@ def _is_embedded(launch: Launch) -> bool:
     return len(dumps) > len(set(dumps)) and not launch.saw("listening")
 
 
+def _objection(scene: Scene) -> str | None:
+    flags = scene.command_flags("sglang")
+    rule = LengthRule(CONTEXT, ("--json-model-override-args", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"))
+    return objection(scene, max((count(flags, TENSOR_PARALLEL) or 1) // replicas(flags), 1), rule)
+
+
 SGLANG = Dialect(
     name="sglang",
     title="SGLang",
@@ -88,6 +96,7 @@ SGLANG = Dialect(
         ("start", r"^distributed_begin$"),
     ),
     gpus=_gpus,
+    objection=_objection,
     interpret=_interpret,
     is_embedded=_is_embedded,
     read=read,

@@ -99,15 +99,19 @@ def _within_free_memory(sizing: VllmSizing) -> Proposal | None:
     highest = levers.highest_utilization(sizing)
     if highest is None or highest <= 0:
         return None
-    changes, cost = [levers.utilization(sizing, highest)], "a smaller cache"
-    lucky, unlucky = sizing.assuming(lucky=True), sizing.assuming(lucky=False)
-    failure = lucky.predict(as_changed(changes)).failure if lucky else None
-    if failure and unlucky:
-        shorter = levers.shorter_context(sizing, unlucky.predict(as_changed(changes)).longest)
-        if failure != "context_too_long" or shorter is None:
-            return None
-        changes, cost = [*changes, shorter], levers.context_cost(shorter)
-    return Proposal(tuple(changes), cost, modelled=True)
+    lowered = levers.utilization(sizing, highest)
+    ends = sizing.assuming(lucky=True), sizing.assuming(lucky=False)
+    best, worst = (end.predict(as_changed([lowered])) if end else None for end in ends)
+    if best is None or worst is None or best.failure is None:
+        return Proposal((lowered,), "a smaller cache", modelled=True)
+    if best.failure != "context_too_long":
+        return None
+    note = None
+    shorter = levers.shorter_context(sizing, worst.longest)
+    if shorter is None and best.longest:
+        shorter = levers.shorter_context(sizing, best.longest // 4)
+        note = f"The length is a guess: at best {best.longest:,} tokens fit, and at worst none."
+    return Proposal((lowered, shorter), levers.context_cost(shorter), note, modelled=True) if shorter else None
 
 
 def _no_room(sizing: VllmSizing) -> Advice:
@@ -203,6 +207,8 @@ def _out_of_reach(sizing: VllmSizing, extra: int | None) -> list[Avoid]:
         return []
     wanted = ceil_fraction(old + extra / sizing.total.size)
     why = f"this length would take {wanted}, which leaves too little for everything else."
+    if wanted > 1:
+        why = "this length would take more than the whole GPU."
     return [Avoid(UTILIZATION, "raise", why)] if wanted > highest else []
 
 

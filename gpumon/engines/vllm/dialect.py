@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.figures import count
+from gpumon.engines.objections import LengthRule, objection
 from gpumon.engines.sizing import Flags
 from gpumon.engines.vllm.reading import read
+from gpumon.engines.vllm.settings import LENGTH, TENSOR_PARALLEL
 
 if TYPE_CHECKING:
     from gpumon.decode.event import Event
+    from gpumon.engines.scene import Scene
     from gpumon.run.launch import Launch
 
 
@@ -51,6 +54,11 @@ def _gpus(flags: Flags) -> slice:
     return slice(prod(count(flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data")))
 
 
+def _objection(scene: Scene) -> str | None:
+    rule = LengthRule(LENGTH, ("--hf-overrides", "--rope-scaling", "VLLM_ALLOW_LONG_MAX_MODEL_LEN"))
+    return objection(scene, count(scene.command_flags("vllm"), TENSOR_PARALLEL) or 1, rule)
+
+
 VLLM = Dialect(
     name="vllm",
     title="vLLM",
@@ -80,6 +88,7 @@ VLLM = Dialect(
         ("sleep", r"cumem_allocator"),
     ),
     gpus=_gpus,
+    objection=_objection,
     interpret=_interpret,
     is_embedded=_is_embedded,
     read=read,

@@ -31,16 +31,19 @@ def with_guesses(sizing: VllmSizing, *, lucky: bool) -> VllmSizing | None:
     overhead = _LEAST_OVERHEAD if lucky else _high_overhead(sizing)
     guesses = [] if sizing.weights else [f"the weights take {size_text(weights.size)} a GPU"]
     guesses.append(f"activations, graphs and workspaces take {size_text(overhead)}")
-    guessed = replace(sizing, weights=weights, guesses=tuple(guesses))
+    settings = sizing.settings
+    if lucky and _gains_by_newest_release(sizing):
+        everything = {UTILIZATION: 1.0} if UTILIZATION in settings.defaulted else {}
+        settings = replace(settings, regime="extensible", flags={**settings.flags, **everything})
+        guesses.append("the release, which is unknown, is 0.34 or later and makes do with what is free")
+    guessed = replace(sizing, settings=settings, weights=weights, guesses=tuple(guesses), fears_free_check=not lucky)
     if lucky and sizing.free and sizing.free.origin == "sampled":
         guessed = replace(guessed, free=Figure(sizing.free.size + CUDA_CONTEXT // 2, "sampled"))
     if sizing.pinned:
         return replace(guessed, activations=assumed(overhead))
 
-    settings, usable = sizing.settings, guessed.usable or 0
+    usable = guessed.usable or 0
     budget = guessed.budget(settings.utilization)
-    if lucky and settings.release is None and UTILIZATION in settings.defaulted:
-        budget = usable  # the newest releases take all of it
     if budget is None:
         return sizing if lucky else None
     neighbours = (size_of(sizing.total) or 0) - usable if settings.regime == "early_v1" else 0
@@ -49,6 +52,13 @@ def with_guesses(sizing: VllmSizing, *, lucky: bool) -> VllmSizing | None:
     if not lucky and short > 0 and settings.regime != "extensible" and sizing.crash is None:
         return replace(guessed, crash=Crash("warmup_oom", Oom(request=short), after_cache=True))
     return guessed
+
+
+def _gains_by_newest_release(sizing: VllmSizing) -> bool:
+    settings = sizing.settings
+    if settings.release or sizing.pinned or (sizing.free and sizing.free.origin == "logged"):
+        return False
+    return UTILIZATION in settings.defaulted or (sizing.budget(settings.utilization) or 0) > (sizing.usable or 0)
 
 
 def _weights(sizing: VllmSizing, lucky: bool) -> Figure | None:

@@ -52,6 +52,7 @@ class VllmSizing:
     named_parameters: float | None = None
     crash: Crash | None = None
     guesses: tuple[str, ...] = ()
+    fears_free_check: bool = False  # the release is unknown, and this is the unlucky end
 
     @property
     def flags(self) -> Flags:
@@ -171,7 +172,7 @@ class VllmSizing:
 
     def _first_failure(self, flags: Flags, available: int | None, need: int | None) -> Cause | None:
         budget, usable = self.budget(number(flags, UTILIZATION)), self.usable
-        known_to_check = self.free and (self.free.origin == "logged" or self.settings.release)
+        known_to_check = self.free and (self.free.origin == "logged" or self.settings.release or self.fears_free_check)
         checked = self.settings.regime == "profiled" and known_to_check
         if checked and budget and usable is not None and budget > usable:
             return "gpu_in_use"
@@ -224,9 +225,10 @@ class VllmSizing:
         elif grown and self.pinned:
             assumptions.append("activations and graphs fit in what is left")
         if available is None and self.crash is None and self.state_blocks is None and not self.demand.longest:
-            assumptions.append("the model fits in this budget; its size is unknown, so this clears this check only")
+            unknown = "it is not measured yet" if self.checkpoint else "its size is unknown"
+            assumptions.append(f"the model fits in this budget; {unknown}, so this clears this check only")
         elif need is None and self.state_blocks is None and self.demand.longest is None and flags.get(LENGTH) != -1:
             assumptions.append("one full-length request fits in the cache that this leaves")
-        if self.crash:
+        if self.crash and not self.guesses:
             assumptions.append("nothing much larger is allocated after the request that failed")
         return tuple(assumptions)

@@ -235,3 +235,16 @@ def test_a_small_share_of_a_gpu_is_not_raised_to_all_of_it():
 def test_with_the_utilization_unknown_raising_it_is_not_ruled_out():
     found = diagnosis(loaded(15.0), available(-4.8), NO_KV, gpu="RTX 4090")  # as at a utilization of 0.54
     assert (UTILIZATION, "raise") not in avoided(found) and "Unless" in found.summary
+
+
+def test_a_model_that_fits_only_at_best_still_gets_a_utilization_and_a_length():
+    found = diagnosis(*vllm_start("0.12.0"), free_check(18.47, 23.53, 0.9), config=LLAMA_8B)
+    fix = values(found.fixes[0])
+    # A quarter of a GiB holds 2,048 tokens.
+    assert 14.96 + fix[LENGTH] / 8192 + 1.3 < fix[UTILIZATION] * 23.53 < 18.47
+    assert (UTILIZATION, "lower") not in avoided(found)
+
+
+def test_another_engines_command_is_not_edited():
+    found = diagnosis(too_long(8192, 2.63, 1.64, 5088), command="sglang serve --model-path m")
+    assert found.fixes[0].command is None
