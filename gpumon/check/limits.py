@@ -77,6 +77,8 @@ def _kept(check: CheckName, summary: str, report: Report) -> Judgement:
     """A limit on the peak that held for as long as the input goes."""
     if report.exit_status is None and report.outcome in ("starting", "unknown"):
         return Judgement(check, "undecided", f"{summary} But the input ends early, so the true peak is missing.")
+    if gap := next((finding for finding in report.findings if finding.id == "samples_missing"), None):
+        return Judgement(check, "undecided", f"{summary} But {gap.summary}")
     return Judgement(check, "passed", summary + (" It was still running." if report.outcome == "serving" else ""))
 
 

@@ -75,7 +75,7 @@ def run(args: Namespace) -> int:
     for name in args.files:
         loaded = load_run([name], hints)
         launches += judge_run(name, loaded, limits, damage=damage(loaded.notices), find_smallest=find_smallest)
-        inputs.warn_of_notes(name, loaded)
+        inputs.tell_notes(name, loaded)
     result = CheckResult(status=worst(launch.status for launch in launches), launches=tuple(launches))
     blocks = outline_check(result)
     try:

@@ -34,7 +34,7 @@ def run(args: Namespace) -> int:
     a, run_a = load_report(args.before, hints, args.run_a)
     b, run_b = load_report(args.after, hints, args.run_b)
     for name, loaded in {args.before: run_a, args.after: run_b}.items():
-        inputs.warn_of_notes(name, loaded)
+        inputs.tell_notes(name, loaded)
     diff = compare(a, b)
     blocks = outline_diff(diff, args.before, args.after)
     try:

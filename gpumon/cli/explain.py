@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from gpumon.cli.inputs import add_hint_options, hints_from, refuse_engine_command, warn_of_notes
+from gpumon.cli.inputs import add_hint_options, hints_from, refuse_engine_command, tell_notes
 from gpumon.cli.outputs import add_json_option, add_report_option, check_report_paths, print_result, write_reports
 from gpumon.report.outline import outline
 from gpumon.sources.files import analyse_launch, load_run
@@ -36,5 +36,5 @@ def run(args: Namespace) -> int:
     finally:  # also when the reader of a pipe has left
         write_reports(args, loaded, analysis)
     if args.json:
-        warn_of_notes(args.files[0], loaded)
+        tell_notes(args.files[0], loaded)
     return 0

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from gpumon.cli.fitting import Fitting
-from gpumon.cli.inputs import warn
 from gpumon.cli.launching import LaunchSession, add_launch_options
-from gpumon.command.syntax import Syntax
+from gpumon.command.command import Command
+from gpumon.errors import InputError
 
 EXAMPLES = """\
   gpumon fit -- vllm serve Qwen/Qwen3-32B
@@ -43,25 +43,26 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _long_flags(given: Iterable[str], syntax: Syntax | None) -> set[str]:
+def _long_flags(given: Iterable[str], command: Command) -> set[str]:
     """Takes any spelling that the engine would, with or without its dashes, and a variable's name as it is."""
-    flags = set()
+    flags, syntax = set(), command.invocation.syntax
     for name in (name.strip().partition("=")[0] for names in given for name in names.split(",")):
         if name.isupper():
             flags.add(name)
             continue
         flag = name.replace("_", "-") if name.startswith("-") else "--" + name.replace("_", "-")
         flag = syntax.canonical(flag) if syntax else flag
-        if syntax and flag not in syntax.flags and (close := get_close_matches(flag, syntax.flags, n=1, cutoff=0.8)):
-            warn(f"fit never changes {flag}; did you mean {close[0]}?")
+        known = [*syntax.flags, *command.flags] if syntax else []
+        if flag not in known and (close := get_close_matches(flag, known, n=1, cutoff=0.85)):
+            raise InputError(f"fit never changes {flag}; did you mean {close[0]}?")
         flags.add(flag)
     return flags
 
 
 def run(args: Namespace) -> int:
+    command = Command.parse(args.engine_command or ())
+    keep, allow = _long_flags(args.keep, command), _long_flags(args.allow, command)
     session = LaunchSession(args)
-    syntax = session.wrapper.command.invocation.syntax
-    keep, allow = _long_flags(args.keep, syntax), _long_flags(args.allow, syntax)
     fitting = Fitting(session.monitor.run, session.wrapper, keep, allow, args.max_tries, args.stop_when_ready)
     with session:
         session.monitor.sinks.append(fitting)

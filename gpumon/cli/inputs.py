@@ -38,10 +38,14 @@ def refuse_stdin_twice(names: Sequence[str | None]) -> None:
         raise InputError("standard input can be read only once")
 
 
-def warn_of_notes(name: str, run: Run | None) -> None:
+def tell_notes(name: str, run: Run | None) -> None:
     for note in notes(run) if run else ():
-        warn(note if note.startswith(name) else f"{name}: {note}")
+        _say("note", note if note.startswith(name) else f"{name}: {note}")
 
 
 def warn(text: str) -> None:
-    write_text(f"gpumon: warning: {plain(text)}\n", sys.stderr)
+    _say("warning", text)
+
+
+def _say(kind: str, text: str) -> None:
+    write_text(f"gpumon: {kind}: {plain(text)}\n", sys.stderr)

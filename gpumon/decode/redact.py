@@ -22,9 +22,12 @@ _MODEL_TOKEN = re.compile(
     r"|^max_"
 )
 _SECRET_VARIABLE = re.compile(r"[A-Z0-9_]+_(?:KEY|PAT|DSN)")
-_SECRET_FLAGS = ("api_key", "admin_api_key", "hf_token", "ssl_keyfile_password", "hicache_storage_backend_extra_config")
+_SECRET_FLAGS = (
+    *("api_key", "admin_api_key", "auth", "hf_token"),
+    *("ssl_keyfile_password", "hicache_storage_backend_extra_config"),
+)
 # The engines take any unambiguous start of a flag. These starts are flags in their own right, or of other programs.
-_OTHER_FLAGS = re.compile(r"a|ad|api|h|hf|hi.{0,22}|s.{0,10}")
+_OTHER_FLAGS = re.compile(r"a|ad|aut?|api|h|hf|hi.{0,22}|s.{0,10}")
 
 _NAMED = re.compile(
     r"""(?<![\w#.-])(?:(?P<flag>--[A-Za-z][\w.-]{0,80})(?:=|\\?["']?,? +)"""
@@ -57,6 +60,7 @@ _MEMORY_VARIABLE = re.compile(
     r"|VLLM_(?:USE_V1|USE_V2_MODEL_RUNNER|ENABLE_STARTUP_PLAN|MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS|TARGET_DEVICE"
     r"|FLASHINFER_WORKSPACE_BUFFER_SIZE|FUSED_MOE_CHUNK_SIZE|CPU_KVCACHE_SPACE|ATTENTION_BACKEND"
     r"|ALLOW_LONG_MAX_MODEL_LEN|WSL2_ENABLE_PIN_MEMORY)"
+    r"|SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
     r"|SGLANG_(?:ENABLE_(?:EMBED_REPLICATION|POST_CAPTURE_KV_SIZING|SPEC_V2|TP_MEMORY_INBALANCE_CHECK)|USE_CPU_ENGINE"
     r"|FLASHINFER_WORKSPACE_SIZE|MM_FEATURE_CACHE_MB|SYMM_MEM_PREALLOC_GB_SIZE|VLM_CACHE_SIZE_MB)"
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpumon.diagnose.case import Case, examine
-from gpumon.diagnose.findings import sampled_findings
+from gpumon.diagnose.findings import ALARMS, sampled_findings
 from gpumon.diagnose.forecast import forecast
 from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
 from gpumon.diagnose.solver import MOST_FIXES
@@ -52,6 +52,7 @@ def describe(run: Run, number: int, case: Case) -> Report:
     launch, command, reading = case.scene.launch, case.scene.command, case.reading
     status = launch.exit.status if launch.exit else None
     capacity = reading.capacity if reading else size_of(case.scene.platform.total)
+    findings = tuple(_findings(run, case))
     return Report(
         engine=case.dialect.name if case.dialect else None,
         version=reading.version if reading else None,
@@ -68,10 +69,10 @@ def describe(run: Run, number: int, case: Case) -> Report:
         budget_gib=_gib(reading.budget) if reading else None,
         tightest=_tightest(case),
         ledger=ledger(case),
-        findings=tuple(_findings(run, case)),
+        findings=findings,
         gpus=tuple(_gpus(run, launch)),
         processes=tuple(_processes(run, launch)),
-        diagnosis=_diagnosis(case),
+        diagnosis=_diagnosis(case, alarmed=any(finding.id in ALARMS for finding in findings)),
     )
 
 
@@ -83,7 +84,7 @@ def _torch_facts(oom: Oom) -> Facts:
     return Facts(gpu_total_gib=_gib(oom.total), oom_request_gib=_gib(oom.request))
 
 
-def _diagnosis(case: Case) -> Diagnosis:
+def _diagnosis(case: Case, *, alarmed: bool) -> Diagnosis:
     verdict = case.verdict
     advice, error = verdict.advice, verdict.error
     fixes = tuple(case.fixes()[:MOST_FIXES])
@@ -92,7 +93,7 @@ def _diagnosis(case: Case) -> Diagnosis:
     refuted = [Avoid(each.flag, each.direction, f"The log advises it, but {each.why}") for each in advice.refuted]
     return Diagnosis(
         cause=verdict.cause,
-        summary=advice.summary,
+        summary=advice.summary if alarmed else f"{advice.summary} {verdict.comfort}".rstrip(),
         phase=None if verdict.cause == "none" else case.scene.phase,
         error=error.message[:_ERROR_SHOWN] if error else None,
         evidence=tuple(sorted({*verdict.evidence, *([error.line] if error else [])})),

@@ -1,6 +1,7 @@
 """Names the cause: the engine's own refusal, a failed allocation, an end from outside, or none."""
 
 import re
+import signal
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import failed_allocation, neighbour_outranks
@@ -10,6 +11,7 @@ from gpumon.engines.changes import act
 from gpumon.engines.reading import Reading
 from gpumon.engines.scene import Scene
 from gpumon.engines.sizing import Advice
+from gpumon.records import Signal
 from gpumon.report.schema import Outcome
 from gpumon.run.run import Run
 from gpumon.units import size_text
@@ -62,9 +64,7 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
     if (root is None or ending.is_echo(root)) and (killed := ended_from_outside(scene)):
         return killed
     if root is None:
-        summary = f"It failed{doing(scene.phase)}, but the log does not hold the error that began it."
-        advice = Advice(summary, missing=["the whole log, stdout and stderr"])
-        return Verdict("unknown", advice, error=scene.launch.fatal)
+        return _unexplained(scene)
     if root.name == "look_alike":
         summary = "This error is no shortage of GPU memory, so more of it would not help."
         return Verdict("not_memory", Advice(summary), error=root)
@@ -72,6 +72,16 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
         summary = f"It failed{doing(scene.phase)}, on an error that gpumon cannot place."
         return Verdict("unknown", Advice(summary), error=root)
     return Verdict("not_memory", Advice(f"It failed{doing(scene.phase)}, and not for want of memory."), error=root)
+
+
+def _unexplained(scene: Scene) -> Verdict:
+    launch, failed = scene.launch, f"It failed{doing(scene.phase)}"
+    if launch.start and not launch.start.attached:
+        advice = Advice(f"{failed}, and printed no error that gpumon knows.")
+    else:
+        summary = f"{failed}, but the log does not hold the error that began it."
+        advice = Advice(summary, missing=["the whole log, stdout and stderr"])
+    return Verdict("unknown", advice, error=launch.fatal)
 
 
 def _explains_failure(scene: Scene, reading: Reading) -> bool:
@@ -121,12 +131,14 @@ def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> V
             return Verdict("unknown", Advice("No vLLM or SGLang lines so far."))
         return Verdict("unknown", Advice("There are no vLLM or SGLang lines to judge by."), error=scene.root)
     if outcome == "serving":
-        return Verdict("none", Advice("The engine is serving, and its memory is fine."))
+        return Verdict("none", Advice("The engine is serving."), comfort="Its memory is fine.")
     if outcome == "stopped" and _had_served(scene):
-        return Verdict("none", Advice("The engine served and was stopped. Its memory was fine."))
+        forced = isinstance(launch.stop, Signal) and ending.exit_status(launch) == -signal.SIGKILL
+        summary = f"The engine served and was stopped{', in the end with SIGKILL' if forced else ''}."
+        return Verdict("none", Advice(summary), comfort="Its memory was fine.")
     if outcome == "starting" and launch.saw("engine_ready", "listening"):
         return Verdict("none", Advice("The engine has its memory, and is about to serve."))
     if ending.is_running(launch):
-        return Verdict("unknown", Advice("The engine is starting. Nothing has gone wrong so far."))
+        return Verdict("unknown", Advice("The engine is starting."), comfort="Nothing has gone wrong so far.")
     summary = f"The log ends{doing(scene.phase)}, with no error."
     return Verdict("unknown", Advice(summary, missing=["the rest of the log, stdout and stderr"]))

@@ -11,6 +11,8 @@ from gpumon.run.run import Run
 from gpumon.run.series import Series
 from gpumon.units import GIB, MIB, duration_text, size_text
 
+ALARMS = ("cannot_start", "memory_growth", "memory_still_held", "thin_headroom")
+
 _THIN_SHARE = 0.015
 _NEIGHBOUR = 256 * MIB
 _GROWTH_WINDOWS_S = (7 * 86400, 86400, 6 * 3600, 3600, 600, 60)
@@ -26,12 +28,22 @@ def sampled_findings(run: Run, launch: Launch, reading: Reading | None) -> Itera
         yield from _growth(run, gpu, serving_since, launch.phases.start_of("shutdown") or end)
     if launch.start:
         yield from _arrivals(run, launch.start.t, end)
+    if gap := sampling_gap(run, launch):
+        yield Finding("samples_missing", f"{gap}, so the peak may have been higher.")
     if launch.ready:
         yield from _thin_headroom(run, gpu, launch, reading)
     survived = launch.errors.survived
     if survived and survived.event.name in ("oom", "driver_oom") and survived.phase != "serving":
         line = survived.event.line
         yield Finding("survived_oom", f"The GPU ran out of memory at line {line}, and the engine went on.")
+
+
+def sampling_gap(run: Run, launch: Launch) -> str | None:
+    hardware, span = run.hardware, (launch.started_at or 0, launch.ended_at or run.now)
+    gaps = {gpu.index: seconds for gpu in hardware.engine_gpus() if (seconds := hardware.unsampled(gpu, *span))}
+    if not gaps:
+        return None
+    return f"GPU {', '.join(map(str, gaps))} gave no figures for {duration_text(max(gaps.values()))}"
 
 
 def _still_held(run: Run, launch: Launch) -> Iterator[Finding]:
@@ -41,10 +53,8 @@ def _still_held(run: Run, launch: Launch) -> Iterator[Finding]:
         process = row.process
         if row.ended is None and process.role == "engine" and process.gpu is not None:
             held = size_text(process.used) if process.used else "memory"
-            summary = (
-                f"{process.name} (pid {process.pid}) outlived the engine and still holds {held} of GPU {process.gpu}."
-            )
-            yield Finding("memory_still_held", summary)
+            summary = f"{process.name} (pid {process.pid}) outlived the engine"
+            yield Finding("memory_still_held", f"{summary} and still holds {held} of GPU {process.gpu}.")
 
 
 def _arrivals(run: Run, start: float, end: float) -> Iterator[Finding]:
@@ -73,9 +83,8 @@ def _growth(run: Run, gpu: Gpu, since: float, until: float) -> Iterator[Finding]
     grown = (series.at(until) or 0) - (series.at(until - window) or 0)
     free = max((gpu.total or 0) - (hardware.used[gpu.index].at(until) or 0), 0)
     summary = f"Memory outside the cache grew steadily, by {size_text(grown)} in {duration_text(window)}."
-    yield Finding(
-        "memory_growth", f"{summary} At that rate GPU {gpu.index} is full in {duration_text(free / grown * window)}."
-    )
+    left = duration_text(free / grown * window)
+    yield Finding("memory_growth", f"{summary} At that rate GPU {gpu.index} is full in {left}.")
 
 
 def _rises(series: Series, until: float, span: float) -> bool:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gpumon.diagnose.case import Case
 from gpumon.engines.changes import act, smaller_model
 from gpumon.engines.sizing import Advice, Proposal
@@ -14,7 +16,9 @@ class Resizer:
     case: Case
 
     def to_free(self, gib: float) -> tuple[Fix, ...]:
-        return self._fixes(-int(gib * GIB), smaller_model("The cache is too small to give up that much."))
+        """With no ledger: that books activations at their most, and the limit is on what was sampled."""
+        fixes = self._fixes(-int(gib * GIB), smaller_model("The cache is too small to give up that much."))
+        return tuple(replace(fix, ledger=()) for fix in fixes)
 
     def to_hold(self, tokens: int) -> tuple[Fix, ...]:
         reading = self.case.reading

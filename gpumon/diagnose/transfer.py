@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpumon.diagnose.analysis import pick_launch
 from gpumon.diagnose.case import Case
+from gpumon.diagnose.findings import sampling_gap
 from gpumon.diagnose.solver import has_values
 from gpumon.engines.changes import NEED_COMMAND, NEED_GPU, NEEDS_CONSENT, as_changed
 from gpumon.engines.sizing import Prediction
@@ -81,5 +82,7 @@ def _by_peak(run: Run, case: Case, card: Card) -> Transfer:
         missing = "a run that does not run out of memory" if case.scene.oom else "GPU samples: record it with --record"
         return Transfer("unknown", "Its peak is not known.", missing=(missing,))
     peak = max(*own, *rises)
+    if peak <= card.total and (gap := sampling_gap(run, case.scene.launch)):
+        return Transfer("unknown", f"{gap}, so its peak is not known.", missing=("a run that is sampled throughout",))
     verdict: Verdict = "fits" if peak <= card.total else "cannot_fit"
     return Transfer(verdict, f"Its sampled peak is {size_text(peak)}, and the card has {size_text(card.total)}.")

@@ -27,6 +27,7 @@ class Verdict:
     advice: Advice
     evidence: list[int] = field(default_factory=list)
     error: Event | None = None
+    comfort: str = ""  # follows the summary, unless a finding belies it
 
 
 def doing(phase: PhaseName | None) -> str:

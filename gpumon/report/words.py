@@ -62,7 +62,7 @@ ITEM_LABELS: dict[Item, str] = {
 }
 
 CAUSE_LABELS: dict[Cause, str] = {
-    "none": "No memory problem",
+    "none": "No memory failure",
     "not_memory": "Not a memory failure",
     "unknown": "Too little to tell",
     "killed": "Ended from outside",

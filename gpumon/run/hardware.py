@@ -1,12 +1,14 @@
 """What the samples say: GPUs, host memory and processes over time."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from gpumon.records import Gpu, Host, Machine, Memory, Process, Processes
 from gpumon.run.series import Series
 
 _ENDED_KEPT = 256
+_GAPS_KEPT = 256
+_GAP_S = 5.0  # samples come at least once a second
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Hardware:
         self.host_used_by_engine = Series()
         self.processes: dict[tuple[int, int | None], ProcessRow] = {}
         self.sampled_at: float | None = None
+        self._read_at: dict[int, float] = {}
+        self._gaps: deque[tuple[int, float, float]] = deque(maxlen=_GAPS_KEPT)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -52,13 +56,21 @@ class Hardware:
         rows = [row.process for row in self.processes.values() if row.ended is None and row.process.gpu == gpu]
         return max(0, (self.used[gpu].last or 0) - sum(process.used or 0 for process in rows))
 
+    def unsampled(self, gpu: Gpu, start: float, end: float) -> float:
+        """For how many of these seconds a GPU that had been read gave no figures."""
+        gaps = [(since, until) for index, since, until in self._gaps if index == gpu.index]
+        last = self._read_at.get(gpu.index, end)
+        if gpu.problem or end - last > _GAP_S:
+            gaps.append((last, end))
+        return sum(max(min(until, end) - max(since, start), 0) for since, until in gaps)
+
     def feed(self, record: Machine | Memory | Host | Processes) -> None:
         match record:
             case Memory():
                 self.sampled_at = record.t
                 for gpu, used in zip(self.gpus, record.used, strict=False):
                     if used is not None:
-                        self.used[gpu.index].add(record.t, used)
+                        self._add_sample(gpu.index, record.t, used)
             case Processes():
                 self._update_rows(record)
                 self._sum_roles(record)
@@ -68,6 +80,12 @@ class Hardware:
                     self.host_used_by_engine.add(record.t, record.engine)
             case Machine():
                 self.machine = record
+
+    def _add_sample(self, gpu: int, t: float, used: int) -> None:
+        self.used[gpu].add(t, used)
+        last, self._read_at[gpu] = self._read_at.get(gpu, t), t
+        if t - last > _GAP_S:
+            self._gaps.append((gpu, last, t))
 
     def _update_rows(self, record: Processes) -> None:
         listed = {(process.pid, process.gpu): process for process in record.rows}

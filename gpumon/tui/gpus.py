@@ -59,7 +59,9 @@ class Gpus(Panel):
         own = theme.ink(ITEM_COLORS["weights"], 1.0 if focused else 0.7)
         if width < _COMFORTABLE - 3:  # an upright bar, which also parts the two numbers
             now, highest = eighths([used, peak], gpu.total, 1)
-            bar = span(BLOCKS[now], own) if now else span(BLOCKS[max(highest, 1)], theme.FAINT)
+            if not now and highest:
+                return [*left, span(BLOCKS[highest], theme.FAINT), span(f"↑{peak / gpu.total:.0%}", theme.MUTED)]
+            bar = span(BLOCKS[now], own) if now else span(BLOCKS[1], theme.FAINT)
             return [*left, bar, span(f" {used / gpu.total:.0%}", tone)]
         right = [span(f" {used / GIB:{len(f'{gpu.total / GIB:.1f}')}.1f}", tone)]
         if width > 30:

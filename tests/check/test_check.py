@@ -5,7 +5,16 @@ import pytest
 
 from gpumon import records
 from gpumon.units import GIB
-from tests.report.samples import CONFIG, engine_run, gpumon, kernel_test_run, vllm_log, write_log, write_recording
+from tests.report.samples import (
+    CONFIG,
+    engine_run,
+    gpumon,
+    kernel_test_run,
+    until,
+    vllm_log,
+    write_log,
+    write_recording,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +142,22 @@ def test_only_the_engines_gpus_are_judged(check, tmp_path):
     assert check("shared", "--max-peak", "21GB", "--min-headroom", "1GB")[0] == 0
 
 
+@pytest.mark.parametrize("limit", [("--max-peak", "19GB"), ("--min-headroom", "1GB"), ("--fits-on", "24GB")])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [records.Exit(12, 0)],
+        [records.Memory(12, (0,)), records.Exit(12, 0)],
+        [records.Machine(2, (records.Gpu(0, "NVIDIA L4", total=22 * GIB, problem="lost"),)), records.Exit(3, 0)],
+    ],
+    ids=["hung", "recovered", "lost"],
+)
+def test_a_gap_in_the_samples_keeps_no_limit(check, tmp_path, limit, ending):
+    write_recording(tmp_path / "gap", [*kernel_test_run(peak=18)[:-1], *ending])
+    assert check("gap", *limit)[0] == 2
+    assert check("gap", "--max-peak", "17GB")[0] == 1
+
+
 def test_a_damaged_recording_does_not_pass(check, tmp_path):
     path = tmp_path / "run.jsonl"
     path.write_text(path.read_text().replace(f"[{int(20.5 * GIB)}]", "[oops"))
@@ -257,7 +282,7 @@ def test_the_verdict_is_written_in_every_format(capsys, tmp_path):
     assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")
 
 
-@pytest.mark.parametrize("items", [engine_run()[:9], kernel_test_run(4)[:-1]], ids=["engine", "kernel test"])
+@pytest.mark.parametrize("items", [until(40, engine_run()), kernel_test_run(4)[:-1]], ids=["engine", "kernel test"])
 def test_the_peak_of_a_run_that_was_cut_short_can_break_a_limit_but_not_keep_it(check, tmp_path, items):
     write_recording(tmp_path / "cut", items)
     judgements = check("cut", "--max-peak", "21GB", "--min-headroom", "1GB")[1]

@@ -150,3 +150,9 @@ def test_an_offline_job_that_runs_to_its_end_is_a_success_and_a_command_without_
     assert job.status == 0
     nothing = fit(bench, ["true"])
     assert nothing.status == 1 and "no engine in it began to serve" in nothing.stderr
+
+
+def test_a_mistyped_keep_launches_nothing(bench):
+    result = bench.call("fit", "--keep=--max-model-length", "--", *bench.vllm())
+    assert (result.returncode, bench.launches()) == (2, [])
+    assert "did you mean --max-model-len?" in result.stderr

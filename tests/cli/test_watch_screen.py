@@ -88,3 +88,11 @@ def test_the_screen_needs_neither_a_controlling_terminal_nor_stderr(bench):
     terminal.wait_for("q quit")
     terminal.press("q")
     assert (demo.wait(60), demo.stderr.read()) == (0, b"")
+
+
+def test_the_terminal_is_given_back_when_gpumon_is_killed(bench):
+    run, terminal = on_screen(bench, bench.vllm("--max-model-len", "8192"))
+    terminal.wait_for("SERVING")
+    run.signal(signal.SIGKILL)
+    terminal.wait_for("the engine runs on")
+    assert b"1049l" in terminal.output

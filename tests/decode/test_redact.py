@@ -74,6 +74,7 @@ def test_figures_and_names_are_left_alone(line):
     "form",
     [
         ["vllm", "serve", "m", "--api-key", "§", "§", "-tp", "2"],
+        ["proxy", "--auth", "§", "--author", "me"],
         ["sglang", "serve", "--admin-api", "§", "model", "--api_key=§"],
         ["HF_TOKEN=§", "docker", "run", "-e", "HF_TOKEN=§", "-e", "HF_TOKEN", "image", "--hf-token", "--port", "1"],
     ],

@@ -68,3 +68,8 @@ def test_a_busy_gpu_that_the_engine_may_not_use_raises_no_alarm():
     run = live("docker run --gpus device=1 vllm/vllm-openai:v0.12.0 --model m", gpus=2, config=LLAMA_8B)
     feed(run, Memory(0, (78 * GIB, 0)), *vllm_start("0.12.0"))
     assert "cannot_start" not in findings(run)
+
+
+def test_no_comfort_is_given_beside_an_alarm():
+    calm, leaking = serving(), growing(range(64, 81 * 64, 64))
+    assert ["fine" in analyse(run).report.diagnosis.summary for run in (calm, leaking)] == [True, False]

@@ -75,12 +75,17 @@ def _memory(t, gib):
 def engine_run(peak=20.0, **settings):
     """The records of `vllm_log` on a 22 GiB card, stopped by the user a minute in."""
     items = [_machine(), records.Memory(0, (0,)), records.Started(0, COMMAND, pid=42)]
-    used_after_line = {3: 14.4, 6: 19.3, 7: 19.8}
-    for number, text in enumerate(vllm_log(**settings).splitlines(), 1):
-        t = float(text[17:19])
-        items.append(records.Line(t, number, text, "stdout"))
-        items += _memory(t, used_after_line[number]) if number in used_after_line else []
+    lines = {int(text[17:19]): (number, text) for number, text in enumerate(vllm_log(**settings).splitlines(), 1)}
+    used_from, used = {9: 14.4, 46: 19.3, 52: 19.8}, 0
+    for t in range(58):
+        items += [records.Line(t, *lines[t], "stdout")] if t in lines else []
+        used = used_from.get(t, used)
+        items += _memory(t, used) if used else [records.Memory(t, (0,))]
     return [*items, *_memory(58, peak), *_memory(58.2, 19.8), records.Signal(60, "SIGINT"), records.Exit(61, 0)]
+
+
+def until(t, items):
+    return [item for item in items if item.t <= t]
 
 
 def kernel_test_run(peak, status=0):

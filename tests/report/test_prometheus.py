@@ -11,7 +11,7 @@ from gpumon.records import Memory
 from gpumon.report.prometheus import Exporter, parse_address
 from gpumon.units import GIB
 from tests.report.exporting import exporting, fetch
-from tests.report.samples import engine_run
+from tests.report.samples import engine_run, until
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -29,9 +29,10 @@ def scrape(export):
 
 def test_phase_ledger_peaks_and_cause_follow_the_run(export):
     items = engine_run(peak=20.5)
-    export.feed(items[:6])
+    loading = until(10, items)
+    export.feed(loading)
     assert scrape(export)["gpumon_phase", "weights"] == 1
-    export.feed(items[6:-2])
+    export.feed(items[len(loading) : -2])
     samples = scrape(export)
     assert (samples["gpumon_phase", "weights"], samples["gpumon_phase", "serving"]) == (0, 1)
     assert (samples["gpumon_cause", "none"], samples["gpumon_outcome", "serving"]) == (1, 1)

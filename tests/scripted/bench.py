@@ -107,7 +107,7 @@ class Terminal:
     def __init__(self):
         self._master, self._slave = os.openpty()
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", 45, 160, 0, 0))
-        self._seen = b""
+        self.output = b""
         os.set_blocking(self._master, False)
         threading.Thread(target=self._collect, daemon=True).start()
         self.streams = {"stdin": self._slave, "stdout": self._slave, "stderr": self._slave, "preexec_fn": self._own}
@@ -119,13 +119,13 @@ class Terminal:
     def _collect(self):
         while (master := self._master) is not None:
             with suppress(OSError):
-                self._seen += os.read(master, 1 << 20)
+                self.output += os.read(master, 1 << 20)
                 continue
             time.sleep(0.02)
 
     @property
     def text(self):
-        return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", self._seen.decode(errors="replace"))
+        return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", self.output.decode(errors="replace"))
 
     def wait_for(self, text):
         wait_until(lambda: text in self.text)

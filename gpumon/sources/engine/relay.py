@@ -41,6 +41,7 @@ HISTORY = 4 * MIB  # of the first output, and again of the latest
 LOG_FILE = 16 * MIB
 PATIENCE = 0.25
 LOG_KEPT_SECONDS = 24 * 3600
+LEAVE_SCREEN = b"\x1b[<u\x1b[?1000;1003;1004;1006;1015;2004;1049l\x1b[?7;25h"  # what a killed gpumon could not undo
 
 
 class Outlet:
@@ -295,6 +296,8 @@ class Relay:
                 self._log = Outlet(log.write, lambda _: None, PATIENCE)
             path = log.path if log else os.devnull
             if not self._answer(f"log {path}"):
+                if not self._copies and os.isatty(self._voice):
+                    self._say(LEAVE_SCREEN)
                 self._say(os.fsencode(f"gpumon has ended, but the engine runs on. Its log is {path}\n"))
         self._say(b"", now=True)
         self._history = History()
