@@ -15,6 +15,7 @@ _ACCESS = re.compile(r'\S+ - "[A-Z]+ ')
 _FRAME = re.compile(r'File "[^"]*", line \d+')
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Interrupt|Exit)(?::|$)")
 _USER_TEXT = re.compile(r"""\b(?:prompts?|text|content|input|input_value|messages)\\?["']?(?:: ?|=)\[?\\?["'{]""")
+_SHRUGGED_OFF = "Skipping tactic"  # FlashInfer's autotuner repeats the error of a kernel that it will not use
 
 
 def is_frame(message: str) -> bool:
@@ -47,5 +48,7 @@ def is_source_line(parts: Parts, previous: Parts) -> bool:
 
 
 def is_quoted_at(message: str, position: int) -> bool:
-    """Whether what starts at `position` belongs to a user's text, or to a command that a shell is tracing."""
-    return message.startswith(("+ ", "++ ")) or _USER_TEXT.search(message, 0, position) is not None
+    """Whether what starts at `position` belongs to a user's text, a shell's trace or a passing warning."""
+    if message.startswith(("+ ", "++ ")) or _SHRUGGED_OFF in message[:position]:
+        return True
+    return _USER_TEXT.search(message, 0, position) is not None

@@ -22,7 +22,7 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
     oom = scene.oom or Oom()
     cause = OOM_CAUSES.get(scene.phase)
     advice = reading.sizing.advise(cause) if reading and cause else Advice()
-    ran_out = f"The GPU ran out of memory{doing(scene.phase)}{_figures(oom)}."
+    ran_out = f"The GPU ran out of memory{_when(scene)}{_figures(oom)}."
     advice.summary = f"{ran_out} {advice.summary}".strip()
     if scene.phase == "start":
         cause = "gpu_in_use"
@@ -31,6 +31,9 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
     elif scene.phase == "sleep":
         advice.summary = f"{ran_out} Something took the memory that the engine had let go of."
         advice.proposals[1:] = [free_gpu()]
+    elif scene.launch.ready and scene.in_trainer:
+        advice.summary = f"{ran_out} The engine keeps its whole budget, however little it is used."
+        del advice.proposals[1:]  # its batches play no part
     elif cause is None:
         advice.missing.append("the lines before the error, which show the phase and so the fix")
     elif reading is None and cause == "weights_too_large":
@@ -40,6 +43,15 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
         change = Change("env", _ALLOCATOR[0], "set", None, "expandable_segments:True")
         advice.proposals.insert(1, Proposal((change,), "none to speak of", note))
     return neighbour_outranks(run, scene, reading, Verdict(cause or "unknown", advice, error=scene.root))
+
+
+def _when(scene: Scene) -> str:
+    launch = scene.launch
+    if launch.ready and scene.in_trainer:
+        return " in the trainer beside the engine"
+    if scene.phase == "serving" and not (launch.ready or scene.clues or launch.saw("serving_failed")):
+        return " after graph capture had begun, most likely while serving"
+    return doing(scene.phase)
 
 
 def _figures(oom: Oom) -> str:

@@ -41,7 +41,8 @@ def find_cause(run: Run, scene: Scene, reading: Reading | None, outcome: Outcome
 
 def _had_served(scene: Scene) -> bool:
     """A paste may begin at the shutdown, but only a server that was up shuts down in good order."""
-    return scene.launch.ready or (scene.phase is None and scene.launch.saw("server_stopping", "draining"))
+    in_good_order = scene.launch.saw("server_stopping", "http_stopping", "draining")
+    return scene.launch.ready or (scene.phase is None and in_good_order)
 
 
 def _is_under_pressure(run: Run, scene: Scene, outcome: Outcome) -> bool:

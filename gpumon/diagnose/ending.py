@@ -6,7 +6,7 @@ import signal
 
 from gpumon.decode.event import Event
 from gpumon.report.schema import Outcome
-from gpumon.run.errors import Error
+from gpumon.run.errors import Error, speaker
 from gpumon.run.launch import Launch
 
 # What the other ranks say when one of them is gone.
@@ -29,13 +29,19 @@ def root_error(launch: Launch) -> Error | None:
         return recognised
     if launch.stop:
         return None
-    died_silently = launch.fatal is not None and launch.fatal.name == "child_died"
-    announced = [error for error in errors if error.announced and not died_silently]
+    announced = [error for error in errors if error.announced and not _is_aftermath(error, launch.fatal)]
     # A start prints tracebacks that it survives, so of those that came with no warning only the last counts.
     candidates = [*announced, *[error for error in errors if not error.announced][-1:]]
     if launch.fatal and launch.ready and not announced and candidates and not _just_before(candidates[0], launch.fatal):
         return None
     return next((error for error in candidates if not is_echo(error.event)), next(iter(candidates), None))
+
+
+def _is_aftermath(error: Error, fatal: Event | None) -> bool:
+    """What is raised once a process is found dead is not why it died."""
+    if fatal is None:
+        return False
+    return fatal.name == "child_died" or (fatal.name == "core_lost" and speaker(error.event) == speaker(fatal))
 
 
 def _just_before(error: Error, fatal: Event) -> bool:

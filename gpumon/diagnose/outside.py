@@ -16,7 +16,6 @@ from gpumon.units import duration_text
 
 _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
 _HOST_FULL, _LAST_MOMENTS_S = 0.95, 10
-_HOST_FLAGS = {"swap_too_large": "--swap-space", "host_cache_too_large": "--hicache-ratio"}
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 _PRINTED_SIGNALS = {"bus_error": signal.SIGBUS, "segfault": signal.SIGSEGV}
 _MORE_SHM = act(
@@ -31,10 +30,14 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
     if name == "shm" or (root and "No space left" in root.message and scene.mentions("shared_memory|shm_")):
         summary = "/dev/shm is too small for the ranks' shared memory. The GPU is not short."
         return Verdict("host_oom", Advice(summary, [_MORE_SHM]), error=root)
-    if name in _HOST_FLAGS:
-        proposals = [Proposal((lower(_HOST_FLAGS[name]),), "a smaller cache in host memory"), *_host_fixes(scene)[:1]]
+    if name in ("swap_too_large", "host_cache_too_large"):
         summary = "The cache asked for in host memory does not fit there."
-        return Verdict("host_oom", Advice(summary, proposals), error=root)
+        return Verdict("host_oom", Advice(summary, [*_less_on_host(scene), *_host_fixes(scene)[:1]]), error=root)
+    if name == "driver_oom":  # any other has its figures read as the GPU's
+        summary = (
+            "CUDA ran out of memory where the engine pins host memory: most likely the host is short, not the GPU."
+        )
+        return Verdict("host_oom", Advice(summary, [*_less_on_host(scene), *_host_fixes(scene)[:1]]), error=root)
     if name == "host_allocation":
         summary = f"The host's memory ran out{when}, not the GPU's."
         return Verdict("host_oom", Advice(summary, _host_fixes(scene)), error=root)
@@ -60,6 +63,18 @@ def _host_is_suspect(run: Run, scene: Scene) -> bool:
         return peak > _HOST_FULL * hardware.machine.host_total
     under_way = scene.phase not in (None, "start")
     return not launch.ready and (launch.saw("child_died") or (under_way and launch.saw("shell_killed")))
+
+
+def _less_on_host(scene: Scene) -> list[Proposal]:
+    name, dump = scene.root.name if scene.root else None, scene.launch.value("arguments", "settings") or {}
+    if name == "swap_too_large" or scene.mentions("/cache_engine"):
+        flag = "--swap-space"
+    elif name == "host_cache_too_large" or scene.mentions("memory_pool_host"):
+        sized = dump.get("hicache_size") or scene.command_flags("sglang").get("--hicache-size")
+        flag = "--hicache-size" if sized else "--hicache-ratio"
+    else:
+        return []
+    return [Proposal((lower(flag),), "a smaller cache in host memory")]
 
 
 def _host_fixes(scene: Scene) -> list[Proposal]:

@@ -16,6 +16,7 @@ _ANY_ENGINE: Clues = (
     ("weights", r"^shards_loading$"),
 )
 _RUNS_THE_MODEL = r":(_dummy\w*_run|forward)$"
+_PINS_HOST_MEMORY = r"offload_to_cpu$|memory_pool_host\.py|local_cpu_backend\.py|/cache_engine\.py:_allocate_kv_cache$"
 _DRAFTER = r"speculat|spec_decode"
 
 
@@ -38,6 +39,11 @@ def place(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom 
         return _moved_on(launch, frames, logged, oom)
     # A paste, or a quiet log level, may skip from the banner to the error.
     return _hinted(launch, dialect, [*frames, root.event.message], names, oom) or (None if oom else logged)
+
+
+def pinning_failed(root: Error) -> bool:
+    """CUDA words a failure to pin host memory like any other, but without torch's figures."""
+    return root.event.name == "driver_oom" and _shows(_PINS_HOST_MEMORY, root.frames)
 
 
 def _first(clues: Clues, *sources: Sequence[str]) -> PhaseName | None:
@@ -63,6 +69,9 @@ def _reconciled(launch: Launch, frames: list[str], framed: PhaseName, logged: Ph
 
 def _moved_on(launch: Launch, frames: list[str], logged: PhaseName | None, oom: Oom | None) -> PhaseName | None:
     """No line marks the end of the cache's allocation, or the start of the sampler's warm-up."""
+    free_to_load = launch.value("weights_begin", "free")
+    if logged == "weights" and oom and free_to_load and oom.held > free_to_load + GIB:
+        return "draft"  # it holds more than this load can have taken
     if logged in ("kv_cache", "graphs") and launch.saw("sampler_oom"):
         return "warmup"
     if logged == "kv_cache" and _shows(_RUNS_THE_MODEL, frames):

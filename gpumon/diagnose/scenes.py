@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from gpumon.command.command import Command
-from gpumon.diagnose.placing import place
+from gpumon.diagnose.placing import pinning_failed, place
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.dialects import DIALECTS
 from gpumon.engines.oom import Oom, read_oom
@@ -43,7 +43,7 @@ def build_scene(
 ) -> Scene:
     config = run.hints.model_config or launch.setup.model_config
     checkpoint = launch.setup.checkpoint or (estimated_weights(config) if config else None)
-    oom = _oom(run, launch, root) if root and root.event.name in _OUT_OF_MEMORY else None
+    oom = _oom(run, launch, root) if root and root.event.name in _OUT_OF_MEMORY and not pinning_failed(root) else None
     return Scene(
         launch=launch,
         command=command,

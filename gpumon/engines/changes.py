@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from gpumon.engines.figures import count
 from gpumon.engines.scene import Platform
 from gpumon.engines.sizing import Flags, Proposal
 from gpumon.model.shape import Shape
@@ -58,6 +59,14 @@ def free_gpu(note: str | None = None) -> Proposal:
 
 def smaller_model(note: str | None = None) -> Proposal:
     return act("smaller-model", "some quality", note)
+
+
+def smaller_adapters(flags: Flags, slots_flag: str, *, default_slots: int | None) -> list[Proposal]:
+    note = "Every adapter slot is allocated beside the weights, at the largest rank."
+    slots, rank = count(flags, slots_flag) or default_slots, count(flags, "--max-lora-rank")
+    fewer = Proposal((lower(slots_flag, slots, slots and slots // 2),), "fewer adapters at once", note)
+    thinner = Proposal((lower("--max-lora-rank", rank),), "no adapters of a higher rank", note)
+    return [thinner] if slots == 1 else [fewer, thinner]
 
 
 def lacking(figures: Mapping[str, bool]) -> list[str]:

@@ -72,5 +72,11 @@ class Scene:
         """In the server's own process, to which the engine's workers look like neighbours."""
         return self.mentions(r"tokenizer_manager|multimodal/process|image_processing")
 
+    @property
+    def in_trainer(self) -> bool:
+        """In a trainer's code that shares the engine's process."""
+        trains = self.mentions(r"trainer\.py:|/autograd/|:from_pretrained$|/(deepspeed|megatron|fsdp)/")
+        return trains and not self.mentions(r"\b(vllm|sglang)/")
+
     def command_flags(self, engine: str) -> dict[str, Value]:
         return dict(self.command.flags) if self.command and self.command.engine == engine else {}

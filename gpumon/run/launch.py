@@ -39,7 +39,7 @@ class Launch:
         self._heard: Counter[tuple[str, Speaker]] = Counter()
         self._most_heard: Counter[str] = Counter()
         self._rank_phases: dict[Speaker, PhaseName] = {}
-        self._logged_preemptions = 0
+        self._logged_preemptions: Counter[Speaker] = Counter()  # every rank logs the same ones
         if start and not start.attached:
             self.phases.enter("start", start.t)
 
@@ -181,8 +181,10 @@ class Launch:
             usage = max(values["kv_usage"], values.get("side_usage", 0))
             waiting = values["waiting"] + values.get("swapped", 0)
             self.pressure.add_reading(event.t, event.line, usage, values["running"], waiting)
-        self._logged_preemptions += values.get("preempted", event.name == "preemption")
-        self.pressure.count_preemptions(event.t, event.line, values.get("preemptions", self._logged_preemptions))
+        if thrown_back := values.get("preempted", event.name == "preemption"):
+            self._logged_preemptions[speaker(event)] += thrown_back
+        total = values.get("preemptions", self._logged_preemptions[speaker(event)])
+        self.pressure.count_preemptions(event.t, event.line, total)
 
     def _remember(self, event: Event) -> None:
         self._latest[event.name] = event

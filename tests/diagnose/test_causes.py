@@ -56,6 +56,9 @@ STATS = "Avg prompt throughput: 0.0 tokens/s, Running: {} reqs, Waiting: {} reqs
         ((*START, FAILED, "RuntimeError: unsupported memory format Preserve"), "failed", "not_memory"),
         ((*START, LOADING, "TimeoutError: Timed out waiting for engine core processes to start."), "failed", "killed"),
         ((*START, LOADING, "KeyboardInterrupt: terminated"), "stopped", "killed"),
+        ((*START, READY, "!!!!!!! Segfault encountered !!!!!!!", CORE_GONE), "failed", "not_memory"),
+        ((DEAD, "AttributeError: 'NoneType' object has no attribute 'body'"), "failed", "unknown"),
+        ((*START, loaded(9), f"[Autotuner]: Skipping tactic 3, due to failure: {oom()}"), "starting", "unknown"),
         ((*START, LOADING, "Segmentation fault (core dumped)"), "failed", "not_memory"),
         ((*START, READY, STATS.format(9, 0, 99.0)), "serving", "none"),
         ((*START, READY, STATS.format(9, 40, 12.0)), "serving", "none"),
@@ -84,6 +87,8 @@ def test_what_is_not_a_memory_failure_gets_no_memory_advice(lines, outcome, caus
         ((*START, "Fatal Python error: Bus error"), "more-shm"),
         ((*START, LOADING, "Out of memory: Killed process 9 (python3)"), "more-host-memory"),
         ((*START, loaded(9), "Out of memory: Killed process 9 (cicc)"), "MAX_JOBS"),
+        ((*START, frame("maybe_offload_to_cpu"), "RuntimeError: CUDA error: out of memory"), "more-host-memory"),
+        ((frame("init_kv_buffer", "sglang/memory_pool_host.py"), "CUDA error: out of memory"), "--hicache-ratio"),
         ((*START, loaded(9), "FAILED: [code=137] gemm.cuda.o", "RuntimeError: Ninja build failed."), "MAX_JOBS"),
         (
             (sglang_start(), sglang_load(50, 9)[0], "Rank 0 scheduler is dead.", "Exit code: -9", "EOFError"),
@@ -142,6 +147,11 @@ def test_a_large_neighbour_outranks_the_phase(holders, cause):
     found = diagnosis(frame("run_busy_loop"), oom(holders=holders, allocated=38))
     assert (found.cause, moves(found)[0]) == (cause, [("free-gpu", "set")])
     assert "40.00 GiB" in found.summary
+
+
+def test_a_trainers_allocation_is_not_cured_by_the_engines_batches():
+    found = diagnosis(*START, READY, frame("training_step", "transformers/trainer.py"), oom())
+    assert "trainer" in found.summary and moves(found) == [[("--gpu-memory-utilization", "lower")]]
 
 
 def test_the_engine_seen_from_outside_its_container_is_no_neighbour():

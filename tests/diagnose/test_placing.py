@@ -73,3 +73,7 @@ def test_sglangs_own_request_is_told_from_traffic(running, phase):
     batch = f"Prefill batch. #new-seq: 1, #new-token: 7, token usage: 0.00, #running-req: {running}, #queue-req: 0"
     failure = CRASHED, frame("run_batch", "sglang/srt/managers/scheduler.py"), oom()
     assert diagnosis(*lines, batch, *failure).phase == phase
+
+
+def test_a_load_that_fails_holding_more_than_it_found_free_is_the_second():
+    assert diagnosis("Load weight begin. avail mem=4.00 GB", CRASHED, oom()).phase == "draft"

@@ -54,6 +54,8 @@ CHANGES = {
         flag("--mamba-full-memory-ratio", 1.5),
         flag("--mamba-ssm-dtype", "bfloat16"),
         flag("--mamba-radix-cache-strategy", "no_buffer"),
+        flag("--disable-overlap-schedule", True),
+        flag("--max-loras-per-batch", 4),
         flag("--cpu-offload-gb", 3),
         flag("--speculative-num-steps", 1),
         flag("--disable-radix-cache", True),

@@ -78,6 +78,8 @@ def _no_room(sizing: SglangSizing) -> Advice:
         return advice
     if old is None or start is None or left is None:
         return _no_room_without_figures(sizing, advice)
+    if sizing.refusal and not sizing.predict({}).failure:
+        return _no_room_despite_figures(sizing, advice)
 
     reserved = f"a fraction of {old * scale:.3g} keeps {size_text(start.size * (1 - old * scale))} out of the pools"
     advice.summary = f"{size_text(left)} is left after the weights, and {reserved}.{levers.scaling_note(sizing)}"
@@ -128,6 +130,17 @@ def _no_room_without_figures(sizing: SglangSizing, advice: Advice) -> Advice:
     return advice
 
 
+def _no_room_despite_figures(sizing: SglangSizing, advice: Advice) -> Advice:
+    advice = _no_room_without_figures(sizing, advice)
+    advice.summary = (
+        f"The logged figures leave {size_text(sizing.budget(sizing.flags) or 0)} for the pool, yet the engine found "
+        "none. Something that no line shows took it, such as LoRA buffers, or another rank has less."
+    )
+    if sizing.flags.get("--enable-lora"):
+        advice.proposals[:0] = levers.fewer_adapters(sizing)
+    return advice
+
+
 def _too_little_slack(sizing: SglangSizing, what: str) -> Advice:
     """Only ever predicted: a start that fails this way has crashed, and its figures say more."""
     value = levers.best_fraction(sizing, {})
@@ -151,7 +164,7 @@ def _state_too_large(sizing: SglangSizing) -> Advice:
         why = "Alone it cannot help: the number of slots does not depend on it."
         advice.avoid += [Avoid(REQUESTS, "lower", why), levers.NOT_LOWER]
 
-    if slot and sizing.run(flags):
+    if slot and sizing.predict({}).failure:  # a model that cannot see the failure cannot vouch for a fix
         advice.proposals = [*levers.most_requests(sizing), *levers.most_requests(sizing, pin_slots=True)]
         if not requests and (value := levers.best_fraction(sizing, {})):
             advice.proposals = [Proposal((levers.fraction(sizing, value),), levers.LESS_SLACK, modelled=True)]
@@ -193,11 +206,9 @@ def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal
     if slots and per_request and 0 < (share := ratio / (1 + ratio) * (per_request + 1) / slots) < _MOST_FOR_STATE:
         change = lift(STATE_RATIO, ratio, round(share / (1 - share), 1))
         proposals.append(Proposal((change,), "a smaller KV pool", "This makes slots for one request at a time."))
-    strategy = sizing.settings.spelling("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy")
-    if strategy and (per_request or 0) > 3 and (slots or 0) >= 3 and not flags.get(SPECULATION):
-        change = move(strategy, flags.get(strategy), "no_buffer")
-        proposals.append(Proposal((change,), "no overlap scheduling", "A request then needs 3 slots."))
-    unmodelled = not (sizing.slot and sizing.run(flags))
+    if (per_request or 0) > 3 and (slots or 0) >= 3:
+        proposals += levers.no_buffer(sizing)
+    unmodelled = not (sizing.slot and sizing.predict({}).failure)
     if unmodelled and (sizing.settings.fraction or 0) < levers.HIGHEST_BLIND_FRACTION:
         proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), levers.LESS_SLACK))
     return proposals

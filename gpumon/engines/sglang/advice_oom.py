@@ -27,7 +27,8 @@ def advise_on_crash(sizing: SglangSizing, crash: Crash) -> Advice:
         online = sizing.flags.get("--quantization") and not (sizing.shape and sizing.shape.quantization)
         note = "It must be quantized already: --quantization can build the 16-bit model first." if online else None
         avoid = Avoid(FRACTION, "lower", "It is only used after the weights have loaded.")
-        return Advice("", levers.fewer_weights(sizing, note), [avoid])
+        adapters = levers.fewer_adapters(sizing) if crash.in_adapters else []
+        return Advice("", [*adapters, *levers.fewer_weights(sizing, note)], [avoid])
     if crash.cause == "draft_oom":
         return _draft(sizing, crash)
     smaller_peak = _smaller_peak(sizing, crash)
@@ -38,10 +39,18 @@ def advise_on_crash(sizing: SglangSizing, crash: Crash) -> Advice:
     # The request table is made just before the pool, and a long context makes it eat the slack.
     usual_slack = (sizing.settings.fraction or 0) <= levers.HIGHEST_BLIND_FRACTION
     first = 1 if crash.cause == "kv_allocation_oom" and (usual_slack or sizing.context) else 0
+    if _is_capped(sizing):
+        first = len(smaller_peak)
     proposals = [*smaller_peak[:first], *_lower_fraction(sizing, crash), *smaller_peak[first:]]
     summary = "" if first else "The pools fill the budget, which leaves too little outside it."
     missing = lacking({NEED_COMMAND: sizing.settings.fraction is None})
     return Advice(summary, proposals or levers.fewer_weights(sizing), [_NOT_HIGHER], missing)
+
+
+def _is_capped(sizing: SglangSizing) -> bool:
+    """A cap on the tokens keeps the pool well inside its budget, so a step of the fraction frees nothing."""
+    lowered = {**sizing.flags, FRACTION: (sizing.settings.fraction or 0) - _BLIND_STEP}
+    return TOKENS in sizing.flags and sizing.freed(lowered) == 0
 
 
 def _draft(sizing: SglangSizing, crash: Crash) -> Advice:

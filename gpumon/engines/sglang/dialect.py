@@ -76,13 +76,14 @@ SGLANG = Dialect(
     phase_clues=(
         ("sleep", r":resume_memory_occupation$"),
         ("serving", r":update_weights\w*$"),
+        ("weights", r":init_lora_manager$|/lora/mem_pool\.py:init"),
         ("kv_cache", r":post_capture_resize_kv_pool$"),
         ("graphs", r":(init_\w*graphs?|_?capture\w*)$|^graphs_failed$"),
         ("kv_cache", r":((init|init_target|alloc)_memory_pools?|_create_buffers|_init_pools)$"),
         ("warmup", r":(init_\w*attention_backends?|kernel_warmup|\w*flashinfer_autotune\w*|init_cublas)$"),
         ("serving", r":(event_loop\w*|run_batch|forward_batch_generation|forward_thread_func_?)$|^serving_failed$"),
         ("draft", r":(maybe_)?init_draft_worker$|/speculative/\w+\.py:__init__$"),
-        ("weights", r":(load_model|create_weights|load_weights|init_lora_manager)$"),
+        ("weights", r":(load_model|create_weights|load_weights)$"),
         ("start", r":(init_torch_distributed|init_parallel_runtime)$"),
     ),
     phase_hints=(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import has_fp8_cache, lower, more_gpus, move, smaller_model
+from gpumon.engines.changes import has_fp8_cache, lower, more_gpus, move, smaller_adapters, smaller_model
 from gpumon.engines.figures import count, fractions_down
 from gpumon.engines.sglang.pools import replicas
 from gpumon.engines.sglang.settings import (
     CHUNK,
     FRACTION,
     KV_DTYPE,
+    NO_OVERLAP,
     REQUESTS,
     SLOTS,
     SPECULATION,
@@ -116,10 +117,28 @@ def fewer_graphs(sizing: SglangSizing, *, prefill: bool) -> list[Proposal]:
         return [Proposal(pinning(sizing, move(flag, False, True)), "slower prefill")] if flag else []
     flag = settings.spelling("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode")
     old = count(sizing.flags, flag) if flag else None
-    if flag is None or (old or 8) < 8:
+    listed = any(name.startswith("--cuda-graph-bs") for name in settings.given or ())
+    if flag is None or listed or (old or 8) < 8:
         return []
     change = lower(flag, old, old // 4 if old else 16)
     return [Proposal(pinning(sizing, change), f"batches of over {change.new} requests decode more slowly")]
+
+
+def no_buffer(sizing: SglangSizing) -> list[Proposal]:
+    """Mirrors validate_mamba_no_buffer (1.0)."""
+    flags = sizing.flags
+    strategy = sizing.settings.spelling("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy")
+    refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
+    if strategy is None or refused or flags.get(SPECULATION):
+        return []
+    changes = move(strategy, flags.get(strategy), "no_buffer"), move(NO_OVERLAP, False, True)
+    return [Proposal(changes, "no overlap scheduling", "A request then needs 3 slots.")]
+
+
+def fewer_adapters(sizing: SglangSizing) -> list[Proposal]:
+    return smaller_adapters(
+        sizing.flags, "--max-loras-per-batch", default_slots=8 if sizing.settings.complete else None
+    )
 
 
 def fp8_cache(sizing: SglangSizing) -> list[Proposal]:

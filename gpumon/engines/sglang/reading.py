@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import findings
@@ -13,7 +14,7 @@ from gpumon.engines.sglang.cache import cell_bytes, draft_head, slot_bytes
 from gpumon.engines.sglang.pools import replicas
 from gpumon.engines.sglang.ranks import Rank, read_ranks
 from gpumon.engines.sglang.serving import roomier_pool
-from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, REQUESTS, SPECULATION, Settings, read_settings
+from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, REQUESTS, SPECULATION, Era, Settings, read_settings
 from gpumon.engines.sglang.sizing import Crash, SglangSizing
 from gpumon.report.schema import Cause, Entry, Facts, Finding
 from gpumon.units import GIB, gib, size_text
@@ -28,6 +29,8 @@ def read(scene: Scene) -> Reading:
     logged_total = gpu_total(launch.named("oom", "gpu_total"))
     tokens = _tokens(scene)
     sizing = _sizing(scene, settings, ranks, logged_total, tokens)
+    if _reserved_for_every_request(scene, sizing):
+        sizing = replace(sizing, settings=replace(settings, era=Era.V0_5_10))
     tightest = min(ranks, key=_least_free, default=None)
     facts = Facts(
         weights_gib=gib_of(sizing.weights),
@@ -51,6 +54,12 @@ def read(scene: Scene) -> Reading:
         refusal=_refusal(scene, sizing),
         findings=_findings(scene, sizing, tokens),
     )
+
+
+def _reserved_for_every_request(scene: Scene, sizing: SglangSizing) -> bool:
+    """Only 0.5.10's reservation turns a positive budget negative, so a later wording may come with its arithmetic."""
+    overdrawn = (scene.launch.value("no_slots", "rest") or 0) < 0 < (sizing.budget(sizing.flags) or 0)
+    return overdrawn and bool(sizing.flags.get(SPECULATION)) and sizing.draft is None
 
 
 def _least_free(rank: Rank) -> tuple[int, float]:
@@ -161,6 +170,7 @@ def _crash(scene: Scene, ranks: list[Rank]) -> Crash | None:
         cause,
         scene.oom,
         in_prefill_graphs="prefill" in graph or "piecewise" in graph or scene.mentions("piecewise|prefill_cuda_graph"),
+        in_adapters=scene.mentions("/lora/"),
         free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
     )
 
@@ -204,7 +214,9 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
         kv = derived(tokens * sizing.cell)
     state = rank.total("state_pool", "conv", "ssm", "speculative")
     start = sizing.run(sizing.flags)
-    if kv is None and state is None and start and sizing.slot and (scene.root or rank.first("pools_end")):
+    refused = scene.root is not None and scene.oom is None
+    reached = start is not None and (not start.pools.viable if refused else scene.root or rank.first("pools_end"))
+    if kv is None and state is None and start and sizing.slot and reached:
         kv, state = derived(start.pools.kv), derived(start.pools.state)
     parts = (sizing.weights, sizing.draft, kv, state, sizing.graphs)
     taken = sizing.start.size - rank.readings[-1].values["free"] if sizing.start and rank.readings else 0

@@ -33,6 +33,7 @@ class Crash:
     cause: Cause
     oom: Oom
     in_prefill_graphs: bool = False
+    in_adapters: bool = False
     free_for_draft: int | None = None
 
 
@@ -135,11 +136,11 @@ class SglangSizing:
         )
 
     def ledger(self, flags: Flags, start: Start) -> tuple[Entry, ...]:
-        speculative, pools = flags.get(SPECULATION), start.pools
+        pools, dropped = start.pools, self.flags.get(SPECULATION) and not flags.get(SPECULATION)
         head = derived(self.head.kept + self.head.cell * (pools.tokens or 0)) if self.head else None
         graphs = self.graphs or assumed(self._graphs(flags))
         return self.entries(
-            draft=(self.draft or head) if speculative else None,
+            draft=None if dropped else self.draft or head,
             kv=derived(pools.kv),
             state=derived(pools.state),
             graphs=graphs if pools.viable else None,

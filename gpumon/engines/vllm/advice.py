@@ -141,7 +141,8 @@ def _no_room(sizing: VllmSizing) -> Advice:
     if not advice.proposals:
         _explain_ceiling(sizing, advice, -available)
         smaller_peak = smaller_peak[:1]
-    if _weights_fill_gpu(sizing):
+    budget = sizing.budget(sizing.settings.utilization)
+    if _weights_fill_gpu(sizing) or (budget and (size_of(sizing.weights) or 0) >= budget):
         smaller_peak = []
     advice.proposals += [*smaller_peak, *levers.fewer_weights(sizing, min(need or GIB, GIB) - available)]
     return advice

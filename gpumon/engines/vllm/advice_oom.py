@@ -99,9 +99,12 @@ def _wanted_room(sizing: VllmSizing, crash: Crash) -> float:
 
 def _lower_utilization(sizing: VllmSizing, crash: Crash) -> list[Proposal]:
     old, budget, total = sizing.settings.utilization, sizing.budget(sizing.settings.utilization), size_of(sizing.total)
-    room = _wanted_room(sizing, crash)
+    room, ceiling = _wanted_room(sizing, crash), _beside_neighbours(sizing, crash)
+    if ceiling <= 0:
+        return []
     if old is None:
         note = f"By about {room / total:.2f}, to free {size_text(room)}." if total and crash.oom.request else None
+        note = f"To {ceiling} or less, beside what others hold." if ceiling < 1 else note
         return [Proposal((lower(UTILIZATION),), "a smaller cache", note)]
     blind = None if crash.oom.request else f"The log gives no shortfall, so {_BLIND_STEP} is a step, not a result."
     if budget is None or not total:
@@ -111,7 +114,10 @@ def _lower_utilization(sizing: VllmSizing, crash: Crash) -> list[Proposal]:
     def passing(*values: float) -> float | None:
         return next((value for value in values if value > 0 and not sizing.predict({UTILIZATION: value}).failure), None)
 
-    wanted = floor_fraction((budget - room + MIB) / total)
+    wanted = min(floor_fraction((budget - room + MIB) / total), ceiling)
+    if _may_lose_context(sizing, budget, wanted * total):
+        both = (levers.utilization(sizing, wanted), lower(LENGTH, count(sizing.flags, LENGTH)))
+        return [Proposal(both, "shorter requests", "The cache is then too small for the present length.")]
     proposals = []
     if (value := passing(wanted)) is None:
         # The full margin would cost context, so offer the two ways to share the loss.
@@ -119,12 +125,27 @@ def _lower_utilization(sizing: VllmSizing, crash: Crash) -> list[Proposal]:
         if shorter:
             both = (levers.utilization(sizing, wanted), shorter)
             proposals.append(Proposal(both, levers.context_cost(shorter), blind, modelled=True))
-        value = passing(*reversed(fractions_down(old - 0.005, wanted)))
+        value = passing(*reversed(fractions_down(min(old - 0.005, ceiling), wanted)))
     if value is not None:
         change = levers.utilization(sizing, value)
         cost = f"{size_text(budget - (sizing.budget(value) or 0))} less cache"
         proposals.insert(0, Proposal((change,), cost, blind, modelled=True))
     return proposals
+
+
+def _beside_neighbours(sizing: VllmSizing, crash: Crash) -> float:
+    """The highest utilization whose budget is still free. Two regimes take neighbours off by themselves."""
+    total, others = size_of(sizing.total), crash.oom.neighbours
+    if not total or others < _MARGIN * total + GIB or sizing.settings.regime in ("early_v1", "extensible"):
+        return 1.0
+    return floor_fraction(1 - _MARGIN - (others + GIB) / total)
+
+
+def _may_lose_context(sizing: VllmSizing, budget: int, new_budget: float) -> bool:
+    """For a log that gives the concurrency but not the cache's size, which is at most the budget less the weights."""
+    if sizing.available or not sizing.concurrency:
+        return False
+    return budget - new_budget > (budget - (size_of(sizing.weights) or 0)) * (1 - 1 / sizing.concurrency)
 
 
 def _smaller_pin(sizing: VllmSizing, crash: Crash) -> list[Proposal]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import act, has_fp8_cache, lift, lower, more_gpus, move, smaller_model
+from gpumon.engines.changes import act, has_fp8_cache, lift, lower, more_gpus, move, smaller_adapters, smaller_model
 from gpumon.engines.figures import ROUNDING, count, floor_fraction, number, size_of
 from gpumon.engines.sizing import Proposal
 from gpumon.engines.vllm.settings import (
@@ -94,7 +94,7 @@ def smaller_batches(sizing: VllmSizing, floor: int) -> list[Proposal]:
     """Without chunked prefill a batch must hold a whole request, and it must always hold a token of each."""
     flags, note = sizing.flags, "Activations grow with the tokens in a batch."
     if not sizing.settings.chunked:
-        return _shorter_unchunked(count(flags, LENGTH))
+        return _smaller_unchunked(sizing)
     old = count(flags, BATCH)
     if old is None:
         return [Proposal((lower(BATCH),), "slower prefill", note)]
@@ -102,12 +102,17 @@ def smaller_batches(sizing: VllmSizing, floor: int) -> list[Proposal]:
     return [Proposal((lower(BATCH, old, new),), "slower prefill", note)] if new < old else []
 
 
-def _shorter_unchunked(old: int | None) -> list[Proposal]:
-    note = "Without chunked prefill, activations grow with the longest request."
-    if old is None:
+def _smaller_unchunked(sizing: VllmSizing) -> list[Proposal]:
+    note = "Without chunked prefill, activations grow with a batch that has to hold the longest request."
+    length = count(sizing.flags, LENGTH)
+    batch = None if BATCH in sizing.settings.defaulted else count(sizing.flags, BATCH)
+    if length is None:
         return [Proposal((lower(LENGTH),), "shorter requests", note)]
-    change = lower(LENGTH, old, max(old // 4, _SHORTEST_UNCHUNKED))
-    return [Proposal((change,), context_cost(change), note)] if old > _SHORTEST_UNCHUNKED else []
+    if batch and batch > (least := max(length, _SHORTEST_UNCHUNKED)):
+        return [Proposal((lower(BATCH, batch, max(batch // 4, least)),), "slower prefill", note)]
+    shorter = lower(LENGTH, length, max(length // 4, _SHORTEST_UNCHUNKED))
+    changes = (shorter, lower(BATCH, batch, shorter.new)) if batch else (shorter,)
+    return [Proposal(changes, context_cost(shorter), note)] if length > _SHORTEST_UNCHUNKED else []
 
 
 def eager(sizing: VllmSizing, note: str) -> list[Proposal]:
@@ -121,12 +126,7 @@ def no_speculation(sizing: VllmSizing, note: str) -> list[Proposal]:
 
 
 def fewer_adapters(sizing: VllmSizing) -> list[Proposal]:
-    note = "Every adapter slot is allocated beside the weights, at the largest rank."
-    slots, rank = count(sizing.flags, "--max-loras"), count(sizing.flags, "--max-lora-rank")
-    lower_rank = Proposal((lower("--max-lora-rank", rank),), "no adapters of a higher rank", note)
-    if slots == 1 or (slots is None and sizing.settings.complete):
-        return [lower_rank]
-    return [Proposal((lower("--max-loras", slots, slots and slots // 2),), "fewer adapters at once", note), lower_rank]
+    return smaller_adapters(sizing.flags, "--max-loras", default_slots=1 if sizing.settings.complete else None)
 
 
 def less_media() -> Proposal:
@@ -138,6 +138,8 @@ def fp8_cache(sizing: VllmSizing, *, modelled: bool) -> list[Proposal]:
     """On older cards it needs another attention backend, or up to 0.10 another engine, so it is not offered."""
     settings, shape = sizing.settings, sizing.demand.shape
     supported = has_fp8_cache(sizing.platform, (8, 9) if settings.since(12) else (9, 0)) and not settings.cpu
+    may_be_latent = shape is None or shape.latent
+    supported = supported and (settings.since(11) or not may_be_latent)  # earlier MLA backends refuse it
     has_state = sizing.demand.block_tokens is not None or (shape is not None and shape.has_state)
     if not supported or not settings.complete or has_state or settings.flags.get(KV_DTYPE, "auto") != "auto":
         return []

@@ -106,6 +106,7 @@ def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure
         provisional=settings.regime == "extensible" and available is not None and not second_check,
         state_blocks=size_of(least(launch.named("state_blocks"), "blocks")),
         crowd=launch.pressure.running,
+        concurrency=launch.value("concurrency", "concurrency"),
         has_encoder=launch.saw("encoder_profile"),
         named_parameters=named_parameters(launch.model or (scene.command.model if scene.command else None)),
         crash=read_crash(scene, settings),

@@ -82,7 +82,9 @@ def read_settings(scene: Scene, total: int | None) -> Settings:
     release = _release(version)
     config = as_flags(launch.value("engine_config", "settings") or {})
     given = {**scene.command_flags("vllm"), **as_flags(launch.value("arguments", "settings") or {})}
-    renamed = {LENGTH: config.get("--max-seq-len"), CHUNKED: config.get("--chunked-prefill-enabled")}
+    # Some models turn chunking off after it was announced.
+    chunked = config.get("--chunked-prefill-enabled", config.get(CHUNKED, launch.saw("batch_size") or None))
+    renamed = {LENGTH: config.get("--max-seq-len"), CHUNKED: chunked}
     merged = {**config, **renamed, **given, **_logged(scene)}
     flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not None}
     cpu = config.get("--device-config") == "cpu" or launch.saw("kv_on_cpu") or (version or "").endswith("+cpu")
@@ -109,7 +111,6 @@ def _logged(scene: Scene) -> dict[str, Value]:
         LENGTH: next(filter(None, lengths), first_context and first_context.values["length"]),
         SEQUENCES: launch.value("state_blocks", "requests") or launch.value("sampler_oom", "requests"),
         BATCH: launch.value("batch_size", "tokens"),
-        CHUNKED: launch.saw("batch_size") or None,
         BLOCKS: launch.value("blocks_overridden", "blocks"),
         "--block-size": launch.value("block_size", "tokens"),
     }

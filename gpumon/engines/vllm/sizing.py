@@ -48,6 +48,7 @@ class VllmSizing:
     provisional: bool = False  # the extensible cache's first pass, which is too high
     state_blocks: int | None = None
     crowd: int | None = None  # the running requests that filled the cache
+    concurrency: float | None = None  # as logged
     has_encoder: bool = False
     named_parameters: float | None = None
     crash: Crash | None = None

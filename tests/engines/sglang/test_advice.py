@@ -171,3 +171,48 @@ def test_a_card_that_is_mostly_taken_is_the_cause_although_a_fraction_would_pass
 def test_a_pool_that_overruns_a_high_fraction_lowers_it_first():
     lines = *sglang_load(44, 14), CRASHED, frame("init_memory_pool", RUNNER), oom(total=44.4)
     assert moves(diagnosis(sglang_start(mem_fraction_static=0.995), *lines))[0] == [(FRACTION, "lower")]
+
+
+def test_a_negative_rest_from_a_positive_budget_is_the_reservation_for_every_request():
+    error = (
+        "RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache. "
+        "Computed max_mamba_cache_size=-20 (total_rest_memory=-6.06 GB, mamba_cache_per_req=146.81 MB)."
+    )
+    command = "sglang serve --model-path m --mem-fraction-static 0.93 --speculative-algorithm NEXTN"
+    found = diagnosis(*sglang_load(77.98, 51.05), error, command=command, config=QWEN_27B)
+    assert "48 requests needs 27.53 GiB" in found.summary and (REQUESTS, "lower") in moves(found)[0]
+
+
+@pytest.mark.parametrize(("flags", "offered"), [("", True), ("--page-size 64", False)])
+def test_no_buffer_comes_with_what_the_engine_asserts(flags, offered):
+    error = "RuntimeError: Hybrid (mamba/linear-attention) state cache is too small to serve any requests. "
+    error += "max_mamba_cache_size=4, mamba_ratio=5, resulting max_num_reqs=0."
+    fixes = [values(fix) for fix in diagnosis(error, command=f"sglang serve --model-path m {flags}").fixes]
+    assert [fix for fix in fixes if "no_buffer" in fix.values()] == offered * [
+        {"--mamba-radix-cache-strategy": "no_buffer", "--disable-overlap-schedule": True}
+    ]
+
+
+def test_figures_that_the_failure_disproves_give_no_value():
+    found = diagnosis(sglang_start(mem_fraction_static=0.88), *sglang_load(23.1, 14.3), CRASHED, NO_POOL)
+    assert {fix.basis for fix in found.fixes} == {"direction"} and (FRACTION, "raise") not in avoided(found)
+
+
+def test_adapter_buffers_are_no_pool():
+    frames = frame("init_lora_manager", RUNNER), frame("init_memory_pool", "sglang/srt/lora/lora_manager.py")
+    found = diagnosis(sglang_start(max_loras_per_batch=8), *sglang_load(23.1, 14.3), *frames, oom(total=23.5))
+    assert (found.cause, values(found.fixes[0])) == ("weights_too_large", {"--max-loras-per-batch": 4})
+
+
+def test_a_list_of_graph_sizes_outranks_their_maximum():
+    command = "sglang serve --model-path m --cuda-graph-bs-decode 1 2 128"
+    found = diagnosis(sglang_start(**LATE), frame("capture", RUNNER), oom(), command=command)
+    assert moves(found) == [[(FRACTION, "lower")]]
+
+
+def test_every_rank_logs_the_same_retractions():
+    lines = [
+        f"[2026-01-01 10:00:00 TP{rank}] KV cache pool is full. Retract requests. #retracted_reqs: 3"
+        for rank in range(8)
+    ]
+    assert "thrown back 3 times" in diagnosis(*lines).summary

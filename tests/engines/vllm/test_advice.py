@@ -248,3 +248,32 @@ def test_a_model_that_fits_only_at_best_still_gets_a_utilization_and_a_length():
 def test_another_engines_command_is_not_edited():
     found = diagnosis(too_long(8192, 2.63, 1.64, 5088), command="sglang serve --model-path m")
     assert found.fixes[0].command is None
+
+
+@pytest.mark.parametrize(("version", "offered"), [("0.8.5", False), ("0.12.0", True)])
+def test_an_fp8_cache_is_withheld_where_an_mla_backend_may_refuse_it(version, offered):
+    start = vllm_start(version, gpu_memory_utilization=0.95)
+    found = diagnosis(*start, loaded(65), too_long(65536, 8.0, 5.0, 40960), gpu="h100")
+    assert any("--kv-cache-dtype" in values(fix) for fix in found.fixes) == offered
+
+
+@pytest.mark.parametrize(
+    ("batch", "fix"),
+    [(131072, {"--max-num-batched-tokens": 32768}), (8192, {LENGTH: 2048, "--max-num-batched-tokens": 2048})],
+)
+def test_an_unchunked_batch_that_was_given_has_to_shrink_too(batch, fix):
+    announced = f"Chunked prefill is enabled with max_num_batched_tokens={batch}."
+    banner = "Initializing a V1 LLM engine (v0.11.0) with config: max_seq_len=8192, chunked_prefill_enabled=False"
+    assert values(diagnosis(announced, banner, frame("profile_run"), oom()).fixes[0]) == fix
+
+
+def test_a_lower_utilization_leaves_a_neighbour_its_share():
+    error = oom(holders="Including non-PyTorch memory, this process has 38.69 GiB memory in use.", allocated=38)
+    fix = diagnosis(*vllm_start("0.12.0"), READY, error).fixes[1]
+    assert values(fix)[UTILIZATION] * 79.19 < 79.19 - 40
+
+
+def test_the_logged_concurrency_guards_the_context_where_the_cache_is_not_logged():
+    barely = "Maximum concurrency for 32768 tokens per request: 1.03x"
+    found = diagnosis(*vllm_start("0.6.6"), loaded(14.2), barely, READY, oom(1.1, total=23.55))
+    assert moves(found)[0] == [(UTILIZATION, "lower"), (LENGTH, "lower")]
