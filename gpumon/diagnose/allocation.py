@@ -78,7 +78,7 @@ def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict:
     held = _held_by_others(run, scene, reading)
     if verdict.cause == "gpu_in_use":
         if names := _names(run, oom):
-            advice.summary += f" It is held by {names}."
+            advice.summary += f" The engine shares the memory with {names}."
         return verdict
     if not total or held < max(_SMALLEST_NEIGHBOUR, _WORTH_FREEING * total, (oom.shortfall or 0) if oom else 0):
         return verdict

@@ -5,8 +5,13 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from gpumon.diagnose.case import Case
+from gpumon.engines.changes import free_gpu
+from gpumon.engines.figures import size_of
 from gpumon.engines.sizing import Advice, Prediction, Proposal, Sizing
 from gpumon.report.schema import Cause, Change, Fix, Verdict
+from gpumon.units import size_text
+
+_WORTH_FREEING = 0.1  # of the GPU
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,17 @@ class Forecast:
         return self.lucky.prediction.failure or (self.unlucky.prediction.failure if self.unlucky else None)
 
     def advice(self, case: Case) -> tuple[Advice, list[Fix]]:
+        reason, fixes = self._engine_advice(case)
+        platform = case.scene.platform
+        held, total = platform.in_use_at_start or 0, size_of(platform.total) or 0
+        told = any(change.flag == "free-gpu" for fix in fixes for change in fix.changes)
+        if fixes and held > _WORTH_FREEING * total and not (told or platform.unified):
+            freed = case.fixes_for(Advice(proposals=[free_gpu(f"{size_text(held)} of it is in use.")]), None)
+            at = 1 if fixes[0].ledger else 0
+            fixes[at:at] = freed
+        return reason, fixes
+
+    def _engine_advice(self, case: Case) -> tuple[Advice, list[Fix]]:
         """The reason holds even with luck. The fixes hold even without, where any do."""
         failing = [
             (end.sizing.advise(end.prediction.failure), end.sizing)

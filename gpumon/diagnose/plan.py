@@ -60,7 +60,7 @@ def _obstacle(run: Run, case: Case) -> str | None:
         return f"The engine would refuse it: {objection}."
     needed, present = len(range(_MOST_GPUS)[dialect.gpus(command.flags)]), len(run.hardware.engine_gpus())
     if machine.gpus and needed > present:
-        return f"It takes {needed} GPUs, and this machine offers {present}. To plan for other cards, pass --gpu."
+        return f"This machine offers {present} of the {needed} GPUs that it takes. To plan for other cards, pass --gpu."
     return None
 
 
@@ -73,7 +73,8 @@ def _missing(run: Run, case: Case) -> list[str]:
         "the size of the weights, since the checkpoint could not be read": scene.checkpoint is None,
         unknown_shape or "the model's config.json": case.reading.sizing.kv_bytes_per_token is None,
     }
-    return lacking(figures)
+    problem = run.hardware.machine.problem
+    return [f"{figure} ({problem})" if figure == NEED_GPU and problem else figure for figure in lacking(figures)]
 
 
 def _summary(coming: Forecast, advice: Advice, missing: tuple[str, ...]) -> str:
@@ -83,16 +84,13 @@ def _summary(coming: Forecast, advice: Advice, missing: tuple[str, ...]) -> str:
         case "may_fit":
             return f"It fits only with luck. At worst: {advice.summary}"
         case "fits":
-            return "It fits, even if activations and graphs are at the high end of their range." + _too_short(coming)
+            return "It fits, even if activations and graphs are at the high end of their range." + _unmet(coming)
     return f"No verdict without {missing[0].partition(':')[0]}." if missing else "No verdict: too little is known."
 
 
-def _too_short(coming: Forecast) -> str:
-    """An engine may start with a cache that is smaller than its context."""
-    best = coming.lucky.prediction
-    if not best.longest or best.concurrency is None or best.concurrency >= 1:
-        return ""
-    return f" But the cache holds less than the context: requests of over {best.longest:,} tokens will be refused."
+def _unmet(coming: Forecast) -> str:
+    unmet = coming.lucky.prediction.unmet
+    return f" But at best {', and '.join(unmet.values())}." if unmet else ""
 
 
 def _ranges(coming: Forecast, summary: str) -> Plan:

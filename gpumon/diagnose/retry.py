@@ -26,7 +26,7 @@ def next_fix(run: Run, keep: Collection[str], allow: Collection[str]) -> Fix | s
         if not has_values(fix.changes):
             continue
         moved = [change for change in fix.changes if change.old != change.new]
-        kept = [change.flag for change in moved if change.flag in keep]
+        kept = [flag for flag in _touched(latest, moved) if flag in keep]
         guarded = [change.flag for change in moved if change.flag in NEEDS_CONSENT and change.flag not in allow]
         if kept or guarded:
             reasons.append(f"--keep={kept[0]} rules out one fix" if kept else f"--allow={guarded[0]} would permit one")
@@ -37,6 +37,15 @@ def next_fix(run: Run, keep: Collection[str], allow: Collection[str]) -> Fix | s
         else:
             reasons.append("an earlier attempt rules out one fix")
     return "no allowed flag can help" + (f" ({'; '.join(dict.fromkeys(reasons))})" if reasons else "")
+
+
+def _touched(case: Case, changes: Sequence[Change]) -> list[str]:
+    """The flags that change, that go along with another, or that the engine would then not honour."""
+    command, touched = case.scene.command, [change.flag for change in changes]
+    if command:
+        remaining = command.edited(changes).flags
+        touched += [flag for flag in command.flags if flag not in remaining]
+    return [*touched, *(case.reading.sizing.predict(as_changed(changes)).unmet if case.reading else ())]
 
 
 def _is_hopeless(case: Case) -> bool:
@@ -57,9 +66,15 @@ def _is_new_ground(changes: Sequence[Change], earlier: Sequence[Case], latest: C
             return False
         sizing = before.reading.sizing if before.reading else None
         # An attempt's own figures still bind, if its model could see why the next attempt got further.
-        if sizing and sizing.predict(_flags(after)).failure is None and sizing.predict(proposed).failure:
+        failure = sizing.predict(proposed).failure if sizing and not sizing.predict(_flags(after)).failure else None
+        if failure and not (failure == "context_too_long" and _knows_cache(latest)):
             return False
     return True
+
+
+def _knows_cache(case: Case) -> bool:
+    """Its own figures then judge a length better than an earlier error's, which only bound it."""
+    return case.reading is not None and case.reading.facts.kv_tokens is not None
 
 
 def _swings_back(change: Change, before: Flags, after: Flags) -> bool:

@@ -81,7 +81,8 @@ def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]
         total = Figure(gpu.total, "sampled")
         in_use, idle = _before(hardware.used[gpu.index], launch), _idle_gpus(run, gpus)
     host_in_use = _before(hardware.host_used, launch)
-    return Platform(card, total, in_use, idle, hardware.machine.wsl, env, hardware.machine.host_total, host_in_use)
+    machine, free = hardware.machine, tuple(_free_at_start(run, launch, gpu) for gpu in gpus)
+    return Platform(card, total, in_use, idle, machine.wsl, env, machine.host_total, host_in_use, free)
 
 
 def _engine_gpus(run: Run, command: Command | None, dialect: Dialect | None) -> list[Gpu]:

@@ -15,7 +15,8 @@ MOST_FIXES = 3
 def solve(proposals: Iterable[Proposal], sizing: Sizing | None, scene: Scene, dialect: Dialect | None) -> list[Fix]:
     fixes: dict[tuple[Change, ...], Fix] = {}
     for proposal in proposals:
-        if proposal.changes and (fix := _checked(proposal, sizing, scene, dialect)):
+        moves = any(change.new is None or change.new != change.old for change in proposal.changes)
+        if moves and (fix := _checked(proposal, sizing, scene, dialect)):
             fixes.setdefault(fix.changes, fix)
     return list(fixes.values())
 
@@ -30,18 +31,19 @@ def _checked(proposal: Proposal, sizing: Sizing | None, scene: Scene, dialect: D
     exact = has_values(proposal.changes)
     basis: Basis = "estimated" if exact else "direction"
     ledger: tuple[Entry, ...] = ()
-    notes = [proposal.note]
+    notes, costs = [proposal.note], [proposal.cost]
     if proposal.modelled and sizing:
         prediction = sizing.predict(as_changed(proposal.changes))
         if prediction.failure:
             return None
         ledger = prediction.ledger
+        costs += prediction.unmet.values()
         if prediction.assumptions:
             notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
         else:
             basis = "computed"
     command = _command(proposal.changes, scene, dialect) if exact else None
-    return Fix(proposal.changes, basis, proposal.cost, ledger, command, " ".join(filter(None, notes)) or None)
+    return Fix(proposal.changes, basis, "; ".join(costs), ledger, command, " ".join(filter(None, notes)) or None)
 
 
 def _command(changes: tuple[Change, ...], scene: Scene, dialect: Dialect | None) -> str | None:

@@ -32,6 +32,10 @@ def on_card(run: Run, number: int | None, card: Card) -> Transfer:
         return _without_sizing(case, card)
     prediction = sizing.predict({})
     if prediction.failure is None:
+        before = case.reading.sizing.predict({}).unmet
+        if lost := [how for flag, how in prediction.unmet.items() if flag not in before]:
+            summary = f"It starts{_cache(case, prediction)}, but {', and '.join(lost)}."
+            return Transfer("cannot_fit", summary, _tokens(case, prediction))
         return Transfer("fits", f"It fits as it is{_cache(case, prediction)}.", _tokens(case, prediction))
     advice = sizing.advise(prediction.failure)
     for fix in case.fixes_for(advice, sizing):

@@ -27,7 +27,7 @@ class Dialect:
     phase_clues: Clues  # the outer frames of each phase, which outrank the lines before the error
     phase_hints: Clues  # weaker signs, for a paste that has lost both
     gpus: Callable[[Flags], slice]  # which of the visible GPUs these flags take
-    objection: Callable[[Scene], str | None]  # why it would refuse these flags for this model, memory aside
+    objection: Callable[[Scene], str | None]  # why it would refuse to start, even with memory enough
     interpret: Callable[[Event, Launch], Event]  # settles what a line means where that depends on earlier ones
     is_embedded: Callable[[Launch], bool]  # in a Python program, so that fixes are keyword arguments
     read: Callable[[Scene], Reading]

@@ -35,6 +35,7 @@ class Platform:
     env: dict[str, str] = field(default_factory=dict)
     host_total: int | None = None
     host_in_use_at_start: int | None = None
+    free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
 
     def on_host(self) -> Platform:
         """For an engine that runs on the CPU, whatever GPUs there are."""

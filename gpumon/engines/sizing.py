@@ -20,6 +20,7 @@ class Prediction:
     kv_tokens: int | None = None
     longest: int | None = None  # request, in tokens
     concurrency: float | None = None  # requests of full length at once
+    unmet: Mapping[str, str] = field(default_factory=dict)  # flags that it would start without honouring, and how
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,8 @@ def change_text(change: Change) -> str:
         return f"{name}={new}" + ("" if old is None else f" (was {old})")
     if isinstance(new, bool):
         return f"add {name}" if new else f"turn off {name}"
+    if new == old:
+        return f"pin {name} at {new}"
     return f"{name} {new}" if old is None else f"{name} {value_text(old)} → {new}"
 
 

@@ -155,7 +155,7 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
         problem = f"{error}. Only its first {duration_text(now)} could be read."
     if running or cut:
         ending = f"{name} {'was cut off' if cut else 'ends'} after {duration_text(now)}"
-        yield Notice(now, ending + (", before the engine did: how the engine ended is not known." if running else "."))
+        yield Notice(now, ending + (", with the engine still running: how it ended is not known." if running else "."))
     if damaged:
         where = f"line {first_damaged}" + (f" and {damaged - 1} more" if damaged > 1 else "")
         yield _Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")

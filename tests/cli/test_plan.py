@@ -89,7 +89,7 @@ def test_a_length_that_the_user_has_allowed_is_planned(plan):
 def test_more_gpus_than_the_machine_has_do_not_fit(plan, nvml):
     nvml.set_gpus(80 << 30)
     _, report = plan([], "vllm serve {} -tp 2", env=nvml.env)
-    assert report["plan"]["verdict"] == "unknown" and "takes 2 GPUs" in report["plan"]["summary"]
+    assert report["plan"]["verdict"] == "unknown" and "1 of the 2 GPUs" in report["plan"]["summary"]
 
 
 def test_a_word_for_a_number_is_refused(plan):
@@ -112,3 +112,12 @@ def test_a_fix_that_works_only_at_best_says_so_and_comes_last(plan):
     fixes = plan(["--gpu", "t4"], "vllm serve {}")[1]["diagnosis"]["fixes"]
     assert fixes[0]["changes"][0]["flag"] == "smaller-model"
     assert all("only at best" in fix["note"] for fix in fixes if fix["command"])
+
+
+def test_sglang_is_told_of_a_neighbour_and_of_uneven_ranks(plan, nvml):
+    nvml.set_gpus(24 << 30, 24 << 30)
+    nvml.hold(os.getpid(), 0, 10 << 30)
+    _, alone = plan([], "sglang serve --model-path {}", env=nvml.env)
+    assert alone["diagnosis"]["fixes"][0]["changes"][0]["flag"] == "free-gpu"
+    _, both = plan([], "sglang serve --model-path {} --tp 2", env=nvml.env)
+    assert both["plan"]["verdict"] == "unknown" and "differ in free memory" in both["plan"]["summary"]

@@ -1,5 +1,6 @@
 from gpumon.diagnose.retry import next_fix
 from gpumon.records import Exit, Started
+from tests.diagnose import logs
 from tests.diagnose.logs import NO_KV, available, feed, frame, live, loaded, oom, too_long, values, vllm_start
 
 UTILIZATION = "--gpu-memory-utilization"
@@ -33,3 +34,24 @@ def test_it_does_not_swing_back_into_an_earlier_crash():
     run = failed(*attempt(0.93, frame("compile_or_warm_up_model"), oom(4.0)))
     feed(run, Started(100, ("vllm", "serve", "m")), *attempt(0.85, too_long(32768, 4.0, 1.0, 8192)), Exit(200, 1))
     assert UTILIZATION not in values(next_fix(run, (), ())) or values(next_fix(run, (), ()))[UTILIZATION] < 0.886
+
+
+def test_an_earlier_limit_on_the_length_does_not_forbid_a_smaller_cache_with_a_shorter_one():
+    run = failed(*attempt(0.92, too_long(131072, 16.0, 6.0, 49152)))
+    cache = (
+        available(6.0),
+        "Maximum concurrency for 48,640 tokens per request: 1.01x",
+        "GPU KV cache size: 49,152 tokens",
+    )
+    crash = frame("compile_or_warm_up_model"), oom(2.0)
+    feed(run, Started(100, ("vllm", "serve", "m")), *attempt(0.92, *cache, *crash), Exit(200, 1))
+    run.hints = logs.Hints(model_config=logs.LLAMA_8B)
+    assert values(next_fix(run, (), ())).keys() == {UTILIZATION, "--max-model-len"}
+
+
+def test_a_kept_context_is_also_kept_from_a_pool_that_cannot_hold_it():
+    start = logs.sglang_start(mem_fraction_static=0.85, context_length=32768, cuda_graph_max_bs=4)
+    lines = *logs.sglang_load(23, 15), *logs.sglang_pool(37_000, 4.52, 3.4), logs.CRASHED, frame("capture"), oom(0.3)
+    run = live("sglang serve --model-path m", start, *lines, Exit(99, -9), total=23.55)
+    assert "are refused" in next_fix(run, (), ()).cost
+    assert "--keep=--context-length" in next_fix(run, ["--context-length"], ())

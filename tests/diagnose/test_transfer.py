@@ -48,3 +48,14 @@ def test_sglangs_pool_is_sized_again():
 def test_any_other_command_is_judged_by_its_own_peak(peak, verdict):
     run = logs.live("pytest", Memory(1, ((20 + peak) * GIB,)), Memory(2, (20 * GIB,)), Exit(3, 0), in_use=20)
     assert on_card(run, None, CARD).verdict == verdict
+
+
+def test_an_sglang_job_whose_pool_would_fall_below_its_context_does_not_fit():
+    start = logs.sglang_start(mem_fraction_static=0.85, context_length=65536)
+    lines = (
+        *logs.sglang_load(78.6, 15),
+        *logs.sglang_pool(424_000, 51.8, 11.7),
+        *logs.sglang_ready(424_000, context=65536),
+    )
+    transfer = on_card(logs.bare(start, *lines, gpu="h100"), None, Card("24 GB", int(23.55 * GIB)))
+    assert transfer.verdict == "cannot_fit" and "are refused" in transfer.summary

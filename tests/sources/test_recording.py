@@ -182,7 +182,7 @@ def test_a_killed_recorder_leaves_a_recording_that_opens(tmp_path, name):
             writer.send_signal(signal.SIGKILL)
     *_, line, notice = read(path)
     assert line.text == "last words"
-    assert notice.text == f"{path} ends after 4 s, before the engine did: how the engine ended is not known."
+    assert notice.text == f"{path} ends after 4 s, with the engine still running: how it ended is not known."
 
 
 def test_a_recording_cut_anywhere_opens_up_to_its_last_whole_record(tmp_path):

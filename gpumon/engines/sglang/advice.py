@@ -61,8 +61,8 @@ def _logged(sizing: SglangSizing, key: str) -> float | None:
 def _unbalanced(sizing: SglangSizing) -> Advice:
     poorest, local = _logged(sizing, "poorest"), _logged(sizing, "local")
     sizes = f": {size_text(poorest)} on one, against {size_text(local)}" if poorest and local else ""
-    summary = f"The GPUs differ in free memory by more than SGLang allows{sizes}. The rank that complains has more."
-    note = "Look for another process on the GPU with the least free. If there is none, the engine itself is uneven."
+    summary = f"The GPUs differ in free memory by more than SGLang allows{sizes}."
+    note = "It is the GPU with the least free, which is not that of the rank that complains."
     avoid = Avoid(FRACTION, "lower", "The check comes before the fraction is used.")
     return Advice(summary, [free_gpu(note)], [avoid])
 
@@ -154,12 +154,15 @@ def _state_too_large(sizing: SglangSizing) -> Advice:
     requests, drafts = (count(flags, REQUESTS) or 0) // replicas(flags), draft_tokens(flags)
     speculative_rows = drafts > 0 and not sizing.settings.draft_loads_first
     charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or speculative_rows)
+    may_speculate = not sizing.settings.complete and not sizing.settings.draft_loads_first
     advice = Advice(_describe_state(sizing, requests if charged_by_request else 0, drafts))
     if charged_by_request and drafts and slot and left and requests * drafts * slot >= left:
         advice.refuted.append(Avoid(FRACTION, "raise", "no value fits, not even 1.0."))
     elif charged_by_request and drafts:
         why = "the draft model loads afterwards, into what the fraction leaves."
         advice.refuted.append(Avoid(FRACTION, "raise", why))
+    elif may_speculate:
+        advice.missing.append(NEED_COMMAND)
     elif sizing.era >= Era.V0_5_10 and not count(flags, SLOTS) and not flags.get("--disable-radix-cache"):
         why = "Alone it cannot help: the number of slots does not depend on it."
         advice.avoid += [Avoid(REQUESTS, "lower", why), levers.NOT_LOWER]
@@ -171,7 +174,7 @@ def _state_too_large(sizing: SglangSizing) -> Advice:
     else:
         advice.missing += lacking({NEED_CONFIG: not slot, _NEED_WEIGHT_LINES: left is None})
     if not advice.proposals:
-        advice.proposals = _less_state(sizing, charged_by_request)
+        advice.proposals = _less_state(sizing, charged_by_request or may_speculate)
     advice.proposals += levers.no_speculation(sizing, "Each draft token holds a copy of every request's state.")
     if flags.get(STATE_DTYPE) in (None, "float32"):
         halved = move(STATE_DTYPE, flags.get(STATE_DTYPE), "bfloat16")
@@ -184,8 +187,10 @@ def _describe_state(sizing: SglangSizing, requests: int, drafts: int) -> str:
     if slots is not None and per_request:
         return f"Only {slots} state slots fit, and one request needs {per_request}."
     rest = f"; {size_text(left)} is left after the weights" if left else ""
-    if requests and drafts and sizing.slot:
-        return f"Speculative state for {requests} requests needs {size_text(requests * drafts * sizing.slot)}{rest}."
+    if need := requests * drafts * (sizing.slot or 0):
+        if need < (left or 0) and (budget := sizing.budget(sizing.flags)):
+            rest = f", and its slots more; the fraction leaves {size_text(budget)} for all pools"
+        return f"Speculative state for {requests} requests needs {size_text(need)}{rest}."
     if requests:
         return f"The state reserved for {requests} requests leaves no room for the KV pool{rest}."
     return f"The state of this hybrid model and its KV pool do not both fit in the budget{rest}."

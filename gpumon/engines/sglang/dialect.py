@@ -15,6 +15,7 @@ from gpumon.engines.sglang.reading import read
 from gpumon.engines.sglang.settings import CONTEXT, LATE_KEYS, TENSOR_PARALLEL
 from gpumon.engines.sizing import Flags
 from gpumon.run.errors import speaker
+from gpumon.units import size_text
 
 if TYPE_CHECKING:
     from gpumon.decode.event import Event
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from gpumon.run.launch import Launch
 
 _WARM_UP_BATCHES = 8
+_BALANCED, _BALANCE_CHECK = 0.9, "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
 
 
 def _interpret(event: Event, launch: Launch) -> Event:
@@ -64,7 +66,10 @@ def _is_embedded(launch: Launch) -> bool:
 
 
 def _objection(scene: Scene) -> str | None:
-    flags = scene.command_flags("sglang")
+    flags, free = scene.command_flags("sglang"), scene.platform.free_on_each
+    checked = (count(flags, TENSOR_PARALLEL) or 1) > 1 and _BALANCE_CHECK not in scene.platform.env
+    if checked and free and min(free) < _BALANCED * max(free):
+        return f"its GPUs differ in free memory, from {size_text(min(free))} to {size_text(max(free))}"
     rule = LengthRule(CONTEXT, ("--json-model-override-args", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"))
     return objection(scene, max((count(flags, TENSOR_PARALLEL) or 1) // replicas(flags), 1), rule)
 

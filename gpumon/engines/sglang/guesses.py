@@ -36,6 +36,8 @@ def with_guesses(sizing: SglangSizing, *, lucky: bool) -> SglangSizing | None:
     if replicas(flags) > 1 and not lucky:
         weights = assumed(weights.size * _WHOLE_ATTENTION)
     guesses.append(f"the weights take {size_text(weights.size)} a GPU")
+    if settings.era is None and (flags.get(SPECULATION) or sizing.hybrid):
+        guesses.append("the release, which is unknown, is 1.0")
     draft = None
     if flags.get(SPECULATION):
         draft = assumed(sizing.head.peak if sizing.head else 0 if lucky else _UNKNOWN_DRAFT)

@@ -166,11 +166,13 @@ def _crash(scene: Scene, ranks: list[Rank]) -> Crash | None:
     if scene.oom is None or cause is None:
         return None
     graph = scene.launch.value("graphs_begin", "graph") or ""
+    before_graphs = scene.launch.value("graphs_begin", "free") if cause == "graph_capture_oom" else None
     return Crash(
         cause,
         scene.oom,
         in_prefill_graphs="prefill" in graph or "piecewise" in graph or scene.mentions("piecewise|prefill_cuda_graph"),
         in_adapters=scene.mentions("/lora/"),
+        graphs_so_far=before_graphs - scene.oom.free if before_graphs and scene.oom.free is not None else 0,
         free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
     )
 
@@ -220,8 +222,10 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
         kv, state = derived(start.pools.kv), derived(start.pools.state)
     parts = (sizing.weights, sizing.draft, kv, state, sizing.graphs)
     taken = sizing.start.size - rank.readings[-1].values["free"] if sizing.start and rank.readings else 0
-    rest = max(taken - sum(max(part.size, 0) for part in parts if part), 0)
-    return sizing.entries(draft=sizing.draft, kv=kv, state=state, graphs=sizing.graphs, rest=rest)
+    rest, draft = taken - sum(max(part.size, 0) for part in parts if part), sizing.draft
+    if draft and rest < -GIB / 4 and scene.launch.saw("summary"):
+        draft = derived(draft.size + rest)  # it has let go of the embedding and head that it shares with the target
+    return sizing.entries(draft=draft, kv=kv, state=state, graphs=sizing.graphs, rest=max(rest, 0))
 
 
 def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:

@@ -151,7 +151,11 @@ def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
     if "" in graphs or "draft" in order or scene.mentions(r"model_executor/(piecewise_)?cuda_graph_runner\.py"):
         return Era.V0_5_10 if timed or "piecewise" in graphs else Era.V0_5_3
     early_wording = launch.value("no_pool", "by_args") or (launch.value("weights_end", "type") and not timed)
-    return Era.V0_5_3 if installed is None and early_wording else installed
+    if installed is None and early_wording:
+        return Era.V0_5_3
+    speculates = launch.saw("speculative_default") or SPECULATION in scene.command_flags("sglang")
+    sized_without_draft = speculates and timed and launch.saw("no_pool")
+    return installed or (Era.V0_5_10 if sized_without_draft else None)
 
 
 def _default_fraction(flags: Flags, total: int, era: Era | None, scene: Scene) -> float:

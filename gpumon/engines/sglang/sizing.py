@@ -4,6 +4,7 @@ The fraction is a share of the memory free at start, not of the card. What it le
 workspaces and activations and, up to 0.5.10, the whole draft model.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 from gpumon.decode.event import Event
@@ -14,8 +15,8 @@ from gpumon.engines.scene import Figure, Platform
 from gpumon.engines.sglang import advice, serving
 from gpumon.engines.sglang.cache import DraftHead
 from gpumon.engines.sglang.guesses import with_guesses
-from gpumon.engines.sglang.pools import Pools, size_pools, slots_per_request
-from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, SPECULATION, Era, Settings
+from gpumon.engines.sglang.pools import Pools, replicas, size_pools, slots_per_request
+from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, REQUESTS, SPECULATION, Era, Settings
 from gpumon.engines.sizing import Advice, Flags, Prediction, Proposal
 from gpumon.model.cards import Card
 from gpumon.model.shape import Shape
@@ -34,6 +35,7 @@ class Crash:
     oom: Oom
     in_prefill_graphs: bool = False
     in_adapters: bool = False
+    graphs_so_far: int = 0
     free_for_draft: int | None = None
 
 
@@ -126,13 +128,15 @@ class SglangSizing:
         flags = {**self.flags, **changed}
         start = self.run(flags)
         tokens, context = start.pools.tokens if start else None, count(flags, CONTEXT) or self.context
+        running = start.pools.running if start else None
         return Prediction(
             failure=self._first_failure(flags, start),
             ledger=self.ledger(flags, start) if start else (),
             assumptions=self._assumptions(flags, start),
             kv_tokens=tokens,
             longest=tokens and min(tokens, context or tokens),
-            concurrency=tokens / context if tokens and context else None,
+            concurrency=min(tokens / context, running or math.inf) if tokens and context else None,
+            unmet=_unmet(flags, tokens, context, running),
         )
 
     def ledger(self, flags: Flags, start: Start) -> tuple[Entry, ...]:
@@ -150,6 +154,9 @@ class SglangSizing:
         self, *, draft: Figure | None, kv: Figure | None, state: Figure | None, graphs: Figure | None, rest: int = 0
     ) -> tuple[Entry, ...]:
         others, context = figures.before_start(self.total, self.start)
+        if self.total and self.start and self.start.origin == "assumed":
+            others = Figure(self.platform.in_use_at_start or 0, "sampled")
+            context = self.total.size - self.start.size - others.size
         parts: dict[Item, Figure | None] = {
             "others": others,
             "weights": self.weights,
@@ -192,7 +199,9 @@ class SglangSizing:
     def _graphs(self, flags: Flags) -> int:
         if self.settings.cpu or flags.get("--disable-cuda-graph"):
             return 0
-        return self.graphs.size if self.graphs else int(_UNLOGGED_GRAPHS * (self.basis or 0))
+        if self.graphs:
+            return self.graphs.size
+        return max(int(_UNLOGGED_GRAPHS * (self.basis or 0)), self.crash.graphs_so_far if self.crash else 0)
 
     def _first_failure(self, flags: Flags, start: Start | None) -> Cause | None:
         if self.crash and self.crash.cause == "weights_too_large":
@@ -227,3 +236,12 @@ class SglangSizing:
         if self.crash and not (start and self.crash.cause == "draft_oom" and start.spare_at_draft is not None):
             assumptions.append("nothing much larger is allocated after the request that failed")
         return tuple(assumptions)
+
+
+def _unmet(flags: Flags, tokens: int | None, context: int | None, running: int | None) -> dict[str, str]:
+    unmet = {}
+    if tokens and context and tokens < context:
+        unmet[CONTEXT] = f"requests of over {tokens:,} tokens are refused"
+    if running and running < (asked := (count(flags, REQUESTS) or 0) // replicas(flags)):
+        unmet[REQUESTS] = f"only {running} of {asked} requests run at once"
+    return unmet

@@ -85,7 +85,7 @@ def read_settings(scene: Scene, total: int | None) -> Settings:
     # Some models turn chunking off after it was announced.
     chunked = config.get("--chunked-prefill-enabled", config.get(CHUNKED, launch.saw("batch_size") or None))
     renamed = {LENGTH: config.get("--max-seq-len"), CHUNKED: chunked}
-    merged = {**config, **renamed, **given, **_logged(scene)}
+    merged = {**config, **renamed, **given, **_logged(scene, given)}
     flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not None}
     cpu = config.get("--device-config") == "cpu" or launch.saw("kv_on_cpu") or (version or "").endswith("+cpu")
     regime = _regime(scene, release, flags, cpu)
@@ -101,10 +101,12 @@ def _release(version: str | None) -> tuple[int, int] | None:
     return release if release and release >= (0, 2) else None  # a build without git tags calls itself 0.1
 
 
-def _logged(scene: Scene) -> dict[str, Value]:
+def _logged(scene: Scene, given: Flags) -> dict[str, Value]:
     """What the engine says it used outranks what it was given."""
     launch = scene.launch
     first_context = next(iter(launch.named("context")), None)  # a second one is the draft model's
+    if given.get(LENGTH) in ("auto", -1):
+        first_context = None  # that line comes before the length is fitted
     lengths = (launch.value(name, "length") for name in ("too_long", "concurrency", "context_fitted"))
     logged = {
         UTILIZATION: next(filter(None, (launch.value(name, "utilization") for name in _SHOW_UTILIZATION)), None),

@@ -216,3 +216,20 @@ def test_every_rank_logs_the_same_retractions():
         for rank in range(8)
     ]
     assert "thrown back 3 times" in diagnosis(*lines).summary
+
+
+def test_pools_that_are_sized_with_no_draft_loaded_show_the_era():
+    command = "sglang serve --model-path m --mem-fraction-static 0.93 --speculative-algorithm NEXTN"
+    found = diagnosis(*nextn()[1:], CRASHED, NO_POOL, command=command, config=QWEN_27B)
+    assert values(found.fixes[0])[REQUESTS] < 16 and values(found.fixes[0])[FRACTION] < 0.912
+
+
+def test_with_the_flags_unknown_fewer_requests_are_not_ruled_out():
+    found = diagnosis(*nextn()[1:], CRASHED, f"{NO_POOL} Current value: mem_fraction_static=0.93", config=QWEN_27B)
+    assert (moves(found)[0], avoided(found)) == ([(REQUESTS, "lower")], set())
+
+
+def test_a_draft_that_serves_has_let_go_of_what_it_shares():
+    lines = *sglang_load(78, 51), *sglang_pool(100_000, 18, 9), *sglang_load(9, 5.5), *sglang_ready(100_000, free=8.0)
+    sizes = {entry.item: entry.gib for entry in report(sglang_start(speculative_algorithm="EAGLE"), *lines).ledger}
+    assert (sizes["draft"], sizes["free"]) == pytest.approx((1.0, 8.0), abs=0.01)

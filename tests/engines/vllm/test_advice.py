@@ -277,3 +277,9 @@ def test_the_logged_concurrency_guards_the_context_where_the_cache_is_not_logged
     barely = "Maximum concurrency for 32768 tokens per request: 1.03x"
     found = diagnosis(*vllm_start("0.6.6"), loaded(14.2), barely, READY, oom(1.1, total=23.55))
     assert moves(found)[0] == [(UTILIZATION, "lower"), (LENGTH, "lower")]
+
+
+def test_a_length_that_the_engine_will_fit_raises_no_alarm():
+    lines = *vllm_start("0.35.0", max_model_len=-1), "Using max model len 131072", loaded(15)
+    run = live("vllm serve m --max-model-len auto", *lines, total=23.55, config=LLAMA_8B)
+    assert analyse(run).report.findings == ()
