@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, free_gpu, lacking, lift, lower, move
-from gpumon.engines.figures import ceil_fraction, count, floor_fraction, fractions_down, number
+from gpumon.engines.changes import NEED_COMMAND, free_gpu, lacking, lift, lower
+from gpumon.engines.figures import ceil_fraction, count, floor_fraction, fractions_down
 from gpumon.engines.sglang import levers, serving
 from gpumon.engines.sglang.advice_oom import advise_on_crash
-from gpumon.engines.sglang.pools import draft_tokens, replicas
+from gpumon.engines.sglang.advice_state import advise_on_state
 from gpumon.engines.sglang.settings import (
     CONTEXT,
     FRACTION,
     REQUESTS,
-    SLOTS,
-    SPECULATION,
-    STATE_DTYPE,
-    STATE_RATIO,
-    Era,
 )
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.report.schema import Avoid, Cause
@@ -26,12 +21,10 @@ from gpumon.units import GIB, size_text
 if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
-_NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
 # The engine's own minimum leaves a pool of no tokens, so what the weights leave is shared between pool and slack.
 _SLACK_SHARE, _USUAL_FRACTION, _HIGHEST_FRACTION = 0.55, 0.8, 0.94
 _LEAST_SLACK = 0.03  # of the memory at start
 _CRAMPED = 0.15  # of it left after the weights
-_MOST_FOR_STATE = 0.85  # of the budget
 
 
 def advise(sizing: SglangSizing, cause: Cause) -> Advice:
@@ -43,7 +36,7 @@ def advise(sizing: SglangSizing, cause: Cause) -> Advice:
         case "no_room_for_kv" | "weights_too_large" | "gpu_in_use":
             return _no_room(sizing)
         case "state_cache_too_large":
-            return _state_too_large(sizing)
+            return advise_on_state(sizing)
         case "draft_oom" | "graph_capture_oom":
             return _too_little_slack(sizing, "the draft model" if cause == "draft_oom" else "graphs")
         case "context_too_long":
@@ -53,13 +46,8 @@ def advise(sizing: SglangSizing, cause: Cause) -> Advice:
     return Advice()
 
 
-def _logged(sizing: SglangSizing, key: str) -> float | None:
-    value: float | None = sizing.refusal.values.get(key) if sizing.refusal else None
-    return value
-
-
 def _unbalanced(sizing: SglangSizing) -> Advice:
-    poorest, local = _logged(sizing, "poorest"), _logged(sizing, "local")
+    poorest, local = sizing.refused_with("poorest"), sizing.refused_with("local")
     sizes = f": {size_text(poorest)} on one, against {size_text(local)}" if poorest and local else ""
     summary = f"The GPUs differ in free memory by more than SGLang allows{sizes}."
     note = "It is the GPU with the least free, which is not that of the rank that complains."
@@ -114,11 +102,11 @@ def _fraction_above(sizing: SglangSizing, floor: float, start: int, left: int) -
 
 
 def _no_room_without_figures(sizing: SglangSizing, advice: Advice) -> Advice:
-    old, floor, rest = sizing.settings.fraction, _logged(sizing, "floor"), _logged(sizing, "rest")
+    old, floor, rest = sizing.settings.fraction, sizing.refused_with("floor"), sizing.refused_with("rest")
     advice.summary = "The weights use up the share of memory that the fraction allows, so no pool fits."
     if rest is not None and rest < 0:
         advice.summary = f"The weights overrun the budget by about {size_text(-rest)}, before any pool is reserved."
-    advice.missing += lacking({_NEED_WEIGHT_LINES: sizing.left is None, NEED_COMMAND: old is None})
+    advice.missing += lacking({levers.NEED_WEIGHT_LINES: sizing.left is None, NEED_COMMAND: old is None})
     if floor is not None and floor < _HIGHEST_FRACTION:
         new = floor_fraction(min(max(_USUAL_FRACTION, 1 - _SLACK_SHARE * (1 - floor)) / sizing.settings.scale, 1))
         note = f"The log's {floor} leaves a pool of no tokens. This assumes that the rest is enough to run in."
@@ -149,78 +137,8 @@ def _too_little_slack(sizing: SglangSizing, what: str) -> Advice:
     return Advice(f"The pools leave too little for {what}.", proposals or levers.fewer_weights(sizing))
 
 
-def _state_too_large(sizing: SglangSizing) -> Advice:
-    flags, slot, left = sizing.flags, sizing.slot, sizing.left
-    requests, drafts = (count(flags, REQUESTS) or 0) // replicas(flags), draft_tokens(flags)
-    speculative_rows = drafts > 0 and not sizing.settings.draft_loads_first
-    charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or speculative_rows)
-    may_speculate = not sizing.settings.complete and not sizing.settings.draft_loads_first
-    advice = Advice(_describe_state(sizing, requests if charged_by_request else 0, drafts))
-    if charged_by_request and drafts and slot and left and requests * drafts * slot >= left:
-        advice.refuted.append(Avoid(FRACTION, "raise", "no value fits, not even 1.0."))
-    elif charged_by_request and drafts:
-        why = "the draft model loads afterwards, into what the fraction leaves."
-        advice.refuted.append(Avoid(FRACTION, "raise", why))
-    elif may_speculate:
-        advice.missing.append(NEED_COMMAND)
-    elif sizing.era >= Era.V0_5_10 and not count(flags, SLOTS) and not flags.get("--disable-radix-cache"):
-        why = "Alone it cannot help: the number of slots does not depend on it."
-        advice.avoid += [Avoid(REQUESTS, "lower", why), levers.NOT_LOWER]
-
-    if slot and sizing.predict({}).failure:  # a model that cannot see the failure cannot vouch for a fix
-        advice.proposals = [*levers.most_requests(sizing), *levers.most_requests(sizing, pin_slots=True)]
-        if not requests and (value := levers.best_fraction(sizing, {})):
-            advice.proposals = [Proposal((levers.fraction(sizing, value),), levers.LESS_SLACK, modelled=True)]
-    else:
-        advice.missing += lacking({NEED_CONFIG: not slot, _NEED_WEIGHT_LINES: left is None})
-    if not advice.proposals:
-        advice.proposals = _less_state(sizing, charged_by_request or may_speculate)
-    advice.proposals += levers.no_speculation(sizing, "Each draft token holds a copy of every request's state.")
-    if flags.get(STATE_DTYPE) in (None, "float32"):
-        halved = move(STATE_DTYPE, flags.get(STATE_DTYPE), "bfloat16")
-        advice.proposals.append(Proposal((halved,), "some accuracy", "This nearly halves each slot."))
-    return advice
-
-
-def _describe_state(sizing: SglangSizing, requests: int, drafts: int) -> str:
-    slots, per_request, left = _logged(sizing, "slots"), _logged(sizing, "slots_per_request"), sizing.left
-    if slots is not None and per_request:
-        return f"Only {slots} state slots fit, and one request needs {per_request}."
-    rest = f"; {size_text(left)} is left after the weights" if left else ""
-    if need := requests * drafts * (sizing.slot or 0):
-        if need < (left or 0) and (budget := sizing.budget(sizing.flags)):
-            rest = f", and its slots more; the fraction leaves {size_text(budget)} for all pools"
-        return f"Speculative state for {requests} requests needs {size_text(need)}{rest}."
-    if requests:
-        return f"The state reserved for {requests} requests leaves no room for the KV pool{rest}."
-    return f"The state of this hybrid model and its KV pool do not both fit in the budget{rest}."
-
-
-def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal]:
-    flags, slots, per_request = sizing.flags, _logged(sizing, "slots"), _logged(sizing, "slots_per_request")
-    if explicit := count(flags, SLOTS):
-        too_few = slots is not None and per_request is not None
-        change = lift(SLOTS, explicit, int(per_request or 0) * replicas(flags)) if too_few else lower(SLOTS, explicit)
-        return [Proposal((change,), "a smaller KV pool" if too_few else "fewer requests at once")]
-    if charged_by_request or sizing.era < Era.V0_5_10 or flags.get("--disable-radix-cache"):
-        note = "The draft model then needs room too, so the fraction may have to go down as well."
-        fewer = lower(REQUESTS, count(flags, REQUESTS))
-        return [Proposal((fewer,), "fewer requests at once", note if flags.get(SPECULATION) else None)]
-    proposals = []
-    ratio = number(flags, STATE_RATIO) or 0.9
-    if slots and per_request and 0 < (share := ratio / (1 + ratio) * (per_request + 1) / slots) < _MOST_FOR_STATE:
-        change = lift(STATE_RATIO, ratio, round(share / (1 - share), 1))
-        proposals.append(Proposal((change,), "a smaller KV pool", "This makes slots for one request at a time."))
-    if (per_request or 0) > 3 and (slots or 0) >= 3:
-        proposals += levers.no_buffer(sizing)
-    unmodelled = not (sizing.slot and sizing.predict({}).failure)
-    if unmodelled and (sizing.settings.fraction or 0) < levers.HIGHEST_BLIND_FRACTION:
-        proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), levers.LESS_SLACK))
-    return proposals
-
-
 def _pool_too_short(sizing: SglangSizing) -> Advice:
-    length, limit = int(_logged(sizing, "length") or 0), int(_logged(sizing, "limit") or 0)
+    length, limit = int(sizing.refused_with("length") or 0), int(sizing.refused_with("limit") or 0)
     summary = f"A request of {length:,} tokens was refused: the KV pool limits requests to {limit:,}"
     summary += f", although the context is {sizing.context:,}." if sizing.context else "."
     proposals = [*serving.roomier_pool(sizing), *levers.fp8_cache(sizing), *levers.fewer_weights(sizing)[::-1]]

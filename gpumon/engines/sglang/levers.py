@@ -25,6 +25,7 @@ from gpumon.units import GIB
 if TYPE_CHECKING:
     from gpumon.engines.sglang.sizing import SglangSizing
 
+NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
 LESS_SLACK = "less room for graphs and activations"
 NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
 HOST_RESERVE = 0.12  # of unified memory

@@ -90,6 +90,11 @@ class SglangSizing:
         """What the fraction is a share of, or the card's size as a stand-in."""
         return size_of(self.start or self.total)
 
+    def refused_with(self, key: str) -> float | None:
+        """A figure in the engine's own error."""
+        value: float | None = self.refusal.values.get(key) if self.refusal else None
+        return value
+
     def advise(self, cause: Cause) -> Advice:
         return advice.advise(self, cause)
 
