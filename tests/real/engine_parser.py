@@ -54,6 +54,7 @@ if __name__ == "__main__":
     parser, parse = {"vllm": vllm_parser, "sglang": sglang_parser}[questions["engine"]]()
     answers = {
         "options": [action.option_strings for action in parser._actions],
+        "settings": {option: action.dest for action in parser._actions for option in action.option_strings},
         "parsed": [answer(parser, parse, words) for words in questions["arguments"]],
     }
     Path(sys.argv[2]).write_text(json.dumps(answers, default=plain))

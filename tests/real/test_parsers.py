@@ -55,7 +55,7 @@ CHANGES = {
         flag("--mamba-ssm-dtype", "bfloat16"),
         flag("--mamba-radix-cache-strategy", "no_buffer"),
         flag("--disable-overlap-schedule", True),
-        flag("--max-loras-per-batch", 4),
+        flag("--max-device-loras", 4),
         flag("--cpu-offload-gb", 3),
         flag("--speculative-num-steps", 1),
         flag("--disable-radix-cache", True),
@@ -103,7 +103,7 @@ def received(command, folder):
 
 @pytest.fixture(scope="module", params=CHANGES)
 def run(request, tmp_path_factory):
-    """The engine, its options, and for each form and change: the command, and what was parsed before and after."""
+    """The engine, its answers, and for each form and change: the command, and what was parsed before and after."""
     engine, folder = request.param, tmp_path_factory.mktemp("parsers")
     (folder / "engine.yaml").write_text(json.dumps(YAML[engine]))
     for program in (engine, "python3"):
@@ -114,7 +114,7 @@ def run(request, tmp_path_factory):
     commands = [*originals, *(edited for *_, edited in edits)]
     questions = {"engine": engine, "arguments": [received(command, folder) for command in commands]}
     answers = ask(request.getfixturevalue(f"{engine}_env"), "engine_parser.py", questions, folder)
-    return engine, answers["options"], edits, dict(zip(commands, answers["parsed"], strict=True))
+    return engine, answers, edits, dict(zip(commands, answers["parsed"], strict=True))
 
 
 def agrees(real, ours):
@@ -133,7 +133,8 @@ def test_the_engine_reads_each_command_as_gpumon_does(run):
 
 
 def test_each_change_takes_effect_and_moves_nothing_else(run):
-    engine, options, edits, parsed = run
+    engine, answers, edits, parsed = run
+    settings = answers["settings"]  # a deprecated flag shares one with its successor
     for original, change, edited in edits:
         before, after = parsed[original], parsed[edited]
         name, _, key = change.flag.partition(".")
@@ -142,16 +143,15 @@ def test_each_change_takes_effect_and_moves_nothing_else(run):
             assert all(after[name][other] == kept for other, kept in (before[name] or {}).items() if other != key)
         else:
             assert agrees(after[name], change.new), edited.shell()
-        spellings = next(names for names in options if name in names)
-        moved = [option for option in after if after[option] != before[option] and option not in spellings]
+        moved = [option for option in after if after[option] != before[option] and settings[option] != settings[name]]
         dependents = SYNTAXES[engine].dependents.get(name, ())
         assert all(option.startswith(dependents) for option in moved), edited.shell()
 
 
 def test_no_real_flag_is_taken_for_another(run):
-    engine, options, *_ = run
+    engine, answers, *_ = run
     syntax = SYNTAXES[engine]
-    for names in options:
+    for names in answers["options"]:
         read = {syntax.canonical(name) for name in names if not name.startswith("--no-")}
         assert read <= set(names)
         assert len(read) == 1 or not read & set(syntax.flags), f"an alias is missing: {names}"

@@ -17,6 +17,7 @@ from gpumon.engines.sglang.settings import (
     SPECULATION,
     TENSOR_PARALLEL,
     TOKENS,
+    Era,
 )
 from gpumon.engines.sizing import Flags, Proposal
 from gpumon.report.schema import Avoid, Change
@@ -137,9 +138,10 @@ def no_buffer(sizing: SglangSizing) -> list[Proposal]:
 
 
 def fewer_adapters(sizing: SglangSizing) -> list[Proposal]:
-    return smaller_adapters(
-        sizing.flags, "--max-loras-per-batch", default_slots=8 if sizing.settings.complete else None
-    )
+    """1.0 renamed the flag, and still takes the old name."""
+    settings, old, new = sizing.settings, "--max-loras-per-batch", "--max-device-loras"
+    renamed = old not in (settings.given or ()) and (new in sizing.flags or settings.era == Era.V1_0)
+    return smaller_adapters(sizing.flags, new if renamed else old, default_slots=8 if settings.complete else None)
 
 
 def fp8_cache(sizing: SglangSizing) -> list[Proposal]:

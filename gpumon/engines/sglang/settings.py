@@ -31,7 +31,7 @@ _BEAR_ON_MEMORY = {
     *("--pp-size", "--dp-size", "--attn-dp-size", "--enable-dp-attention", "--page-size", "--device", "--dtype"),
     *("--quantization", "--cpu-offload-gb", "--attention-backend", "--enable-lora", "--enable-memory-saver"),
     *("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy", "--disable-radix-cache"),
-    *("--max-loras-per-batch", "--max-lora-rank"),
+    *("--max-loras-per-batch", "--max-device-loras", "--max-lora-rank"),
     *(NO_OVERLAP, "--swa-full-tokens-ratio", "--disable-hybrid-swa-memory"),
     *("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode", "--disable-cuda-graph", "--disable-decode-cuda-graph"),
 }

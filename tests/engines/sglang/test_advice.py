@@ -198,10 +198,11 @@ def test_figures_that_the_failure_disproves_give_no_value():
     assert {fix.basis for fix in found.fixes} == {"direction"} and (FRACTION, "raise") not in avoided(found)
 
 
-def test_adapter_buffers_are_no_pool():
+@pytest.mark.parametrize("setting", ["max_loras_per_batch", "max_device_loras"])
+def test_adapter_buffers_are_no_pool(setting):
     frames = frame("init_lora_manager", RUNNER), frame("init_memory_pool", "sglang/srt/lora/lora_manager.py")
-    found = diagnosis(sglang_start(max_loras_per_batch=8), *sglang_load(23.1, 14.3), *frames, oom(total=23.5))
-    assert (found.cause, values(found.fixes[0])) == ("weights_too_large", {"--max-loras-per-batch": 4})
+    found = diagnosis(sglang_start(**{setting: 8}), *sglang_load(23.1, 14.3), *frames, oom(total=23.5))
+    assert (found.cause, values(found.fixes[0])) == ("weights_too_large", {f"--{setting.replace('_', '-')}": 4})
 
 
 def test_a_list_of_graph_sizes_outranks_their_maximum():
