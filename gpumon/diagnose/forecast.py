@@ -63,10 +63,11 @@ class Forecast:
         if self.unlucky.prediction.failure == "gpu_in_use" and case.reading:
             sizing = case.reading.sizing  # its advice for a busy GPU weighs both ends
             return reason, case.fixes_for(sizing.advise("gpu_in_use"), sizing)
-        hopeful, safe = case.fixes_for(*failing[0]), case.fixes_for(*failing[-1])
+        safe = case.fixes_for(*failing[-1])
         if any(fix.ledger for fix in safe):
             return reason, safe
-        return reason, [*safe[:2], *(_long_shot(fix) for fix in hopeful if fix.ledger), *safe[2:]]
+        long_shots = [_long_shot(fix) for fix in case.fixes_for(*failing[0]) if fix.ledger]
+        return reason, [*safe[:2], *long_shots, *safe[2:]]
 
 
 def _long_shot(fix: Fix) -> Fix:

@@ -70,18 +70,19 @@ def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]
     env = {**(launch.start.env if launch.start else {}), **(command.env if command else {})}
     card = _find_card(hints.gpu) if hints.gpu else None
     total = in_use = idle = None
+    free = tuple(_free_at_start(run, launch, gpu) for gpu in gpus)
     if hints.gpu_memory:
         size = card_of_size(hints.gpu_memory)
         card = Card(card.name, size.total, card.unified, card.compute, card.vendor) if card else size
     if card:
         total = Figure(card.total, "assumed")
-    elif (gpu := min(gpus, key=lambda gpu: _free_at_start(run, launch, gpu), default=None)) and gpu.total:
+    elif gpus and (gpu := gpus[free.index(min(free))]).total:
         known = _find_card(gpu.name)
         card = Card(gpu.name, gpu.total, gpu.unified, known.compute if known else None, "nvidia")
         total = Figure(gpu.total, "sampled")
         in_use, idle = _before(hardware.used[gpu.index], launch), _idle_gpus(run, gpus)
     host_in_use = _before(hardware.host_used, launch)
-    machine, free = hardware.machine, tuple(_free_at_start(run, launch, gpu) for gpu in gpus)
+    machine = hardware.machine
     return Platform(card, total, in_use, idle, machine.wsl, env, machine.host_total, host_in_use, free)
 
 

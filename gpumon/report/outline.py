@@ -116,8 +116,7 @@ def notes(run: Run) -> list[str]:
     """What a reader should know about the input itself."""
     header = run.header
     told = [f"This is a {header.origin}, not a real run. {header.note}"] if header and header.origin != "real" else []
-    told += [f"GPU {gpu.index}: {gpu.problem}" for gpu in run.hardware.gpus if gpu.problem]
-    return [*told, *dict.fromkeys(notice.text for notice in run.notices)]
+    return [*told, *run.hardware.gpu_problems, *dict.fromkeys(notice.text for notice in run.notices)]
 
 
 def _plan(plan: Plan) -> Iterator[Block]:

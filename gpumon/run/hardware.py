@@ -38,6 +38,10 @@ class Hardware:
     def gpus(self) -> tuple[Gpu, ...]:
         return self.machine.gpus
 
+    @property
+    def gpu_problems(self) -> list[str]:
+        return [f"GPU {gpu.index}: {gpu.problem}" for gpu in self.gpus if gpu.problem]
+
     def engine_gpus(self) -> list[Gpu]:
         """The GPUs that the engine was seen on, or else those that it may use."""
         seen = {row.process.gpu for row in self.processes.values() if row.process.role == "engine"}

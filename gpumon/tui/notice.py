@@ -14,7 +14,7 @@ def notices(scene: Scene) -> list[str]:
     if (age := scene.sample_age) is not None:
         texts.append(f"The driver is not answering: the GPU figures are {duration_text(round(age))} old.")
     texts += [notice.text for notice in reversed(scene.run.notices)]
-    texts += [f"GPU {gpu.index}: {gpu.problem}" for gpu in machine.gpus if gpu.problem]
+    texts += scene.run.hardware.gpu_problems
     return list(dict.fromkeys([*texts, machine.problem] if machine.problem else texts))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, lacking, lift, lower, move
 from gpumon.engines.figures import count, number
 from gpumon.engines.sglang import levers
-from gpumon.engines.sglang.pools import draft_tokens, replicas
+from gpumon.engines.sglang.pools import draft_tokens, replicas, requests_asked
 from gpumon.engines.sglang.settings import (
     FRACTION,
     REQUESTS,
@@ -29,7 +29,7 @@ _MOST_FOR_STATE = 0.85  # of the budget
 
 def advise_on_state(sizing: SglangSizing) -> Advice:
     flags, slot, left = sizing.flags, sizing.slot, sizing.left
-    requests, drafts = (count(flags, REQUESTS) or 0) // replicas(flags), draft_tokens(flags)
+    requests, drafts = requests_asked(flags), draft_tokens(flags)
     speculative_rows = drafts > 0 and not sizing.settings.draft_loads_first
     charged_by_request = bool(requests) and (sizing.era < Era.V0_5_10 or speculative_rows)
     may_speculate = not sizing.settings.complete and not sizing.settings.draft_loads_first
@@ -45,14 +45,15 @@ def advise_on_state(sizing: SglangSizing) -> Advice:
         why = "Alone it cannot help: the number of slots does not depend on it."
         advice.avoid += [Avoid(REQUESTS, "lower", why), levers.NOT_LOWER]
 
-    if slot and sizing.predict({}).failure:  # a model that cannot see the failure cannot vouch for a fix
+    modelled = bool(slot and sizing.predict({}).failure)  # a model that cannot see the failure cannot vouch for a fix
+    if modelled:
         advice.proposals = [*levers.most_requests(sizing), *levers.most_requests(sizing, pin_slots=True)]
         if not requests and (value := levers.best_fraction(sizing, {})):
             advice.proposals = [Proposal((levers.fraction(sizing, value),), levers.LESS_SLACK, modelled=True)]
     else:
         advice.missing += lacking({NEED_CONFIG: not slot, levers.NEED_WEIGHT_LINES: left is None})
     if not advice.proposals:
-        advice.proposals = _less_state(sizing, charged_by_request or may_speculate)
+        advice.proposals = _less_state(sizing, charged_by_request or may_speculate, modelled)
     advice.proposals += levers.no_speculation(sizing, "Each draft token holds a copy of every request's state.")
     if flags.get(STATE_DTYPE) in (None, "float32"):
         halved = move(STATE_DTYPE, flags.get(STATE_DTYPE), "bfloat16")
@@ -74,7 +75,7 @@ def _describe_state(sizing: SglangSizing, requests: int, drafts: int) -> str:
     return f"The state of this hybrid model and its KV pool do not both fit in the budget{rest}."
 
 
-def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal]:
+def _less_state(sizing: SglangSizing, charged_by_request: bool, modelled: bool) -> list[Proposal]:
     flags, slots, per_request = sizing.flags, sizing.refused_with("slots"), sizing.refused_with("slots_per_request")
     if explicit := count(flags, SLOTS):
         too_few = slots is not None and per_request is not None
@@ -91,7 +92,6 @@ def _less_state(sizing: SglangSizing, charged_by_request: bool) -> list[Proposal
         proposals.append(Proposal((change,), "a smaller KV pool", "This makes slots for one request at a time."))
     if (per_request or 0) > 3 and (slots or 0) >= 3:
         proposals += levers.no_buffer(sizing)
-    unmodelled = not (sizing.slot and sizing.predict({}).failure)
-    if unmodelled and (sizing.settings.fraction or 0) < levers.HIGHEST_BLIND_FRACTION:
+    if not modelled and (sizing.settings.fraction or 0) < levers.HIGHEST_BLIND_FRACTION:
         proposals.append(Proposal((lift(FRACTION, sizing.settings.fraction),), levers.LESS_SLACK))
     return proposals

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpumon.engines.changes import has_fp8_cache, lower, more_gpus, move, smaller_adapters, smaller_model
 from gpumon.engines.figures import count, fractions_down
-from gpumon.engines.sglang.pools import replicas
+from gpumon.engines.sglang.pools import replicas, requests_asked
 from gpumon.engines.sglang.settings import (
     CHUNK,
     FRACTION,
@@ -61,7 +61,7 @@ def is_comfortable(sizing: SglangSizing, changed: Flags) -> bool:
     start, basis = sizing.run(flags), sizing.basis or 0
     if start is None or not start.pools.viable:
         return False
-    asked = (count(flags, REQUESTS) or 0) // replicas(flags)
+    asked = requests_asked(flags)
     wanted_tokens = min(max(sizing.context or 0, asked * _TOKENS_A_REQUEST), _ENOUGH_TOKENS)
     wanted_tokens = min(wanted_tokens, count(flags, TOKENS) or wanted_tokens)
     return (

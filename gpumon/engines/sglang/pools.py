@@ -38,6 +38,11 @@ def replicas(flags: Flags) -> int:
     return legacy or count(flags, "--attn-dp-size") or 1
 
 
+def requests_asked(flags: Flags) -> int:
+    """Of each replica; 0 where the limit is left to the engine."""
+    return (count(flags, REQUESTS) or 0) // replicas(flags)
+
+
 def draft_tokens(flags: Flags) -> int:
     return (count(flags, DRAFT_TOKENS) or 4) if flags.get(SPECULATION) else 0
 

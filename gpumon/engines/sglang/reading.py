@@ -11,10 +11,10 @@ from gpumon.engines.oom import OOM_CAUSES
 from gpumon.engines.reading import Reading, Refusal
 from gpumon.engines.scene import Figure, Scene
 from gpumon.engines.sglang.cache import cell_bytes, draft_head, slot_bytes
-from gpumon.engines.sglang.pools import replicas
+from gpumon.engines.sglang.pools import Pools, requests_asked
 from gpumon.engines.sglang.ranks import Rank, read_ranks
 from gpumon.engines.sglang.serving import roomier_pool
-from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, REQUESTS, SPECULATION, Era, Settings, read_settings
+from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, SPECULATION, Era, Settings, read_settings
 from gpumon.engines.sglang.sizing import Crash, SglangSizing
 from gpumon.report.schema import Cause, Entry, Facts, Finding
 from gpumon.units import GIB, gib, size_text
@@ -216,9 +216,7 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
         kv = derived(tokens * sizing.cell)
     state = rank.total("state_pool", "conv", "ssm", "speculative")
     start = sizing.run(sizing.flags)
-    refused = scene.root is not None and scene.oom is None
-    reached = start is not None and (not start.pools.viable if refused else scene.root or rank.first("pools_end"))
-    if kv is None and state is None and start and sizing.slot and reached:
+    if kv is None and state is None and start and sizing.slot and _came_to(start.pools, scene, rank):
         kv, state = derived(start.pools.kv), derived(start.pools.state)
     parts = (sizing.weights, sizing.draft, kv, state, sizing.graphs)
     taken = sizing.start.size - rank.readings[-1].values["free"] if sizing.start and rank.readings else 0
@@ -226,6 +224,13 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
     if draft and rest < -GIB / 4 and scene.launch.saw("summary"):
         draft = derived(draft.size + rest)  # it has let go of the embedding and head that it shares with the target
     return sizing.entries(draft=draft, kv=kv, state=state, graphs=sizing.graphs, rest=max(rest, 0))
+
+
+def _came_to(pools: Pools, scene: Scene, rank: Rank) -> bool:
+    """Whether the launch sized these pools, although no line gives them."""
+    if scene.root and scene.oom is None:
+        return not pools.viable  # pools that fit are not those that it refused
+    return bool(scene.root or rank.first("pools_end"))
 
 
 def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
@@ -246,7 +251,7 @@ def _findings(scene: Scene, sizing: SglangSizing, tokens: int | None) -> tuple[F
             f"The pool holds {tokens:,} tokens, so requests longer than that are refused; the context is {context:,}."
         )
         found.append(Finding("pool_below_context", summary, roomier))
-    asked = (count(sizing.flags, REQUESTS) or 0) // replicas(sizing.flags)
+    asked = requests_asked(sizing.flags)
     running = launch.value("summary", "running") or launch.value("requests_cut", "running")
     if running is not None and running < asked:
         found.append(Finding("concurrency_cut", f"Only {running} requests can run at once, of the {asked} asked for."))

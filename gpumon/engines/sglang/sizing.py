@@ -15,7 +15,7 @@ from gpumon.engines.scene import Figure, Platform
 from gpumon.engines.sglang import advice, serving
 from gpumon.engines.sglang.cache import DraftHead
 from gpumon.engines.sglang.guesses import with_guesses
-from gpumon.engines.sglang.pools import Pools, replicas, size_pools, slots_per_request
+from gpumon.engines.sglang.pools import Pools, requests_asked, size_pools, slots_per_request
 from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, REQUESTS, SPECULATION, Era, Settings
 from gpumon.engines.sizing import Advice, Flags, Prediction, Proposal
 from gpumon.model.cards import Card
@@ -110,7 +110,7 @@ class SglangSizing:
         return int(self._left(flags) - slack - self.media_reserve)
 
     def per_request(self, flags: Flags) -> int:
-        if self.era == Era.V0_5_10 and self.flags.get(SPECULATION) and not flags.get(SPECULATION):
+        if self.era == Era.V0_5_10 and self._drops_draft(flags):
             flags = {**flags, NO_OVERLAP: None}  # only speculation had turned it off
         return self.logged_per_request or slots_per_request(flags, self.era)
 
@@ -145,11 +145,11 @@ class SglangSizing:
         )
 
     def ledger(self, flags: Flags, start: Start) -> tuple[Entry, ...]:
-        pools, dropped = start.pools, self.flags.get(SPECULATION) and not flags.get(SPECULATION)
+        pools = start.pools
         head = derived(self.head.kept + self.head.cell * (pools.tokens or 0)) if self.head else None
         graphs = self.graphs or assumed(self._graphs(flags))
         return self.entries(
-            draft=None if dropped else self.draft or head,
+            draft=None if self._drops_draft(flags) else self.draft or head,
             kv=derived(pools.kv),
             state=derived(pools.state),
             graphs=graphs if pools.viable else None,
@@ -197,8 +197,11 @@ class SglangSizing:
             return None
         return int((old - new) * self.settings.scale * self.basis)
 
+    def _drops_draft(self, flags: Flags) -> bool:
+        return bool(self.flags.get(SPECULATION) and not flags.get(SPECULATION))
+
     def _left(self, flags: Flags) -> int:
-        dropped = self.flags.get(SPECULATION) and not flags.get(SPECULATION) and not self.settings.draft_loads_last
+        dropped = self._drops_draft(flags) and not self.settings.draft_loads_last
         return (self.left or 0) + ((size_of(self.draft) or 0) if dropped else 0)
 
     def _graphs(self, flags: Flags) -> int:
@@ -247,6 +250,6 @@ def _unmet(flags: Flags, tokens: int | None, context: int | None, running: int |
     unmet = {}
     if tokens and context and tokens < context:
         unmet[CONTEXT] = f"requests of over {tokens:,} tokens are refused"
-    if running and running < (asked := (count(flags, REQUESTS) or 0) // replicas(flags)):
+    if running and running < (asked := requests_asked(flags)):
         unmet[REQUESTS] = f"only {running} of {asked} requests run at once"
     return unmet

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 from gpumon.engines.changes import as_changed, free_gpu
-from gpumon.engines.figures import ROUNDING, count, floor_fraction, size_of
+from gpumon.engines.figures import ROUNDING, floor_fraction, size_of
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
-from gpumon.engines.vllm.settings import UTILIZATION
+from gpumon.engines.vllm.settings import UTILIZATION, gpus_taken
 from gpumon.report.schema import Avoid
 from gpumon.units import GIB, size_text
 
@@ -51,8 +50,7 @@ def _may_hold_model(sizing: VllmSizing, free: int, total: int) -> bool:
     parameters = sizing.named_parameters
     if parameters and free > 2 * parameters + _SMALLEST_ENGINE:
         return True
-    ranks = math.prod(count(sizing.flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data"))
-    too_large = parameters and sizing.settings.complete and free < parameters / 2 / ranks
+    too_large = parameters and sizing.settings.complete and free < parameters / 2 / gpus_taken(sizing.flags)
     return free > max(total / 4, _SMALLEST_ENGINE) and not too_large
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from gpumon.engines.figures import count
 from gpumon.engines.objections import LengthRule, objection
 from gpumon.engines.sizing import Flags
 from gpumon.engines.vllm.reading import read
-from gpumon.engines.vllm.settings import LENGTH, TENSOR_PARALLEL
+from gpumon.engines.vllm.settings import LENGTH, TENSOR_PARALLEL, gpus_taken
 
 if TYPE_CHECKING:
     from gpumon.decode.event import Event
@@ -51,7 +50,7 @@ def _is_embedded(launch: Launch) -> bool:
 
 
 def _gpus(flags: Flags) -> slice:
-    return slice(prod(count(flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data")))
+    return slice(gpus_taken(flags))
 
 
 def _objection(scene: Scene) -> str | None:

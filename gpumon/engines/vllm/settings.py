@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
 from gpumon.engines.figures import as_flags, count, number
@@ -93,6 +94,10 @@ def read_settings(scene: Scene, total: int | None) -> Settings:
     defaults = _defaults(scene, release, regime, total) if complete and not cpu else {}
     defaults = {name: value for name, value in defaults.items() if name not in flags}
     return Settings({**flags, **defaults}, version, release, regime, frozenset(defaults), complete, cpu)
+
+
+def gpus_taken(flags: Flags) -> int:
+    return prod(count(flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data"))
 
 
 def _release(version: str | None) -> tuple[int, int] | None:

@@ -53,7 +53,7 @@ class VllmSizing:
     named_parameters: float | None = None
     crash: Crash | None = None
     guesses: tuple[str, ...] = ()
-    fears_free_check: bool = False  # the release is unknown, and this is the unlucky end
+    fears_free_check: bool = False  # at the unlucky end, where an unknown release is taken to make it
 
     @property
     def flags(self) -> Flags:
