@@ -10,6 +10,7 @@ from tests.diagnose.logs import (
     frame,
     loaded,
     oom,
+    report,
     sglang_load,
     sglang_pool,
     sglang_start,
@@ -17,6 +18,7 @@ from tests.diagnose.logs import (
 )
 
 START = vllm_start("0.27.1")
+BAR = "Processed prompts:  12%|#   | 120/1000"
 CACHE = loaded(15), available(50.0), "GPU KV cache size: 409,600 tokens"
 
 
@@ -53,7 +55,7 @@ def test_one_frame_places_an_error_that_has_nothing_else(file, function, phase):
         (("File ~/env/vllm/worker/worker.py:155, in Worker.load_model(self)", "--> 155 self.load()"), "weights"),
         ((*START, "Loading safetensors checkpoint shards:  50% Completed | 2/4"), "weights"),
         ((*START, *CACHE, frame("_dummy_run", "vllm/v1/worker/gpu_model_runner.py")), "warmup"),
-        ((*START, *CACHE, "Processed prompts:  12%|#   | 120/1000"), "serving"),
+        ((*START, *CACHE, BAR), "serving"),
         ((*START, *CACHE, READY, frame("wake_up")), "sleep"),
         ((*START, *CACHE, READY, frame("load_weights")), "serving"),
     ],
@@ -77,3 +79,13 @@ def test_sglangs_own_request_is_told_from_traffic(running, phase):
 
 def test_a_load_that_fails_holding_more_than_it_found_free_is_the_second():
     assert diagnosis("Load weight begin. avail mem=4.00 GB", CRASHED, oom()).phase == "draft"
+
+
+@pytest.mark.parametrize("before", [(), (BAR,)])
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(oom(), "runtime_oom"), ("RuntimeError: CUDA error: an illegal memory access was encountered", "not_memory")],
+)
+def test_a_progress_bar_drawn_after_a_crash_does_not_undo_it(before, error, cause):
+    found = report(*before, frame("_run_engine", "vllm/entrypoints/llm.py"), error, BAR)
+    assert (found.outcome, found.diagnosis.cause, found.diagnosis.phase) == ("failed", cause, "serving")

@@ -27,7 +27,9 @@ def _interpret(event: Event, launch: Launch) -> Event:
         # That line goes to stderr, which a saved log often lacks.
         or (event.name == "routes" and (launch.start is None or launch.start.attached))
         # LLM() has no HTTP server, so it is ready when its engine is.
-        or (event.name in ("engine_ready", "generating") and not _is_server(launch))
+        or (event.name == "engine_ready" and not _is_server(launch))
+        # A paste may begin at its progress bar. That is drawn once more after a crash, which it does not undo.
+        or (event.name == "generating" and not (launch.ready or launch.errors.standing or _is_server(launch)))
     )
     return replace(event, kind="ready") if ready else event
 
