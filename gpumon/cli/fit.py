@@ -46,14 +46,14 @@ def _count(text: str) -> int:
 def _long_flags(given: Iterable[str], command: Command) -> set[str]:
     """Takes any spelling that the engine would, with or without its dashes, and a variable's name as it is."""
     flags, syntax = set(), command.invocation.syntax
+    known = [*syntax.flags, *command.flags] if syntax else []
     for name in (name.strip().partition("=")[0] for names in given for name in names.split(",")):
         if name.isupper():
             flags.add(name)
             continue
         flag = name.replace("_", "-") if name.startswith("-") else "--" + name.replace("_", "-")
         flag = syntax.canonical(flag) if syntax else flag
-        known = [*syntax.flags, *command.flags] if syntax else []
-        if flag not in known and (close := get_close_matches(flag, known, n=1, cutoff=0.85)):
+        if flag not in known and (close := get_close_matches(flag, known, n=1, cutoff=0.8)):
             raise InputError(f"fit never changes {flag}; did you mean {close[0]}?")
         flags.add(flag)
     return flags

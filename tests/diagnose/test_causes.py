@@ -137,6 +137,21 @@ def test_the_first_real_error_is_found_on_the_rank_that_raised_it():
 
 
 @pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        ("init_device", "gpu_in_use"),
+        ("determine_available_memory", "profiling_oom"),
+        ("_allocate_kv_cache_tensors", "kv_allocation_oom"),
+        ("capture_model", "graph_capture_oom"),
+        ("run_busy_loop", "runtime_oom"),
+        ("forward", "unknown"),
+    ],
+)
+def test_frames_place_an_error_that_has_nothing_else(function, cause):
+    assert diagnosis(frame(function), oom()).cause == cause
+
+
+@pytest.mark.parametrize(
     ("holders", "cause"),
     [
         ("Process 7 has 38.69 GiB memory in use. Process 8 has 40.00 GiB memory in use.", "gpu_in_use"),
