@@ -12,8 +12,8 @@ import psutil
 from benchmarks.logs import WEIGHTS_GIB, healthy_start, serving_line
 from benchmarks.rig import GPUS, ROOT, WORKER_SIZE, Result, Rig
 from gpumon.diagnose.analysis import analyse
+from gpumon.engines.registry import new_run
 from gpumon.records import Gpu, Host, Line, Machine, Memory, Metrics, Process, Processes, Record, Started
-from gpumon.run.run import Run
 from gpumon.units import GIB, MIB
 
 _HOUR, _DAY = 3600, 86400
@@ -57,7 +57,7 @@ def _second(t: int, chance: random.Random) -> Iterator[Record]:
 
 def _simulate() -> tuple[list[float], int, bool]:
     import_module("gpumon.tui.app")  # the screen's libraries count too
-    run, chance, days = Run(), random.Random(1), []
+    run, chance, days = new_run(), random.Random(1), []
     for record in _start_up():
         run.feed(record)
     for t in range(_START_UP, _WEEK):

@@ -6,13 +6,13 @@ The names in `__all__` are the Python API. Everything else is private, and may c
 from typing import TYPE_CHECKING
 
 from gpumon.errors import InputError
+from gpumon.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpumon.api import explain
-    from gpumon.report.schema import Report
+    from gpumon.schema import Report
 
 __all__ = ["InputError", "Report", "explain"]
-__version__ = "0.1.0"
 
 if not TYPE_CHECKING:  # else a type checker would accept any misspelt name
 

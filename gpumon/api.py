@@ -4,9 +4,10 @@ import os
 import warnings
 from collections.abc import Sequence
 
+from gpumon.diagnose.analysis import analyse
 from gpumon.errors import InputError
-from gpumon.report.schema import Report
-from gpumon.sources.files import analyse_launch, load_run
+from gpumon.schema import Report
+from gpumon.sources.files import load_run
 from gpumon.sources.hints import read_hints, unknown_gpu
 from gpumon.sources.recording import damage
 
@@ -30,4 +31,4 @@ def explain(
     loaded = load_run(paths, hints)
     for warning in filter(None, (unknown_gpu(hints), damage(loaded.notices))):
         warnings.warn(warning, stacklevel=2)
-    return analyse_launch(loaded, run).report
+    return analyse(loaded, run).report

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from gpumon.diagnose.analysis import Analysis, analyse
+from gpumon.engines.registry import new_run
 from gpumon.records import Record
-from gpumon.report.schema import Fix
 from gpumon.run.run import Run
+from gpumon.schema import Fix
 
 
 class Source(Protocol):
@@ -48,7 +49,7 @@ Sink = Callable[[Sequence[Record]], None]
 class Monitor:
     def __init__(self, source: Source, run: Run | None = None, sinks: Sequence[Sink] = ()) -> None:
         self.source = source
-        self.run = run or Run()
+        self.run = run or new_run()
         self.sinks = list(sinks)
 
     def pump(self) -> bool:

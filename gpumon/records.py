@@ -45,6 +45,8 @@ class Setup(_Record, frozen=True):
     checkpoint: int | None = None  # the size of all weight files
     config_flags: dict[str, Any] | None = None  # the content of the command's --config file
     engine_version: str | None = None
+    tensors: dict[str, int] | None = None  # the checkpoint's bytes, by the part of the model and the type
+    problem: str | None = None  # why a file that the command names could not be read
 
 
 class Line(_Record, frozen=True):
@@ -63,6 +65,7 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     total: int | None = None  # without the driver's reserve, as CUDA counts it
     unified: bool = False
     problem: str | None = None
+    compute: tuple[int, int] | None = None  # CUDA's compute capability
 
 
 class Machine(_Record, frozen=True):
@@ -116,6 +119,17 @@ class Metrics(_Record, frozen=True):
     asleep: bool | None = None
 
 
+class Neighbour(_Record, frozen=True):
+    """Another engine on one of the GPUs, whose command could be read."""
+
+    t: float
+    pid: int
+    command: tuple[str, ...]
+    gpus: tuple[int, ...]
+    used: int | None = None  # on the fullest of those
+    setup: Setup | None = None
+
+
 class Signal(_Record, frozen=True):
     """gpumon sent the engine this signal, because it was asked to stop."""
 
@@ -136,4 +150,6 @@ class Notice(_Record, frozen=True):
     text: str
 
 
-Record = Header | Started | Setup | Line | Machine | Memory | Host | Processes | Metrics | Signal | Exit | Notice
+Record = (
+    Header | Started | Setup | Line | Machine | Memory | Host | Processes | Neighbour | Metrics | Signal | Exit | Notice
+)

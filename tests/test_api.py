@@ -19,7 +19,11 @@ def test_importing_it_loads_nothing_else():
     script = (
         "import sys, gpumon; print(*sorted(name for name in sys.modules if name.startswith(('gpumon', 'msgspec'))))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["gpumon", "gpumon.errors"]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "gpumon",
+        "gpumon.errors",
+        "gpumon.version",
+    ]
 
 
 def test_it_returns_what_the_command_prints(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""What an editable install and a reader of the source would not notice."""
+"""What a reader of the source would not notice."""
 
 import re
 from pathlib import Path
@@ -7,12 +7,6 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_every_package_is_in_the_wheel():
-    listed = re.search(r"^packages = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.MULTILINE | re.DOTALL)[1]
-    found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("gpumon/**/*.py")}
-    assert set(re.findall(r'"(.*)"', listed)) == found | {"gpumon.parsers", "gpumon.recordings"}
 
 
 def anchors(page):

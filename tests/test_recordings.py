@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.diagnose.analysis import analyse
-from gpumon.run.run import Run
+from gpumon.engines.registry import new_run
 from gpumon.sources.files import read_records
 
 FOLDER = Path(__file__).parents[1] / "recordings"
@@ -26,7 +26,7 @@ VERDICTS = {
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.jsonl")), ids=lambda path: path.stem)
 def test_its_verdicts_and_that_no_launch_which_served_was_ever_called_hopeless(path):
-    run, warned, revision = Run(), set(), None
+    run, warned, revision = new_run(), set(), None
     for record in read_records([str(path)], every_line=True):
         run.feed(record)
         if run.revision != revision and not run.launches[-1].ready:

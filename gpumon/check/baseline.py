@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from gpumon.check.result import Judgement
 from gpumon.report.diff import setting_changes
-from gpumon.report.schema import Item, Report
 from gpumon.report.totals import ledger_sizes
 from gpumon.report.words import ITEM_LABELS, gib_text
+from gpumon.schema import Item, Report
 
 _ROUNDING_GIB = 0.0101  # engines log two decimals
 _MORE_IS_BETTER: tuple[Item, ...] = ("kv", "free")

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from gpumon.check.result import Judgement, SmallestCard, Status
 from gpumon.diagnose.transfer import on_card
 from gpumon.model.cards import CARDS, Card
-from gpumon.report.schema import Fix, Verdict
 from gpumon.run.run import Run
+from gpumon.schema import Fix, Verdict
 
 # A job that needs other flags would die if it were moved as it is.
 _STATUSES: dict[Verdict, Status] = {

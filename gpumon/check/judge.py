@@ -10,12 +10,12 @@ from gpumon.check.cards import judge_card, smallest_card
 from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, judge_peak
 from gpumon.check.result import CheckedLaunch, Judgement, worst
 from gpumon.diagnose.analysis import describe
-from gpumon.diagnose.case import examine
+from gpumon.diagnose.examination import examine
 from gpumon.diagnose.resize import Resizer
 from gpumon.model.cards import Card
-from gpumon.report.schema import Report
 from gpumon.report.totals import engine_gpus
 from gpumon.run.run import Run
+from gpumon.schema import Report
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ def judge_run(
     name: str, run: Run, limits: Limits, *, damage: str | None, find_smallest: bool
 ) -> Iterator[CheckedLaunch]:
     for number, launch in enumerate(run.launches, 1):
-        case = examine(run, launch)
-        report = describe(run, number, case)
+        exam = examine(run, launch)
+        report = describe(run, number, exam)
         own = replace(report, gpus=engine_gpus(report, run.hardware.machine.visible))
         judgements = (
             judge_launch(report, launch),
             *([Judgement("recording", "undecided", damage)] if damage else []),
-            *_judge_limits(own, Resizer(case), limits),
+            *_judge_limits(own, Resizer(exam), limits),
             *(judge_card(run, number, card) for card in limits.cards),
         )
         status = worst(judgement.status for judgement in judgements)

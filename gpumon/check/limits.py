@@ -3,9 +3,9 @@
 from gpumon.check.result import CheckName, Judgement
 from gpumon.diagnose.resize import Resizer
 from gpumon.report import words
-from gpumon.report.schema import GpuPeak, Report
 from gpumon.report.words import gib_text
 from gpumon.run.launch import Launch
+from gpumon.schema import GpuPeak, Report
 from gpumon.units import gib
 
 _NOT_SAMPLED = "The input has no samples; record the run on a machine with NVML: gpumon --record FILE -- CMD"

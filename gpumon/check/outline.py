@@ -7,7 +7,7 @@ from gpumon.check.result import CheckedLaunch, CheckResult, Judgement, SmallestC
 from gpumon.report import words
 from gpumon.report.document import Block, Paragraph, Point, Section, Table, Title, Tone
 from gpumon.report.outline import fix_points
-from gpumon.report.schema import Report
+from gpumon.schema import Report
 
 _MARKS: dict[Status, tuple[str, Tone]] = {
     "passed": ("✓", "good"),

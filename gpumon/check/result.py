@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpumon.report.schema import Change, Fix, Report
+from gpumon.schema import Change, Fix, Report
 
 Status = Literal["passed", "failed", "undecided"]
 CheckName = Literal["launch", "recording", "max-peak", "min-headroom", "min-kv-tokens", "baseline", "fits-on"]

@@ -16,14 +16,15 @@ from gpumon.check.junit import render_junit
 from gpumon.check.outline import outline_check
 from gpumon.check.result import EXIT_STATUS, CheckedLaunch, CheckResult, worst
 from gpumon.cli import inputs, outputs
+from gpumon.cli.inputs import load_report
 from gpumon.errors import InputError
 from gpumon.model.cards import Card, card_of_size, find_card
 from gpumon.report.document import Block
 from gpumon.report.markdown import render_markdown
-from gpumon.report.schema import Report
-from gpumon.report.text import write_encodable
 from gpumon.run.hints import Hints
-from gpumon.sources.files import load_report, load_run
+from gpumon.schema import Report
+from gpumon.sources.console import write_encodable
+from gpumon.sources.files import load_run
 from gpumon.sources.recording import damage
 from gpumon.units import parse_size
 

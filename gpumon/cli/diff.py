@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from gpumon.cli import inputs, outputs
+from gpumon.cli.inputs import load_report
 from gpumon.report.diff import compare
 from gpumon.report.diff_outline import outline_diff
-from gpumon.sources.files import load_report
 
 EXAMPLES = """\
   gpumon diff yesterday.log today.log

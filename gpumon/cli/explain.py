@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 from gpumon.cli.inputs import add_hint_options, hints_from, refuse_engine_command, tell_notes
 from gpumon.cli.outputs import add_json_option, add_report_option, check_report_paths, print_result, write_reports
+from gpumon.diagnose.analysis import analyse
 from gpumon.report.outline import outline
-from gpumon.sources.files import analyse_launch, load_run
+from gpumon.sources.files import load_run
 
 EXAMPLES = """\
   gpumon explain engine.log
@@ -30,7 +31,7 @@ def run(args: Namespace) -> int:
     refuse_engine_command(args)
     check_report_paths(args)
     loaded = load_run(args.files, hints_from(args))
-    analysis = analyse_launch(loaded, args.run)
+    analysis = analyse(loaded, args.run)
     try:
         print_result(args, analysis.report, outline(analysis.report, loaded))
     finally:  # also when the reader of a pipe has left

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from gpumon.cli.fitting import Fitting
 from gpumon.cli.launching import LaunchSession, add_launch_options
 from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 
 EXAMPLES = """\
@@ -60,7 +61,7 @@ def _long_flags(given: Iterable[str], command: Command) -> set[str]:
 
 
 def run(args: Namespace) -> int:
-    command = Command.parse(args.engine_command or ())
+    command = parse_command(args.engine_command or ())
     keep, allow = _long_flags(args.keep, command), _long_flags(args.allow, command)
     session = LaunchSession(args)
     fitting = Fitting(session.monitor.run, session.wrapper, keep, allow, args.max_tries, args.stop_when_ready)

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.diagnose.retry import next_fix
+from gpumon.engines.registry import parse_command
 from gpumon.records import Record
-from gpumon.report.schema import Change, Fix
 from gpumon.report.words import changes_text, count_text
 from gpumon.run.run import Run
+from gpumon.schema import Change, Fix
 from gpumon.sources.engine.printable import bug_text, printable
 from gpumon.sources.engine.wrapper import Wrapper
 
@@ -120,4 +121,4 @@ def _changes(fix: Fix) -> str:
 
 
 def _shown(command: Command) -> str:
-    return Command.parse(printable(command.argv)).shell()
+    return parse_command(printable(command.argv)).shell()

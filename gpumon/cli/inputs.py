@@ -5,11 +5,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from gpumon.decode.text import plain
+from gpumon.diagnose.analysis import analyse
 from gpumon.errors import InputError
 from gpumon.report.outline import notes
-from gpumon.report.text import write_text
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
+from gpumon.schema import Report
+from gpumon.sources.console import write_text
+from gpumon.sources.files import load_report_or_run
 from gpumon.sources.hints import read_hints, unknown_gpu
 
 
@@ -26,6 +29,12 @@ def hints_from(args: Namespace) -> Hints:
     if warning := unknown_gpu(hints):
         warn(warning)
     return hints
+
+
+def load_report(name: str, hints: Hints, number: int | None = None) -> tuple[Report, Run | None]:
+    """A report to compare with: a saved one, or that of a log or a recording, with its run."""
+    loaded = load_report_or_run(name, hints, number)
+    return (loaded, None) if isinstance(loaded, Report) else (analyse(loaded, number).report, loaded)
 
 
 def refuse_engine_command(args: Namespace) -> None:

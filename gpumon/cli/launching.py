@@ -12,7 +12,7 @@ from gpumon.cli.session import Session, add_session_options, check_session_optio
 from gpumon.cli.terminal import has_screen
 from gpumon.decode.text import plain
 from gpumon.errors import InputError
-from gpumon.report.text import write_text
+from gpumon.sources.console import write_text
 from gpumon.sources.engine.signals import Signals
 from gpumon.sources.engine.stopping import STOP_TIMEOUT
 from gpumon.sources.engine.wrapper import Wrapper

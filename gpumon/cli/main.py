@@ -9,8 +9,8 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import NoReturn
 
-from gpumon import __version__
 from gpumon.errors import InputError
+from gpumon.version import __version__
 
 COMMANDS = {
     "attach": "watch an engine that is already running",
@@ -59,7 +59,7 @@ def _complain(message: str) -> None:
     """A message may repeat a file's name or a mistyped engine command, with whatever those hold."""
     from gpumon.decode.redact import redact_line
     from gpumon.decode.text import plain
-    from gpumon.report.text import write_text
+    from gpumon.sources.console import write_text
 
     if sys.stderr:
         write_text(f"gpumon: {redact_line(plain(message))}\n", sys.stderr)

@@ -13,9 +13,9 @@ from gpumon.errors import InputError
 from gpumon.report.document import Block
 from gpumon.report.json_format import render_json
 from gpumon.report.outline import outline, provenance
-from gpumon.report.schema import Report
 from gpumon.report.text import print_text, render_text
 from gpumon.run.run import Run
+from gpumon.schema import Report
 from gpumon.sources.paths import is_special
 
 _SUFFIXES = (".json", ".txt", ".md", ".svg")

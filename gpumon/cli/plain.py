@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 
 from gpumon.monitor import Monitor
-from gpumon.report.schema import Finding
 from gpumon.report.words import changes_text
 from gpumon.run.launch import Launch
+from gpumon.schema import Finding
 from gpumon.sources.engine.attached import Attached
 from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.engine.wrapper import Wrapper

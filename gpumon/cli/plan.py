@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from gpumon.cli.inputs import hints_from
 from gpumon.cli.outputs import add_json_option, add_report_option, check_report_paths, print_result, write_reports
-from gpumon.command.command import Command
 from gpumon.decode.redact import allowed_env, redact_argv
 from gpumon.diagnose.plan import plan
+from gpumon.engines.registry import new_run, parse_command
 from gpumon.errors import InputError
 from gpumon.records import Host, Record, Started
 from gpumon.report.outline import outline
-from gpumon.run.run import Run
 from gpumon.sources.machine.snapshot import snapshot
 from gpumon.sources.model_files import hub_setup, local_setup
 
@@ -38,13 +37,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if not args.engine_command:
         raise InputError("name the engine's command after --, as in: gpumon plan -- vllm serve Qwen/Qwen3-8B")
-    command = Command.parse(args.engine_command)
+    command = parse_command(args.engine_command)
     if command.engine is None:
         raise InputError("plan needs the engine's own command, such as `vllm serve ...` or `sglang serve ...`")
     if command.malformed:
         raise InputError(f"{command.malformed[0]} takes a number")
     check_report_paths(args)
-    planned, env = Run(hints_from(args)), {**os.environ, **command.env}
+    planned, env = new_run(hints_from(args)), {**os.environ, **command.env}
     setup = local_setup(0.0, command) if args.model_config else hub_setup(command)
     machine = [] if args.gpu or args.gpu_memory else _this_machine(env)
     for record in (*machine, Started(0.0, redact_argv(command.argv), allowed_env(env)), setup):

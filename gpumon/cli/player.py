@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from gpumon.cli.inputs import warn
 from gpumon.cli.outputs import add_json_option, add_report_option, print_result, write_reports
 from gpumon.cli.terminal import can_draw, has_screen, take_keyboard
+from gpumon.diagnose.analysis import analyse
+from gpumon.engines.registry import new_run
 from gpumon.monitor import Monitor
 from gpumon.records import Record
 from gpumon.report.outline import outline
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
 from gpumon.sources.engine.printable import bug_text
-from gpumon.sources.files import analyse_launch, load_run, read_records
+from gpumon.sources.files import load_run, read_records
 from gpumon.sources.playback import Playback
 
 
@@ -35,7 +37,7 @@ def play(
 ) -> None:
     """The result is that of the whole file, however far it was watched. `within` is seconds to play it in."""
     whole = load_run([path], hints)
-    analysis = analyse_launch(whole, number)
+    analysis = analyse(whole, number)
     if wants_screen(args):
         take_keyboard()
     if has_screen(declined=args.json):
@@ -43,7 +45,7 @@ def play(
         with closing(Playback(lambda: _records(path, whole), whole.now, speed)) as playback:
             if number is not None:
                 playback.seek(whole.launches[number - 1].started_at or 0.0)
-            _show(Monitor(playback, Run(hints)), title)
+            _show(Monitor(playback, new_run(hints)), title)
     try:
         print_result(args, analysis.report, outline(analysis.report, whole))
     finally:  # also when the reader of a pipe has left

@@ -10,8 +10,8 @@ from gpumon.command.containers import Container
 from gpumon.command.edits import FlagEditor, Splice, variable_edits
 from gpumon.command.flags import Arguments, file_mentions, flag_values, read_arguments
 from gpumon.command.launchers import Invocation, find_invocation
-from gpumon.command.syntax import Kind
-from gpumon.report.schema import Change, Value
+from gpumon.command.syntax import Kind, Syntax
+from gpumon.schema import Change, Value
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,12 @@ class Command:
     _editor: FlagEditor | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def parse(cls, argv: Sequence[str], config_flags: Mapping[str, Any] | None = None) -> "Command":
+    def parse(
+        cls, argv: Sequence[str], known: Sequence[Syntax], config_flags: Mapping[str, Any] | None = None
+    ) -> "Command":
         """Reads any command. `config_flags` is the content of the file that `config_file` names."""
         argv = tuple(argv)
-        invocation = find_invocation(argv)
+        invocation = find_invocation(argv, known)
         syntax = invocation.syntax
         if syntax is None:
             return cls(argv, invocation)
@@ -71,7 +73,9 @@ class Command:
         """The command with those of the changes that it can hold."""
         command = self
         for change in changes:
-            command = Command.parse(command._spliced(command._splices(change) or []), self._config_flags)
+            command = Command.parse(
+                command._spliced(command._splices(change) or []), self.invocation.known, self._config_flags
+            )
         return command
 
     def shell(self) -> str:

@@ -7,7 +7,7 @@ from gpumon.command.flags import Arguments, Mention
 from gpumon.command.launchers import Invocation
 from gpumon.command.syntax import Kind, Syntax
 from gpumon.command.values import as_text, json_like, json_object, key_value, with_key
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpumon.command.syntax import Kind, Syntax
 from gpumon.command.values import as_text, json_object, key_value, typed, with_key
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 
 _FLAG = re.compile(r"--?[A-Za-z][^\s=]*(=.*)?", re.DOTALL)
 _SWITCH_PREFIXES = ("--enable-", "--disable-", "--no-", "--skip-", "--allow-")

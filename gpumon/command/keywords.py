@@ -4,15 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from gpumon.command.engines import SYNTAXES
-from gpumon.command.syntax import Kind
+from gpumon.command.syntax import Kind, Syntax
 from gpumon.command.values import json_object, key_value, with_key
-from gpumon.report.schema import Change
+from gpumon.schema import Change
 
 
-def keyword_arguments(engine: str, changes: Sequence[Change]) -> str:
+def keyword_arguments(syntax: Syntax, changes: Sequence[Change]) -> str:
     """`LLM(..., max_model_len=5072)`. Changes that are not flags, or that have no value, are left out."""
-    syntax = SYNTAXES[engine]
     keywords: dict[str, Any] = {}
     partial, dropped = set(), []
     for change in changes:

@@ -2,10 +2,10 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpumon.command.containers import CLIENTS, Container, read_container
-from gpumon.command.engines import SYNTAXES
 from gpumon.command.shell import ASSIGNMENT, Word, simple_commands
 from gpumon.command.syntax import Syntax
 
@@ -49,6 +49,7 @@ class Invocation:
     """What a command runs. Indexes count `words`: the command's own, with a script replaced by the engine's command."""
 
     words: tuple[str, ...]
+    known: Sequence[Syntax]  # the engines to look for
     syntax: Syntax | None = None
     arguments_at: int = 0
     program: str | None = None  # the engine's own, or the Python that runs it
@@ -66,8 +67,8 @@ class Invocation:
         return bool(self.syntax or self.container) or not remote
 
 
-def find_invocation(argv: tuple[str, ...]) -> Invocation:
-    found = Invocation(argv)
+def find_invocation(argv: tuple[str, ...], known: Sequence[Syntax]) -> Invocation:
+    found = Invocation(argv, known)
     at: int | None = _read_variables(found, 0)
     sudo: tuple[str, ...] = ()
     while at is not None and at < len(found.words):
@@ -85,7 +86,7 @@ def find_invocation(argv: tuple[str, ...]) -> Invocation:
 def _enter(found: Invocation, program: str, at: int) -> int | None:
     """Follows a program whose arguments start at `at`. Returns where the program that it runs stands, if any."""
     name = posixpath.basename(program)
-    if engine := _engine(found.words, program, at):
+    if engine := _engine(found, program, at):
         found.syntax, found.arguments_at = engine
         found.program = program
         return None
@@ -97,19 +98,20 @@ def _enter(found: Invocation, program: str, at: int) -> int | None:
     return _enter_script(found, at) if name in _SHELLS and not found.script else None
 
 
-def _engine(words: tuple[str, ...], program: str, at: int) -> tuple[Syntax, int] | None:
+def _engine(found: Invocation, program: str, at: int) -> tuple[Syntax, int] | None:
     """The engine that this program is, and where its flags start."""
+    words = found.words
     name = re.split(r"@|==", posixpath.basename(program))[0]  # uvx takes vllm@0.12.0
     if _PYTHON.fullmatch(name):
         while at < len(words) and words[at].startswith("-") and not words[at].startswith(("-m", "-c")):
             at += 2 if words[at] in ("-W", "-X") else 1
-        return _engine(words, words[at], at + 1) if at < len(words) and not _PYTHON.fullmatch(words[at]) else None
+        return _engine(found, words[at], at + 1) if at < len(words) and not _PYTHON.fullmatch(words[at]) else None
     module = None
     if program in ("-m", "--module") and at < len(words):
         module, at = words[at], at + 1
     elif program.startswith("-m"):
         module = program.removeprefix("-m")
-    for syntax in SYNTAXES.values():
+    for syntax in found.known:
         if module in syntax.modules:
             return syntax, at
         if name == syntax.engine or module == syntax.main_module:
@@ -155,7 +157,7 @@ def _enter_wrapper(found: Invocation, name: str, at: int) -> int | None:
     after_option = False
     for index in range(at + len(subcommand), len(words)):
         word = words[index]
-        if posixpath.basename(word) in (*CLIENTS, *_SETTERS, *_SHELLS, *_WRAPPERS) or _engine(words, word, index + 1):
+        if posixpath.basename(word) in (*CLIENTS, *_SETTERS, *_SHELLS, *_WRAPPERS) or _engine(found, word, index + 1):
             return index
         found.changes_directory |= bool(_CHDIR.fullmatch(word))
         if not word.startswith("-") and not after_option:
@@ -180,8 +182,8 @@ def _enter_container(found: Invocation, container: Container) -> int | None:
     if entrypoints := [option.value for option in container.options if option.name == "--entrypoint"]:
         return _enter(found, entrypoints[-1], at) if entrypoints[-1] else at
     image, first = container.image.lower(), next(iter(found.words[at:]), "")
-    starts_program = bool(_engine(found.words, first, at + 1)) or posixpath.basename(first) in (*_SHELLS, *_SETTERS)
-    for syntax in SYNTAXES.values():
+    starts_program = bool(_engine(found, first, at + 1)) or posixpath.basename(first) in (*_SHELLS, *_SETTERS)
+    for syntax in found.known:
         serves = syntax.serving_image and syntax.serving_image in image and not starts_program
         if serves or (syntax.engine in image and first.startswith("--")):
             found.syntax, found.arguments_at = syntax, at
@@ -197,7 +199,9 @@ def _enter_script(found: Invocation, at: int) -> int | None:
     if at >= len(words) or not any(re.fullmatch(r"-\w*c\w*", option) for option in words[start:at]):
         return None
     engines = [
-        command for command in simple_commands(words[at]) if find_invocation(tuple(w.text for w in command)).syntax
+        command
+        for command in simple_commands(words[at])
+        if find_invocation(tuple(w.text for w in command), found.known).syntax
     ]
     if len(engines) != 1 or not all(word.literal for word in engines[0]):
         return None

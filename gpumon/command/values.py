@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from gpumon.command.syntax import Kind, Syntax
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 
 AUTO = -1
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from gpumon.report.schema import PhaseName
+from gpumon.schema import PhaseName
 
 Kind = Literal[
     "info",  # a figure, a setting or the start of a phase

@@ -10,7 +10,7 @@ import msgspec
 
 from gpumon.decode.event import Kind
 from gpumon.decode.patterns import Found, Pattern
-from gpumon.report.schema import PhaseName
+from gpumon.schema import PhaseName
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -1,6 +1,8 @@
 """Text that can do nothing to a terminal."""
 
+import math
 import re
+from typing import Any
 
 # Control strings (titles, links, Buildkite's stamps), control sequences, then the short escapes. Each may be cut off.
 ESCAPE = (
@@ -37,3 +39,17 @@ def uncoloured(text: str) -> str:
     """A log line made plain, and rid of the colour codes that a paste turned into ordinary characters."""
     text = plain(text)
     return _PASTED_ESCAPE.sub("", text) if _PASTED_HINT.search(text) else text
+
+
+def portable(value: Any) -> Any:
+    """Without what strict parsers refuse: NaN, and the lone surrogates that stand for an argument's stray bytes."""
+    match value:
+        case dict():
+            return {portable(key): portable(item) for key, item in value.items()}
+        case list() | tuple():
+            return [portable(item) for item in value]
+        case str():
+            return value.encode(errors="replace").decode()
+        case float() if not math.isfinite(value):
+            return None
+    return value

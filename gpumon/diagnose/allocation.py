@@ -2,12 +2,12 @@
 
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines.changes import act, free_gpu, smaller_model
+from gpumon.engines.evidence import Evidence
 from gpumon.engines.oom import OOM_CAUSES, Oom
 from gpumon.engines.reading import Reading
-from gpumon.engines.scene import Scene
 from gpumon.engines.sizing import Advice, Proposal
-from gpumon.report.schema import Change
 from gpumon.run.run import Run
+from gpumon.schema import Change
 from gpumon.units import GIB, size_text
 
 _EXPLAINS = 0.15  # of the GPU: a neighbour this large is the cause, whatever the phase
@@ -18,7 +18,7 @@ _ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _REFUSE_EXPANDABLE = ("--enable-sleep-mode", "--kv-transfer-config", "--enable-memory-saver")
 
 
-def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
+def failed_allocation(run: Run, scene: Evidence, reading: Reading | None) -> Verdict:
     oom = scene.oom or Oom()
     cause = OOM_CAUSES.get(scene.phase)
     advice = reading.sizing.advise(cause) if reading and cause else Advice()
@@ -45,7 +45,7 @@ def failed_allocation(run: Run, scene: Scene, reading: Reading | None) -> Verdic
     return neighbour_outranks(run, scene, reading, Verdict(cause or "unknown", advice, error=scene.root))
 
 
-def _when(scene: Scene) -> str:
+def _when(scene: Evidence) -> str:
     launch = scene.launch
     if launch.ready and scene.in_trainer:
         return " in the trainer beside the engine"
@@ -65,13 +65,13 @@ def _figures(oom: Oom) -> str:
     return f"{asked} with {size_text(oom.free)} of {size_text(oom.total)} free"
 
 
-def _takes_expandable_segments(scene: Scene, reading: Reading | None) -> bool:
+def _takes_expandable_segments(scene: Evidence, reading: Reading | None) -> bool:
     already = any("expandable_segments" in scene.platform.env.get(name, "") for name in _ALLOCATOR)
     refused = reading is not None and any(reading.sizing.flags.get(flag) for flag in _REFUSE_EXPANDABLE)
     return not (already or refused or scene.platform.wsl or (scene.oom and scene.oom.other_vendor))
 
 
-def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict: Verdict) -> Verdict:
+def neighbour_outranks(run: Run, scene: Evidence, reading: Reading | None, verdict: Verdict) -> Verdict:
     """Names whoever else holds the GPU, and makes them the cause where they explain the failure."""
     oom, advice = scene.oom, verdict.advice
     total = (oom.total if oom else None) or (reading.capacity if reading else None)
@@ -98,7 +98,7 @@ def neighbour_outranks(run: Run, scene: Scene, reading: Reading | None, verdict:
     return verdict
 
 
-def _held_by_others(run: Run, scene: Scene, reading: Reading | None) -> int:
+def _held_by_others(run: Run, scene: Evidence, reading: Reading | None) -> int:
     if scene.platform.unified or scene.in_frontend:
         return 0  # neither the operating system nor the engine's own workers are neighbours
     at_start = next((int(entry.gib * GIB) for entry in reading.ledger if entry.item == "others"), 0) if reading else 0

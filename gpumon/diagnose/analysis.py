@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpumon.diagnose.case import Case, examine
+from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.findings import ALARMS, sampled_findings
 from gpumon.diagnose.forecast import forecast
 from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
@@ -11,10 +11,10 @@ from gpumon.diagnose.solver import MOST_FIXES
 from gpumon.engines.figures import size_of
 from gpumon.engines.oom import Oom
 from gpumon.errors import InputError
-from gpumon.report.schema import Avoid, Diagnosis, Facts, Finding, GpuPeak, ProcessPeak, Rank, Report
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.schema import Avoid, Diagnosis, Facts, Finding, GpuPeak, ProcessPeak, Rank, Report
 from gpumon.units import gib
 
 _ERROR_SHOWN = 600  # characters
@@ -35,11 +35,11 @@ def analyse(run: Run, number: int | None = None) -> Analysis:
     return Analysis(describe(run, number, case), logged_memory(case), failed_at(case))
 
 
-def pick_launch(run: Run, number: int | None) -> tuple[int, Case]:
+def pick_launch(run: Run, number: int | None) -> tuple[int, Examination]:
     count = len(run.launches)
     if number is not None:
         if not 1 <= number <= count:
-            raise InputError(f"there is no launch {number}: the input has {count}")
+            raise InputError(f"there is no launch {number}: the input holds {count}, counted from 1")
         return number, examine(run, run.launches[number - 1])
     for candidate in range(count, 0, -1):
         case = examine(run, run.launches[candidate - 1])
@@ -48,7 +48,7 @@ def pick_launch(run: Run, number: int | None) -> tuple[int, Case]:
     return count, examine(run, run.launches[-1])
 
 
-def describe(run: Run, number: int, case: Case) -> Report:
+def describe(run: Run, number: int, case: Examination) -> Report:
     launch, command, reading = case.scene.launch, case.scene.command, case.reading
     status = launch.exit.status if launch.exit else None
     capacity = reading.capacity if reading else size_of(case.scene.platform.total)
@@ -84,7 +84,7 @@ def _torch_facts(oom: Oom) -> Facts:
     return Facts(gpu_total_gib=_gib(oom.total), oom_request_gib=_gib(oom.request))
 
 
-def _diagnosis(case: Case, *, alarmed: bool) -> Diagnosis:
+def _diagnosis(case: Examination, *, alarmed: bool) -> Diagnosis:
     verdict = case.verdict
     advice, error = verdict.advice, verdict.error
     fixes = tuple(case.fixes()[:MOST_FIXES])
@@ -103,7 +103,7 @@ def _diagnosis(case: Case, *, alarmed: bool) -> Diagnosis:
     )
 
 
-def _tightest(case: Case) -> Rank | None:
+def _tightest(case: Examination) -> Rank | None:
     ranks = case.reading.rank_figures if case.reading else ()
     failed = case.scene.root if case.scene.oom else None
     event = failed if failed and failed.rank else next(iter(ranks), None)
@@ -113,7 +113,7 @@ def _tightest(case: Case) -> Rank | None:
     return Rank(event.node if len({each.node for each in ranks}) > 1 else None, event.rank or None)
 
 
-def _findings(run: Run, case: Case) -> Iterator[Finding]:
+def _findings(run: Run, case: Examination) -> Iterator[Finding]:
     launch, reading = case.scene.launch, case.reading
     if case.outcome == "starting":
         yield from _early_warning(case)
@@ -124,7 +124,7 @@ def _findings(run: Run, case: Case) -> Iterator[Finding]:
         yield from reading.findings
 
 
-def _early_warning(case: Case) -> Iterator[Finding]:
+def _early_warning(case: Examination) -> Iterator[Finding]:
     reading = case.reading
     if reading is None or reading.facts.kv_available_gib is not None or reading.facts.kv_tokens is not None:
         return  # the engine has measured, so its own verdict is a moment away

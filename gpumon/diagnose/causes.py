@@ -8,12 +8,12 @@ from gpumon.diagnose.allocation import failed_allocation, neighbour_outranks
 from gpumon.diagnose.outside import ended_from_outside, host_shortage
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines.changes import act
+from gpumon.engines.evidence import Evidence
 from gpumon.engines.reading import Reading
-from gpumon.engines.scene import Scene
 from gpumon.engines.sizing import Advice
 from gpumon.records import Signal
-from gpumon.report.schema import Outcome
 from gpumon.run.run import Run
+from gpumon.schema import Outcome
 from gpumon.units import size_text
 
 _PRESSURE_FADES_S = 600
@@ -25,7 +25,7 @@ _MAY_BE_MEMORY = re.compile(
 )
 
 
-def find_cause(run: Run, scene: Scene, reading: Reading | None, outcome: Outcome) -> Verdict:
+def find_cause(run: Run, scene: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
     if scene.oom:
         return failed_allocation(run, scene, reading)
     if outcome == "failed":
@@ -39,20 +39,20 @@ def find_cause(run: Run, scene: Scene, reading: Reading | None, outcome: Outcome
     return _nothing_wrong(scene, reading, outcome)
 
 
-def _had_served(scene: Scene) -> bool:
+def _had_served(scene: Evidence) -> bool:
     """A paste may begin at the shutdown, but only a server that was up shuts down in good order."""
     in_good_order = scene.launch.saw("server_stopping", "http_stopping", "draining")
     return scene.launch.ready or (scene.phase is None and in_good_order)
 
 
-def _is_under_pressure(run: Run, scene: Scene, outcome: Outcome) -> bool:
+def _is_under_pressure(run: Run, scene: Evidence, outcome: Outcome) -> bool:
     """On a live screen, pressure that has passed is history, not the diagnosis."""
     pressure = scene.launch.pressure
     passed = ending.is_running(scene.launch) and run.now - (pressure.last_at or 0) > _PRESSURE_FADES_S
     return pressure.felt and outcome != "failed" and not passed
 
 
-def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
+def _failure(run: Run, scene: Evidence, reading: Reading | None) -> Verdict:
     root = scene.root
     if reading and reading.refusal and _explains_failure(scene, reading):
         return _refusal(run, scene, reading)
@@ -75,7 +75,7 @@ def _failure(run: Run, scene: Scene, reading: Reading | None) -> Verdict:
     return Verdict("not_memory", Advice(f"It failed{doing(scene.phase)}, and not for want of memory."), error=root)
 
 
-def _unexplained(scene: Scene) -> Verdict:
+def _unexplained(scene: Evidence) -> Verdict:
     launch, failed = scene.launch, f"It failed{doing(scene.phase)}"
     if launch.start and not launch.start.attached:
         advice = Advice(f"{failed}, and printed no error that gpumon knows.")
@@ -85,7 +85,7 @@ def _unexplained(scene: Scene) -> Verdict:
     return Verdict("unknown", advice, error=launch.fatal)
 
 
-def _explains_failure(scene: Scene, reading: Reading) -> bool:
+def _explains_failure(scene: Evidence, reading: Reading) -> bool:
     """A request refused while serving explains a crash only if the crash comes right after it."""
     last, fatal = reading.refusal.evidence[-1:] if reading.refusal else (), scene.launch.fatal
     if not last or last[0].name != "request_refused":
@@ -93,14 +93,14 @@ def _explains_failure(scene: Scene, reading: Reading) -> bool:
     return fatal is not None and abs(fatal.line - last[0].line) <= _LINES_APART  # a log may be newest first
 
 
-def _refusal(run: Run, scene: Scene, reading: Reading) -> Verdict:
+def _refusal(run: Run, scene: Evidence, reading: Reading) -> Verdict:
     assert reading.refusal
     cause, evidence = reading.refusal.cause, [event.line for event in reading.refusal.evidence]
     error = scene.root if scene.root and scene.root.name != "exception" else None
     return neighbour_outranks(run, scene, reading, Verdict(cause, reading.sizing.advise(cause), evidence, error))
 
 
-def _race(scene: Scene) -> Verdict:
+def _race(scene: Evidence) -> Verdict:
     before, after = (scene.launch.value("profiling_race", key) for key in ("free", "free_now"))
     moved = f" from {size_text(before)} to {size_text(after)}" if before and after else ""
     summary = f"Free memory rose{moved} while the engine measured: another process let go of some. Nothing is short."
@@ -109,7 +109,7 @@ def _race(scene: Scene) -> Verdict:
     return Verdict("memory_changed_during_profiling", advice, error=scene.root)
 
 
-def _pressure(scene: Scene, reading: Reading) -> Verdict:
+def _pressure(scene: Evidence, reading: Reading) -> Verdict:
     pressure, advice = scene.launch.pressure, reading.sizing.advise("kv_pressure")
     signs = [
         _counted(pressure.most_waiting, "a request waited", "up to {:,} requests waited"),
@@ -125,7 +125,7 @@ def _counted(count: int, one: str, several: str) -> str | None:
     return several.format(count) if count > 1 else one if count else None
 
 
-def _nothing_wrong(scene: Scene, reading: Reading | None, outcome: Outcome) -> Verdict:
+def _nothing_wrong(scene: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
     launch = scene.launch
     if reading is None or not (launch.engine or launch.ready):
         if ending.is_running(launch):

@@ -5,9 +5,9 @@ import re
 import signal
 
 from gpumon.decode.event import Event
-from gpumon.report.schema import Outcome
 from gpumon.run.errors import Error, speaker
 from gpumon.run.launch import Launch
+from gpumon.schema import Outcome
 
 # What the other ranks say when one of them is gone.
 _ECHO = re.compile(

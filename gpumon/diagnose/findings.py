@@ -5,10 +5,10 @@ from itertools import pairwise
 
 from gpumon.engines.reading import Reading
 from gpumon.records import Gpu
-from gpumon.report.schema import Finding
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.schema import Finding
 from gpumon.units import GIB, MIB, duration_text, size_text
 
 ALARMS = ("cannot_start", "memory_growth", "memory_still_held", "thin_headroom")

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from gpumon.diagnose.case import Case
+from gpumon.diagnose.examination import Examination
 from gpumon.engines.changes import free_gpu
 from gpumon.engines.figures import size_of
 from gpumon.engines.sizing import Advice, Prediction, Proposal, Sizing
-from gpumon.report.schema import Cause, Change, Fix, Verdict
+from gpumon.schema import Cause, Change, Fix, Verdict
 from gpumon.units import size_text
 
 _WORTH_FREEING = 0.1  # of the GPU
@@ -37,7 +37,7 @@ class Forecast:
     def cause(self) -> Cause | None:
         return self.lucky.prediction.failure or (self.unlucky.prediction.failure if self.unlucky else None)
 
-    def advice(self, case: Case) -> tuple[Advice, list[Fix]]:
+    def advice(self, case: Examination) -> tuple[Advice, list[Fix]]:
         reason, fixes = self._engine_advice(case)
         platform = case.scene.platform
         held, total = platform.in_use_at_start or 0, size_of(platform.total) or 0
@@ -48,7 +48,7 @@ class Forecast:
             fixes[at:at] = freed
         return reason, fixes
 
-    def _engine_advice(self, case: Case) -> tuple[Advice, list[Fix]]:
+    def _engine_advice(self, case: Examination) -> tuple[Advice, list[Fix]]:
         """The reason holds even with luck. The fixes hold even without, where any do."""
         failing = [
             (end.sizing.advise(end.prediction.failure), end.sizing)

@@ -6,12 +6,12 @@ from gpumon.decode.event import Event
 from gpumon.diagnose import ending
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines.changes import act, lower, smaller_model
-from gpumon.engines.scene import Scene
+from gpumon.engines.evidence import Evidence
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.records import Signal
-from gpumon.report.schema import Change
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
+from gpumon.schema import Change
 from gpumon.units import duration_text
 
 _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
@@ -24,7 +24,7 @@ _MORE_SHM = act(
 _KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
 
 
-def host_shortage(run: Run, scene: Scene) -> Verdict | None:
+def host_shortage(run: Run, scene: Evidence) -> Verdict | None:
     root, launch, when = scene.root, scene.launch, doing(scene.phase)
     name = root.name if root else None
     if name == "shm" or (root and "No space left" in root.message and scene.mentions("shared_memory|shm_")):
@@ -54,7 +54,7 @@ def host_shortage(run: Run, scene: Scene) -> Verdict | None:
     return None
 
 
-def _host_is_suspect(run: Run, scene: Scene) -> bool:
+def _host_is_suspect(run: Run, scene: Evidence) -> bool:
     """Probes and time limits end the whole tree; the kernel picks one process, usually during the start."""
     launch, hardware = scene.launch, run.hardware
     if launch.stop or (launch.exit and launch.exit.oom_kills == 0):
@@ -65,7 +65,7 @@ def _host_is_suspect(run: Run, scene: Scene) -> bool:
     return not launch.ready and (launch.saw("child_died") or (under_way and launch.saw("shell_killed")))
 
 
-def _less_on_host(scene: Scene) -> list[Proposal]:
+def _less_on_host(scene: Evidence) -> list[Proposal]:
     name, dump = scene.root.name if scene.root else None, scene.launch.value("arguments", "settings") or {}
     if name == "swap_too_large" or scene.mentions("/cache_engine"):
         flag = "--swap-space"
@@ -77,7 +77,7 @@ def _less_on_host(scene: Scene) -> list[Proposal]:
     return [Proposal((lower(flag),), "a smaller cache in host memory")]
 
 
-def _host_fixes(scene: Scene) -> list[Proposal]:
+def _host_fixes(scene: Evidence) -> list[Proposal]:
     proposals = [act("more-host-memory", "more RAM, or a higher limit on the container or job")]
     if scene.launch.saw("compiler_killed") or scene.launch.value("oom_killer", "process") in _COMPILERS:
         jobs = Change("env", "MAX_JOBS", "lower", None, 1)
@@ -87,7 +87,7 @@ def _host_fixes(scene: Scene) -> list[Proposal]:
     return proposals
 
 
-def ended_from_outside(scene: Scene) -> Verdict | None:
+def ended_from_outside(scene: Evidence) -> Verdict | None:
     launch, number = scene.launch, _signal(scene.launch)
     when = f"{doing(scene.phase)}{_elapsed(launch)}"
     if number in _CRASHES and not launch.stop:

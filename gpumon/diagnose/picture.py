@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from gpumon.decode.event import Event
-from gpumon.diagnose.case import Case
-from gpumon.report.schema import Entry, Item, Phase
+from gpumon.diagnose.examination import Examination
 from gpumon.run.series import Series
+from gpumon.schema import Entry, Item, Phase
 from gpumon.units import GIB, gib
 
 
-def phases(case: Case) -> Iterator[Phase]:
+def phases(case: Examination) -> Iterator[Phase]:
     launch = case.scene.launch
     spans = [(span.name, span.start) for span in launch.phases.spans]
     end = launch.ended_at if launch.start else launch.last_logged_at
@@ -31,7 +31,7 @@ def _seconds(t: float | None) -> float | None:
     return None if t is None else round(t, 2)
 
 
-def ledger(case: Case) -> tuple[Entry, ...]:
+def ledger(case: Examination) -> tuple[Entry, ...]:
     """After a failed allocation, torch's figures say how much was in use that no line accounts for."""
     entries, oom = case.reading.ledger if case.reading else (), case.scene.oom
     if oom is None:
@@ -55,7 +55,7 @@ def _position(event: Event) -> float:
     return event.line if event.t is None else event.t
 
 
-def logged_memory(case: Case) -> Series:
+def logged_memory(case: Examination) -> Series:
     series, oom, root = Series(), case.scene.oom, case.scene.root
     timed = case.scene.launch.last_logged_at is not None
     levels = list(case.reading.levels if case.reading else ())
@@ -66,7 +66,7 @@ def logged_memory(case: Case) -> Series:
     return series
 
 
-def failed_at(case: Case) -> float | None:
+def failed_at(case: Examination) -> float | None:
     if case.outcome != "failed":
         return None
     launch = case.scene.launch

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from gpumon.engines.dialect import Clues, Dialect
 from gpumon.engines.oom import Oom
-from gpumon.report.schema import PhaseName
 from gpumon.run.errors import Error
 from gpumon.run.launch import Launch
+from gpumon.schema import PhaseName
 from gpumon.units import GIB
 
 _ANY_ENGINE: Clues = (

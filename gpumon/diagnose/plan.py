@@ -5,15 +5,17 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import Analysis, describe
-from gpumon.diagnose.case import Case, examine
+from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.forecast import Forecast, forecast
 from gpumon.diagnose.solver import MOST_FIXES
 from gpumon.engines.changes import NEED_GPU, lacking
+from gpumon.engines.engine import engine_named
+from gpumon.engines.registry import declared
 from gpumon.engines.sizing import Advice
 from gpumon.model.shape import architecture
-from gpumon.report.schema import Diagnosis, Plan
 from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.schema import Diagnosis, Plan
 
 _Number = TypeVar("_Number", int, float)
 
@@ -52,19 +54,22 @@ def plan(run: Run) -> Analysis:
     return Analysis(report, Series(), None)
 
 
-def _obstacle(run: Run, case: Case) -> str | None:
+def _obstacle(run: Run, case: Examination) -> str | None:
     """What would stop the launch although its memory may suffice."""
     dialect, command, machine = case.dialect, case.scene.command, run.hardware.machine
     assert dialect and command
-    if objection := dialect.objection(case.scene):
+    if objection := declared(dialect.name, "objections")(case.scene.model_on_card(), command.flags):
         return f"The engine would refuse it: {objection}."
-    needed, present = len(range(_MOST_GPUS)[dialect.gpus(command.flags)]), len(run.hardware.engine_gpus())
+    needed, present = (
+        len(range(_MOST_GPUS)[engine_named(dialect.name).gpus(command.flags)]),
+        len(run.hardware.engine_gpus()),
+    )
     if machine.gpus and needed > present:
         return f"This machine offers {present} of the {needed} GPUs that it takes. To plan for other cards, pass --gpu."
     return None
 
 
-def _missing(run: Run, case: Case) -> list[str]:
+def _missing(run: Run, case: Examination) -> list[str]:
     scene, config = case.scene, run.hints.model_config or case.scene.launch.setup.model_config
     assert case.reading
     unknown_shape = f"the cache layout of {architecture(config)}, which gpumon does not know" if config else ""

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpumon.diagnose.case import Case
+from gpumon.diagnose.examination import Examination
 from gpumon.engines.changes import act, smaller_model
 from gpumon.engines.sizing import Advice, Proposal
-from gpumon.report.schema import Fix
+from gpumon.schema import Fix
 from gpumon.units import GIB, size_text
 
 
 @dataclass(frozen=True)
 class Resizer:
-    case: Case
+    case: Examination
 
     def to_free(self, gib: float) -> tuple[Fix, ...]:
         """With no ledger: that books activations at their most, and the limit is on what was sampled."""

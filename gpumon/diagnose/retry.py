@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from gpumon.diagnose.case import Case, examine
+from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.solver import has_values
 from gpumon.engines.changes import NEEDS_CONSENT, as_changed
 from gpumon.engines.figures import number
 from gpumon.engines.sizing import Flags
-from gpumon.report.schema import Change, Fix
 from gpumon.run.run import Run
+from gpumon.schema import Change, Fix
 from gpumon.units import GIB
 
 _NOT_ABOUT_MEMORY = ("none", "not_memory", "unknown", "killed")
@@ -39,7 +39,7 @@ def next_fix(run: Run, keep: Collection[str], allow: Collection[str]) -> Fix | s
     return "no allowed flag can help" + (f" ({'; '.join(dict.fromkeys(reasons))})" if reasons else "")
 
 
-def _touched(case: Case, changes: Sequence[Change]) -> list[str]:
+def _touched(case: Examination, changes: Sequence[Change]) -> list[str]:
     """The flags that change, that go along with another, or that the engine would then not honour."""
     command, touched = case.scene.command, [change.flag for change in changes]
     if command:
@@ -48,18 +48,18 @@ def _touched(case: Case, changes: Sequence[Change]) -> list[str]:
     return [*touched, *(case.reading.sizing.predict(as_changed(changes)).unmet if case.reading else ())]
 
 
-def _is_hopeless(case: Case) -> bool:
+def _is_hopeless(case: Examination) -> bool:
     """A guess at the overhead is not worth a launch if the weights alone fill the budget."""
     reading = case.reading
     weights = reading.facts.weights_gib if reading else None
     return bool(reading and weights and reading.capacity and weights * GIB > _HOPELESS_SHARE * reading.capacity)
 
 
-def _flags(case: Case) -> Flags:
+def _flags(case: Examination) -> Flags:
     return case.reading.sizing.flags if case.reading else {}
 
 
-def _is_new_ground(changes: Sequence[Change], earlier: Sequence[Case], latest: Case) -> bool:
+def _is_new_ground(changes: Sequence[Change], earlier: Sequence[Examination], latest: Examination) -> bool:
     proposed = {**_flags(latest), **as_changed(changes)}
     for before, after in pairwise([*earlier, latest]):
         if any(_swings_back(change, _flags(before), _flags(after)) for change in changes):
@@ -72,7 +72,7 @@ def _is_new_ground(changes: Sequence[Change], earlier: Sequence[Case], latest: C
     return True
 
 
-def _knows_cache(case: Case) -> bool:
+def _knows_cache(case: Examination) -> bool:
     """Its own figures then judge a length better than an earlier error's, which only bound it."""
     return case.reading is not None and case.reading.facts.kv_tokens is not None
 

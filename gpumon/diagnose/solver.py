@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from gpumon.command.keywords import keyword_arguments
 from gpumon.engines.changes import as_changed
 from gpumon.engines.dialect import Dialect
-from gpumon.engines.scene import Scene
+from gpumon.engines.evidence import Evidence
+from gpumon.engines.registry import syntax_of
 from gpumon.engines.sizing import Proposal, Sizing
-from gpumon.report.schema import Basis, Change, Entry, Fix
+from gpumon.schema import Basis, Change, Entry, Fix
 
 MOST_FIXES = 3
 
 
-def solve(proposals: Iterable[Proposal], sizing: Sizing | None, scene: Scene, dialect: Dialect | None) -> list[Fix]:
+def solve(proposals: Iterable[Proposal], sizing: Sizing | None, scene: Evidence, dialect: Dialect | None) -> list[Fix]:
     fixes: dict[tuple[Change, ...], Fix] = {}
     for proposal in proposals:
         moves = any(change.new is None or change.new != change.old for change in proposal.changes)
@@ -27,7 +28,7 @@ def has_values(changes: Iterable[Change]) -> bool:
     )
 
 
-def _checked(proposal: Proposal, sizing: Sizing | None, scene: Scene, dialect: Dialect | None) -> Fix | None:
+def _checked(proposal: Proposal, sizing: Sizing | None, scene: Evidence, dialect: Dialect | None) -> Fix | None:
     exact = has_values(proposal.changes)
     basis: Basis = "estimated" if exact else "direction"
     ledger: tuple[Entry, ...] = ()
@@ -46,7 +47,7 @@ def _checked(proposal: Proposal, sizing: Sizing | None, scene: Scene, dialect: D
     return Fix(proposal.changes, basis, "; ".join(costs), ledger, command, " ".join(filter(None, notes)) or None)
 
 
-def _command(changes: tuple[Change, ...], scene: Scene, dialect: Dialect | None) -> str | None:
+def _command(changes: tuple[Change, ...], scene: Evidence, dialect: Dialect | None) -> str | None:
     command = scene.command
     if command and dialect and command.engine not in (None, dialect.name):
         return None
@@ -54,5 +55,5 @@ def _command(changes: tuple[Change, ...], scene: Scene, dialect: Dialect | None)
         return command.edited(changes).shell()
     has_flags = any(change.kind == "flag" for change in changes)
     if dialect and has_flags and not (command and command.engine) and dialect.is_embedded(scene.launch):
-        return keyword_arguments(dialect.name, changes)
+        return keyword_arguments(syntax_of(dialect.name), changes)
     return None

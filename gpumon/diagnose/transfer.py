@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from gpumon.diagnose.analysis import pick_launch
-from gpumon.diagnose.case import Case
+from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.findings import sampling_gap
 from gpumon.diagnose.solver import has_values
 from gpumon.engines.changes import NEED_COMMAND, NEED_GPU, NEEDS_CONSENT, as_changed
 from gpumon.engines.sizing import Prediction
 from gpumon.model.cards import Card
-from gpumon.report.schema import Change, Entry, Verdict
 from gpumon.run.run import Run
+from gpumon.schema import Change, Entry, Verdict
 from gpumon.units import GIB, size_text
 
 
@@ -47,7 +47,7 @@ def on_card(run: Run, number: int | None, card: Card) -> Transfer:
     return Transfer("cannot_fit", advice.summary)
 
 
-def _without_sizing(case: Case, card: Card) -> Transfer:
+def _without_sizing(case: Examination, card: Card) -> Transfer:
     weights = case.reading.facts.weights_gib if case.reading else None
     if weights and weights * GIB > card.total:
         return Transfer("cannot_fit", f"The weights alone take {weights:.2f} GiB of {size_text(card.total)}.")
@@ -63,19 +63,19 @@ def _kv_gib(entries: tuple[Entry, ...]) -> float:
     return next((entry.gib for entry in entries if entry.item == "kv"), 0.0)
 
 
-def _tokens(case: Case, prediction: Prediction) -> int | None:
+def _tokens(case: Examination, prediction: Prediction) -> int | None:
     """The run's own tokens scale with its cache, whatever the model's layers are like."""
     assert case.reading
     tokens, before = case.reading.facts.kv_tokens, _kv_gib(case.reading.ledger)
     return prediction.kv_tokens or (int(tokens * _kv_gib(prediction.ledger) / before) if tokens and before else None)
 
 
-def _cache(case: Case, prediction: Prediction) -> str:
+def _cache(case: Examination, prediction: Prediction) -> str:
     tokens = _tokens(case, prediction)
     return f", with a cache of {_kv_gib(prediction.ledger):.2f} GiB" + (f" (about {tokens:,} tokens)" if tokens else "")
 
 
-def _by_peak(run: Run, case: Case, card: Card) -> Transfer:
+def _by_peak(run: Run, case: Examination, card: Card) -> Transfer:
     hardware = run.hardware
     own = [hardware.used_by_engine[gpu.index].peak() or 0 for gpu in hardware.engine_gpus()]
     # Device samples catch spikes that the slower process lists miss; what others held throughout is taken off.

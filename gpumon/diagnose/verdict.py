@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from gpumon.decode.event import Event
 from gpumon.engines.sizing import Advice
-from gpumon.report.schema import Cause, PhaseName
+from gpumon.schema import Cause, PhaseName
 
 _DOING: dict[PhaseName, str] = {
     "start": "while starting",

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from gpumon.engines.evidence import Platform
 from gpumon.engines.figures import count
-from gpumon.engines.scene import Platform
 from gpumon.engines.sizing import Flags, Proposal
 from gpumon.model.shape import Shape
-from gpumon.report.schema import Change, Direction, Value
+from gpumon.schema import Change, Direction, Value
 
 Action = Literal["free-gpu", "smaller-model", "more-gpu-memory", "more-host-memory", "more-shm", "upgrade"]
 

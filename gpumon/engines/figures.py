@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpumon.decode.event import Event
-from gpumon.engines.scene import Figure
+from gpumon.engines.evidence import Figure
 from gpumon.engines.sizing import Flags
-from gpumon.report.schema import Entry, Item, Value
+from gpumon.schema import Entry, Item, Value
 from gpumon.units import GIB, gib
 
 ROUNDING = GIB // 200  # a figure printed to two places of a GiB is this far off at most

@@ -1,6 +1,6 @@
 """What is worth saying about a cache that exists, in any engine."""
 
-from gpumon.report.schema import Finding
+from gpumon.schema import Finding
 
 
 def capacity(tokens: int, context: int | None, concurrency: float | None) -> Finding:

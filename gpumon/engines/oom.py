@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpumon.decode.event import Event
-from gpumon.report.schema import Cause, PhaseName
+from gpumon.schema import Cause, PhaseName
 from gpumon.units import GIB
 
 OOM_CAUSES: dict[PhaseName | None, Cause] = {

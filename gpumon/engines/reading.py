@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpumon.decode.event import Event
 from gpumon.engines.sizing import Sizing
-from gpumon.report.schema import Cause, Entry, Facts, Finding
+from gpumon.schema import Cause, Entry, Facts, Finding
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpumon.model.cards import Card
-from gpumon.report.schema import Avoid, Cause, Change, Entry, Value
+from gpumon.schema import Avoid, Cause, Change, Entry, Value
 
 Flags = Mapping[str, Value]
 

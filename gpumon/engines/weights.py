@@ -2,8 +2,9 @@
 
 import re
 
+from gpumon.engines.estimate import Estimate, ModelOnCard, around
+from gpumon.engines.evidence import Figure
 from gpumon.engines.figures import assumed, number
-from gpumon.engines.scene import Figure
 from gpumon.engines.sizing import Flags
 from gpumon.model.shape import Shape
 from gpumon.units import GIB
@@ -12,6 +13,14 @@ _USED_SHARE = 0.9  # a checkpoint holds heads and towers that may go unused
 _PADDED, _PADDED_AND_REPEATED = 1.03, 1.1  # every rank repeats some layers
 _FEWEST_BITS = {"fp8": 8, "mxfp4": 4}  # any other method may go down to 2
 _BILLIONS = re.compile(r"(?i)(?<![a-z\d.])(?<!\dx)(\d+(?:\.\d+)?)B(?![a-z\d])")
+
+
+def loaded_weights(on: ModelOnCard, flags: Flags, ranks: int) -> Estimate | None:
+    if on.checkpoint is None:
+        return None
+    share = on.checkpoint / ranks
+    kept = max(1.005 * share - (number(flags, "--cpu-offload-gb") or 0) * GIB, 0)
+    return around(kept, 0.02 * share, 0.04 * share, floor=_USED_SHARE * kept)
 
 
 def expected_weights(

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from gpumon.report.schema import Value
+from gpumon.schema import Value
+
+Flags = Mapping[str, Value]
 
 _ELEMENT_BYTES = {
     **dict.fromkeys(("float32", "float"), 4),
@@ -11,7 +13,7 @@ _ELEMENT_BYTES = {
 }
 
 
-def count(flags: Mapping[str, Value], flag: str, default: int = 1) -> int:
+def count(flags: Flags, flag: str, default: int = 1) -> int:
     """A flag that counts something; the default where it is absent or not a positive integer."""
     value = flags.get(flag)
     return value if type(value) is int and value > 0 else default
@@ -22,6 +24,6 @@ def element_bytes(dtype: Value) -> int | None:
     return _ELEMENT_BYTES.get(str(dtype).removeprefix("torch."))
 
 
-def model_bytes(flags: Mapping[str, Value]) -> int:
+def model_bytes(flags: Flags) -> int:
     """An element of weights or activations. Both engines run a 32-bit checkpoint in 16 bits by default."""
     return element_bytes(flags.get("--dtype")) or 2

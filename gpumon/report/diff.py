@@ -6,10 +6,10 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.report import words
-from gpumon.report.schema import Item, Report, Value
 from gpumon.report.totals import engine_gpus, ledger_sizes, phase_times
+from gpumon.schema import Item, Report, Value
 
 Group = Literal["run", "flags", "ledger", "figures", "phases"]
 
@@ -87,7 +87,7 @@ def _rows(group: Group, a: Mapping[str, Value], b: Mapping[str, Value]) -> Itera
 def _flags(report: Report) -> dict[str, Value]:
     """Those that bear on memory, and the rest of the command's."""
     try:
-        given = Command.parse(shlex.split(report.command)).flags if report.command else {}
+        given = parse_command(shlex.split(report.command)).flags if report.command else {}
     except ValueError:
         given = {}
     return {**given, **report.flags}

@@ -6,7 +6,7 @@ from gpumon.report import words
 from gpumon.report.diff import Diff, Group, Row, in_trouble
 from gpumon.report.document import Block, Paragraph, Point, Section, Table, Title
 from gpumon.report.outline import fix_points
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 from gpumon.units import duration_text
 
 _HEADINGS: dict[Group, str] = {

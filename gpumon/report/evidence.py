@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpumon.records import Line
 from gpumon.report.document import Block, Excerpt, Paragraph
-from gpumon.report.schema import Report
 from gpumon.run.run import Run
+from gpumon.schema import Report
 
 _LONGEST_QUOTE = 420  # enough for every figure in torch's out-of-memory message
 _COMPARED = 60  # characters; a message may go on over the next lines

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from gpumon.report.json_format import render_json
-from gpumon.report.schema import Report
+from gpumon.schema import Report
 
 # The keys of the first release, which every report of schema 1 has. One that is added later is not required,
 # or older reports would stop validating.

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpumon import __version__
 from gpumon.report import words
 from gpumon.report.document import Bar, Block, Command, Paragraph, Point, Section, Steps, Table, Title, Tone
 from gpumon.report.evidence import evidence
 from gpumon.report.palette import ITEM_COLORS
-from gpumon.report.schema import Finding, Fix, Plan, Report
 from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib
 from gpumon.run.run import Run
+from gpumon.schema import Finding, Fix, Plan, Report
+from gpumon.version import __version__
 
 _MOST_PHASES = 16
 _MOST_PROCESSES = 12

@@ -1,6 +1,6 @@
 """The colours that the screen, the text and the picture share. All are for a dark background."""
 
-from gpumon.report.schema import Item, Outcome, PhaseName
+from gpumon.schema import Item, Outcome, PhaseName
 
 BACKGROUND = "#0f131a"
 PANEL = "#171d27"

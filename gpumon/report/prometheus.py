@@ -8,13 +8,13 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gpumon.decode.text import portable
 from gpumon.errors import InputError
 from gpumon.monitor import Monitor
 from gpumon.records import Record
-from gpumon.report.json_format import portable
-from gpumon.report.schema import Cause, Outcome, PhaseName, Report
 from gpumon.report.totals import ledger_sizes, phase_times
 from gpumon.run.run import Run
+from gpumon.schema import Cause, Outcome, PhaseName, Report
 from gpumon.units import GIB
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[^:]*)):)?(?P<port>[0-9]{1,5})")

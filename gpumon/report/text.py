@@ -1,7 +1,6 @@
 """Draws a document as text, for a terminal or a file."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
@@ -9,10 +8,10 @@ from typing import TextIO
 from gpumon.decode.text import plain
 from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title
 from gpumon.report.words import unbreakable
+from gpumon.sources.console import write_text
 
 _WIDEST = 100
 _BAR_CELLS = 24
-_WORKFLOW_COMMAND = re.compile(r"^\s*::|##\[", re.MULTILINE)  # a quoted log must not drive GitHub's runner
 _BOLD = "1"
 _STYLES = {"normal": "", "muted": "2", "good": "32", "warning": "33", "bad": "31", "command": "36"}
 _ASCII = str.maketrans(
@@ -31,20 +30,6 @@ def print_text(blocks: Sequence[Block], file: TextIO) -> None:
     color = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     unicode = (file.encoding or "utf-8").lower().startswith("utf")
     write_text(_Typesetter(min(columns - 1, _WIDEST), color, unicode).page(blocks), file)
-
-
-def write_text(text: str, file: TextIO) -> None:
-    """Writes text that may quote a log."""
-    if os.environ.get("GITHUB_ACTIONS") == "true" and _WORKFLOW_COMMAND.search(text):
-        token = os.urandom(16).hex()
-        text = f"::stop-commands::{token}\n{text}::{token}::\n"
-    write_encodable(text, file)
-
-
-def write_encodable(text: str, file: TextIO) -> None:
-    encoding = file.encoding or "utf-8"
-    file.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    file.flush()
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from gpumon.report.schema import GpuPeak, Item, PhaseName, Report
 from gpumon.report.words import phase_seconds
+from gpumon.schema import GpuPeak, Item, PhaseName, Report
 
 
 def ledger_sizes(report: Report, *, assumed: bool = True) -> dict[Item, float]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gpumon.report.schema import (
+from gpumon.schema import (
     Avoid,
     Cause,
     Change,

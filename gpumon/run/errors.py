@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from gpumon.decode.event import Event
-from gpumon.report.schema import PhaseName
+from gpumon.schema import PhaseName
 
 _FRAMES_KEPT = 300
 _ERRORS_KEPT = 200

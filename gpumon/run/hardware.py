@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
-from gpumon.records import Gpu, Host, Machine, Memory, Process, Processes
+from gpumon.records import Gpu, Host, Machine, Memory, Neighbour, Process, Processes
 from gpumon.run.series import Series
 
 _ENDED_KEPT = 256
@@ -30,6 +30,7 @@ class Hardware:
         self.host_used = Series()
         self.host_used_by_engine = Series()
         self.processes: dict[tuple[int, int | None], ProcessRow] = {}
+        self.neighbours: dict[int, Neighbour] = {}  # by pid
         self.sampled_at: float | None = None
         self._read_at: dict[int, float] = {}
         self._gaps: deque[tuple[int, float, float]] = deque(maxlen=_GAPS_KEPT)
@@ -68,7 +69,7 @@ class Hardware:
             gaps.append((last, end))
         return sum(max(min(until, end) - max(since, start), 0) for since, until in gaps)
 
-    def feed(self, record: Machine | Memory | Host | Processes) -> None:
+    def feed(self, record: Machine | Memory | Host | Processes | Neighbour) -> None:
         match record:
             case Memory():
                 self.sampled_at = record.t
@@ -82,6 +83,8 @@ class Hardware:
                 self.host_used.add(record.t, record.used)
                 if record.engine is not None:
                     self.host_used_by_engine.add(record.t, record.engine)
+            case Neighbour():
+                self.neighbours[record.pid] = record
             case Machine():
                 self.machine = record
 

@@ -1,23 +1,27 @@
 """One start of an engine: its events, phases, errors and end."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpumon.decode.event import Event
-from gpumon.engines.dialects import DIALECTS
 from gpumon.records import Exit, Metrics, Setup, Signal, Started
-from gpumon.report.schema import PhaseName
 from gpumon.run.errors import Errors, Speaker, speaker
 from gpumon.run.phases import Phases
 from gpumon.run.pressure import Pressure
+from gpumon.schema import PhaseName
 
 _REPEATS_KEPT = 64  # of one event from one process; progress bars and refused requests recur without end
 _EVENTS_KEPT = 20_000
 _LOADING = ("weights", "draft")
 
+# By engine. Each settles what a line means where that depends on earlier ones.
+Interpreters = Mapping[str, Callable[[Event, "Launch"], Event]]
+
 
 class Launch:
-    def __init__(self, start: Started | None = None, container: str = "") -> None:
+    def __init__(self, interpreters: Interpreters, start: Started | None = None, container: str = "") -> None:
+        self._interpreters = interpreters
         self.start = start
         self.container = container
         self.setup = Setup(0.0)
@@ -80,7 +84,7 @@ class Launch:
 
     def is_over_before(self, event: Event) -> bool:
         """Whether this event can only belong to the next launch."""
-        if event.table not in DIALECTS or self._replaces(event):
+        if event.table not in self._interpreters or self._replaces(event):
             return False
         if self.saw("exited", "shell_killed"):
             return event.kind in ("banner", "error") or event.phase in ("start", "weights")
@@ -92,15 +96,15 @@ class Launch:
         return False
 
     def add(self, event: Event) -> None:
-        self.engine = self.engine or (event.table if event.table in DIALECTS else None)
-        if event.table in DIALECTS and event.table != self.engine:
+        self.engine = self.engine or (event.table if event.table in self._interpreters else None)
+        if event.table in self._interpreters and event.table != self.engine:
             return
         if self._replaces(event) and event.kind != "error":
             self.events = [event if old is self._latest[event.name] else old for old in self.events]
             self._latest[event.name] = event
             return
         if self.engine:
-            event = DIALECTS[self.engine].interpret(event, self)
+            event = self._interpreters[self.engine](event, self)
         self._note_time(event)
         self._fold(event)
         self._remember(event)

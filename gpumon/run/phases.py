@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpumon.report.schema import PhaseName
+from gpumon.schema import PhaseName
 
 AFTER_READY: tuple[PhaseName, ...] = ("serving", "sleep", "shutdown")
 _PAUSE_S = 2

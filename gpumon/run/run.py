@@ -9,7 +9,7 @@ from gpumon.decode.event import Event
 from gpumon.records import Exit, Header, Line, Metrics, Notice, Record, Setup, Signal, Started
 from gpumon.run.hardware import Hardware
 from gpumon.run.hints import Hints
-from gpumon.run.launch import Launch
+from gpumon.run.launch import Interpreters, Launch
 from gpumon.run.load import Load
 from gpumon.run.log import Log, LogEntry
 
@@ -17,13 +17,14 @@ _LAUNCHES_KEPT = 500  # of a restart loop; the oldest go first
 
 
 class Run:
-    def __init__(self, hints: Hints | None = None) -> None:
+    def __init__(self, interpreters: Interpreters, hints: Hints | None = None) -> None:
+        self._interpreters = interpreters
         self.hints = hints or Hints()
         self.header: Header | None = None
         self.hardware = Hardware()
         self.load = Load()
         self.log = Log()
-        self.launches = [Launch()]
+        self.launches = [Launch(interpreters)]
         self.notices: deque[Notice] = deque(maxlen=50)
         self.now = 0.0
         self.revision = 0  # moves with all but samples and plain lines: a view may keep its analysis until then
@@ -67,7 +68,7 @@ class Run:
         launch = self.launches[-1]
         match record:
             case Started():
-                self._begin(Launch(record))
+                self._begin(Launch(self._interpreters, record))
             case Setup():
                 known = {name: value for name, value in asdict(record).items() if value is not None}
                 launch.setup = replace(launch.setup, **known)
@@ -86,14 +87,14 @@ class Run:
         if event.container not in ("", launch.container):
             owner = next((old for old in reversed(self.launches) if old.container == event.container), None)
             if owner is None and (launch.container or launch.engine):
-                return self._begin(Launch(launch.start, event.container))
+                return self._begin(Launch(self._interpreters, launch.start, event.container))
             launch = owner or launch
             launch.container = event.container
         if not launch.is_over_before(event):
             return launch
         launch.succeeded, launch.ended_at = True, launch.last_logged_at
         # A script that restarts its engine is still the same command.
-        successor = Launch(launch.start and replace(launch.start, t=self.now), launch.container)
+        successor = Launch(self._interpreters, launch.start and replace(launch.start, t=self.now), launch.container)
         successor.setup = launch.setup
         return self._begin(successor)
 

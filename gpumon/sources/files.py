@@ -9,14 +9,13 @@ from typing import BinaryIO, cast
 
 import msgspec
 
-from gpumon.command.command import Command
 from gpumon.decode.text import plain
-from gpumon.diagnose.analysis import Analysis, analyse
+from gpumon.engines.registry import new_run, parse_command
 from gpumon.errors import InputError
 from gpumon.records import Record
-from gpumon.report.schema import Report
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
+from gpumon.schema import Report
 from gpumon.sources.logs import open_input, read_logs
 from gpumon.sources.model_files import local_setup
 from gpumon.sources.recording import LONGEST_RECORD, is_recording, read_recording, scrubbed
@@ -37,20 +36,11 @@ def load_run(paths: Paths, hints: Hints) -> Run:
     return _fold(read_records(paths, every_line=False), hints)
 
 
-def load_report(name: str, hints: Hints, number: int | None = None) -> tuple[Report, Run | None]:
-    """A report to compare with: a saved one, or that of a log or a recording, with its run."""
+def load_report_or_run(name: str, hints: Hints, number: int | None) -> Report | Run:
     with open_input(name) as stream:
         if _JSON_REPORT.match(_start(stream)):
-            return _saved_report(name, stream, number), None
-        run = _fold(_records([(name, stream)], every_line=False), hints)
-    return analyse_launch(run, number).report, run
-
-
-def analyse_launch(run: Run, number: int | None) -> Analysis:
-    """`analyse`, for a number that the user gave."""
-    if number is not None and not 1 <= number <= len(run.launches):
-        raise InputError(f"there is no launch {number}: the input holds {len(run.launches)}, counted from 1")
-    return analyse(run, number)
+            return _saved_report(name, stream, number)
+        return _fold(_records([(name, stream)], every_line=False), hints)
 
 
 def _start(stream: BinaryIO) -> bytes:
@@ -69,12 +59,12 @@ def _records(inputs: Sequence[tuple[str, BinaryIO]], every_line: bool) -> Iterat
 
 
 def _fold(records: Iterable[Record], hints: Hints) -> Run:
-    run = Run(hints)
+    run = new_run(hints)
     for record in records:
         run.feed(record)
     # A recording says what its own machine held. Adding to it from this one would change its report.
     if run.header is None and hints.model_config is None:
-        command = Command.parse(hints.command) if hints.command else None
+        command = parse_command(hints.command) if hints.command else None
         models = {launch.model for launch in run.launches}
         setups = {model: local_setup(run.now, command, model) for model in models}
         for launch in run.launches:

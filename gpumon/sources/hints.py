@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpumon.command.pasted import pasted_words
 from gpumon.decode.redact import redact_argv
+from gpumon.engines.registry import syntaxes
 from gpumon.errors import InputError
 from gpumon.model.cards import find_card
 from gpumon.run.hints import Hints
@@ -18,7 +19,7 @@ def read_hints(
     gpu_memory: str | int | None,
     model_config: str | os.PathLike[str] | None,
 ) -> Hints:
-    argv = pasted_words(command) if isinstance(command, str) else command
+    argv = pasted_words(command, syntaxes()) if isinstance(command, str) else command
     size = parse_size(gpu_memory) if isinstance(gpu_memory, str) else gpu_memory
     if size is not None and size <= 0:
         raise InputError("the GPU's memory must be more than 0")

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, constants, hf_hub_url
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
 from gpumon.errors import InputError
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 from gpumon.sources.checkpoints import weight_files
 
 _TIMEOUT_S = 10

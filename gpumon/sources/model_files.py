@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.decode.redact import redact_mapping
+from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.model.config import memory_fields
 from gpumon.records import Setup
@@ -32,7 +33,7 @@ def local_setup(t: float, command: Command | None, model: str | None = None) -> 
     config_flags = version = None
     if command:
         config_flags = _or_none(_read_config_flags, command)
-        command = Command.parse(command.argv, config_flags)
+        command = parse_command(command.argv, config_flags)
         version = _or_none(engine_version, command)
         model = command.model or model
     folders = (_or_none(model_folders, command, model) if model else None) or []
@@ -45,7 +46,7 @@ def local_setup(t: float, command: Command | None, model: str | None = None) -> 
 def hub_setup(command: Command) -> Setup:
     """The local files, and from the hub what they lack. No weights are downloaded."""
     setup = local_setup(0.0, command)
-    command = Command.parse(command.argv, setup.config_flags)
+    command = parse_command(command.argv, setup.config_flags)
     model = command.model
     if model is None:
         raise InputError("the command names no model that gpumon can see")

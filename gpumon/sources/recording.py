@@ -16,14 +16,13 @@ from typing import Any, BinaryIO, get_args
 import msgspec
 from msgspec.structs import replace
 
-from gpumon import __version__
 from gpumon.decode.redact import redact_argv, redact_line, redact_mapping
-from gpumon.decode.text import plain
+from gpumon.decode.text import plain, portable
 from gpumon.errors import InputError
 from gpumon.records import FORMAT, Exit, Header, Host, Line, Memory, Metrics, Notice, Record, Setup, Started
-from gpumon.report.json_format import portable
 from gpumon.sources.paths import is_special
 from gpumon.units import MIB, duration_text
+from gpumon.version import __version__
 
 LONGEST_RECORD = 16 * MIB
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rich.style import Style
 
-from gpumon.report.schema import Change, Finding, Fix, Report
 from gpumon.report.words import avoid_text, change_text
+from gpumon.schema import Change, Finding, Fix, Report
 from gpumon.tui import theme
 from gpumon.tui.rows import Row, flow, gap, joined, span, width_of, wrap
 

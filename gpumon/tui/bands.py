@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from gpumon.report.palette import PHASE_COLORS
-from gpumon.report.schema import PhaseName
 from gpumon.report.words import PHASE_LABELS
+from gpumon.schema import PhaseName
 from gpumon.tui import theme
 from gpumon.tui.axis import Window
 from gpumon.tui.charts import BLANK, row_of, write

@@ -4,8 +4,8 @@ from itertools import accumulate
 
 from rich.style import Style
 
-from gpumon.report.schema import Fix, Report
 from gpumon.report.words import CAUSE_LABELS
+from gpumon.schema import Fix, Report
 from gpumon.tui import theme
 from gpumon.tui.advice import Paragraph, Rank, paragraphs
 from gpumon.tui.panel import ScrollingPanel

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from gpumon.report.palette import ITEM_COLORS
-from gpumon.report.schema import Entry, Item
 from gpumon.report.words import ITEM_LABELS, limits_text, rank_text
+from gpumon.schema import Entry, Item
 from gpumon.tui import theme
 from gpumon.tui.charts import Cell, row_of, write
 from gpumon.tui.panel import Panel

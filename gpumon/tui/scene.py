@@ -2,10 +2,11 @@
 
 import time
 
+from gpumon.engines.registry import new_run
 from gpumon.monitor import Launcher, Monitor
 from gpumon.records import Gpu
-from gpumon.report.schema import Finding, Fix, Report
 from gpumon.run.run import Run
+from gpumon.schema import Finding, Fix, Report
 from gpumon.sources.engine.printable import error_text
 from gpumon.sources.playback import Playback
 from gpumon.tui.analyses import Analyses, Attempt
@@ -111,7 +112,7 @@ class Scene:
 
     def start_over(self) -> None:
         """For records that are played again from their start."""
-        self.monitor.run = Run(self.run.hints)
+        self.monitor.run = new_run(self.run.hints)
         self._analyses = Analyses(self.monitor)
         self.log_cursor = LogCursor(self.run.log)
         self.axis.cursor = None

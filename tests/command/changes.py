@@ -1,6 +1,6 @@
 """Short ways to write a Change."""
 
-from gpumon.report.schema import Change
+from gpumon.schema import Change
 
 
 def flag(name, value):

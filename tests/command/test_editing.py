@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from gpumon.command.command import Command
 from gpumon.command.keywords import keyword_arguments
-from gpumon.report.schema import Change
+from gpumon.engines.registry import parse_command, syntax_of
+from gpumon.schema import Change
 from tests.command.changes import env, flag, unset
 
 LENGTH = flag("--max-model-len", 5072)
@@ -13,7 +13,7 @@ DRAFTED = flag("--speculative-config.num_speculative_tokens", 1)
 
 
 def edited(text, *changes, config_flags=None):
-    return Command.parse(shlex.split(text), config_flags).edited(changes).shell()
+    return parse_command(shlex.split(text), config_flags).edited(changes).shell()
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_config_file_is_overridden_on_the_command_line(change, added):
     ],
 )
 def test_what_the_command_line_cannot_say_is_refused(text, content, change):
-    command = Command.parse(text.split(), content)
+    command = parse_command(text.split(), content)
     assert not command.can_make([change])
     assert command.edited([change]) == command
 
@@ -122,7 +122,7 @@ def test_a_variable_is_removed_with_its_option():
     ],
 )
 def test_a_script_keeps_the_rest_of_its_text(before, change, after):
-    assert Command.parse(["bash", "-c", before]).edited([change]).argv == ("bash", "-c", after)
+    assert parse_command(["bash", "-c", before]).edited([change]).argv == ("bash", "-c", after)
 
 
 @pytest.mark.parametrize("launch", ["vllm serve m", "sh -c 'exec vllm serve m'"])
@@ -150,4 +150,4 @@ def test_a_real_shell_hands_over_awkward_values_unchanged(launch, tmp_path):
     ],
 )
 def test_keyword_arguments(engine, changes, call):
-    assert keyword_arguments(engine, changes) == call
+    assert keyword_arguments(syntax_of(engine), changes) == call

@@ -1,7 +1,7 @@
 import pytest
 
-from gpumon.command.command import Command
-from gpumon.report.schema import Change
+from gpumon.engines.registry import parse_command
+from gpumon.schema import Change
 from gpumon.sources.hints import read_hints
 
 
@@ -20,6 +20,6 @@ from gpumon.sources.hints import read_hints
     ],
 )
 def test_a_pasted_command_still_runs_once_it_is_fixed(pasted, kept):
-    command = Command.parse(read_hints(pasted, None, None, None).command)
+    command = parse_command(read_hints(pasted, None, None, None).command)
     fixed = command.edited([Change("flag", "--max-model-len", "set", None, 512)])
     assert fixed.shell() == f"{kept} --max-model-len 512"

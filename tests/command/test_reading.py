@@ -5,12 +5,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from tests.command.changes import env, flag, unset
 
 
 def parse(text, config_flags=None):
-    return Command.parse(shlex.split(text), config_flags)
+    return parse_command(shlex.split(text), config_flags)
 
 
 @pytest.mark.parametrize(
@@ -173,5 +173,5 @@ WORDS = st.lists(st.sampled_from(PIECES.split()) | st.text(max_size=4), max_size
 def test_no_command_raises(start, words, script):
     for argv in ([*start.split(), *words], ["sh", "-c", " ".join([start, *script])]):
         changes = [flag("--max-model-len", 7), flag("--speculative-config.k", 1), env("A", "b"), unset("--config")]
-        edited = Command.parse(argv).edited(changes)
+        edited = parse_command(argv).edited(changes)
         assert shlex.split(edited.shell()) == list(edited.argv)

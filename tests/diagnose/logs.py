@@ -3,9 +3,9 @@
 import shlex
 
 from gpumon.diagnose.analysis import analyse
+from gpumon.engines.registry import new_run
 from gpumon.records import Gpu, Line, Machine, Memory, Started
 from gpumon.run.hints import Hints
-from gpumon.run.run import Run
 from gpumon.units import GIB
 
 LLAMA_8B = {
@@ -36,7 +36,7 @@ def feed(run, *items):
 
 def bare(*items, command=None, gpu=None, memory=None, config=None):
     argv = tuple(shlex.split(command)) if command else None
-    return feed(Run(Hints(argv, gpu, memory and int(memory * GIB), config)), *items)
+    return feed(new_run(Hints(argv, gpu, memory and int(memory * GIB), config)), *items)
 
 
 def live(command, *items, total=79.19, in_use=0, gpus=1, config=None, **machine):
@@ -46,7 +46,7 @@ def live(command, *items, total=79.19, in_use=0, gpus=1, config=None, **machine)
         Memory(0, (int(in_use * GIB),) * gpus),
         Started(0, tuple(shlex.split(command))),
     )
-    return feed(Run(Hints(model_config=config)), *start, *items)
+    return feed(new_run(Hints(model_config=config)), *start, *items)
 
 
 def report(*items, **hints):

@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gpumon.diagnose.analysis import analyse
-from gpumon.diagnose.case import examine
+from gpumon.diagnose.examination import examine
 from gpumon.engines.changes import as_changed
 from recordings.reconstruct import QWEN_27B
 from tests.diagnose import logs

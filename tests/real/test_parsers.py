@@ -11,8 +11,7 @@ from itertools import product
 
 import pytest
 
-from gpumon.command.command import Command
-from gpumon.command.engines import SYNTAXES
+from gpumon.engines.registry import parse_command, syntax_of
 from tests.command.changes import flag, unset
 from tests.real.oracle import ask
 
@@ -109,7 +108,7 @@ def run(request, tmp_path_factory):
     for program in (engine, "python3"):
         (folder / program).write_text(PRINT_ARGUMENTS)
         (folder / program).chmod(0o755)
-    originals = [Command.parse(shlex.split(form), YAML[engine]) for form in FORMS[engine]]
+    originals = [parse_command(shlex.split(form), YAML[engine]) for form in FORMS[engine]]
     edits = [(original, change, original.edited([change])) for original, change in product(originals, CHANGES[engine])]
     commands = [*originals, *(edited for *_, edited in edits)]
     questions = {"engine": engine, "arguments": [received(command, folder) for command in commands]}
@@ -144,13 +143,13 @@ def test_each_change_takes_effect_and_moves_nothing_else(run):
         else:
             assert agrees(after[name], change.new), edited.shell()
         moved = [option for option in after if after[option] != before[option] and settings[option] != settings[name]]
-        dependents = SYNTAXES[engine].dependents.get(name, ())
+        dependents = syntax_of(engine).dependents.get(name, ())
         assert all(option.startswith(dependents) for option in moved), edited.shell()
 
 
 def test_no_real_flag_is_taken_for_another(run):
     engine, answers, *_ = run
-    syntax = SYNTAXES[engine]
+    syntax = syntax_of(engine)
     for names in answers["options"]:
         read = {syntax.canonical(name) for name in names if not name.startswith("--no-")}
         assert read <= set(names)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.engines.vllm.cache import cache_layout, default_length
 from gpumon.model.shape import estimated_weights, read_shape
 from tests.model import configs
@@ -75,7 +75,7 @@ def test_sizes_are_the_engines(answers, name):
     real = answers[name]
     assert "error" not in real, real["error"]
     shape, length, need = read_shape(real["config"]), real["length"], real["need"]
-    flags = Command.parse(["vllm", "serve", "model", *CASES[name]["flags"]]).flags
+    flags = parse_command(["vllm", "serve", "model", *CASES[name]["flags"]]).flags
     release = tuple(map(int, real["version"].split(".")[:2]))
     layout = cache_layout(shape, flags, release, batched_tokens=real["batched_tokens"], cpu=True)
 

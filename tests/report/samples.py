@@ -2,9 +2,8 @@
 
 import msgspec
 
-from gpumon import records
+from gpumon import records, schema
 from gpumon.cli.main import main
-from gpumon.report import schema
 from gpumon.units import GIB
 
 COMMAND = ("vllm", "serve", "org/chat-7b", "--max-model-len", "8192")

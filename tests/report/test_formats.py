@@ -15,23 +15,23 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import Analysis
+from gpumon.engines.registry import new_run
 from gpumon.report import words
 from gpumon.report.document import Paragraph, Table
 from gpumon.report.json_format import render_json
 from gpumon.report.markdown import render_markdown
 from gpumon.report.outline import outline, provenance
-from gpumon.report.schema import Change, Facts, Plan
 from gpumon.report.svg.picture import render_run
 from gpumon.report.text import print_text, render_text
-from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.schema import Change, Facts, Plan
 from tests.report.samples import NASTY, full_report
 
 MARKDOWN = MarkdownIt("gfm-like")
 
 
 def picture(report):
-    return render_run(Run(), Analysis(report, Series(), None))
+    return render_run(new_run(), Analysis(report, Series(), None))
 
 
 def shown_by_markdown(text):

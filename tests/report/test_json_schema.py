@@ -8,7 +8,7 @@ from msgspec.structs import replace
 import gpumon
 from gpumon.report.json_format import render_json
 from gpumon.report.json_schema import json_schema
-from gpumon.report.schema import Plan
+from gpumon.schema import Plan
 from tests.report.samples import full_report
 
 ROOT = Path(__file__).parents[2]

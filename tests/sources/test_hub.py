@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.records import Setup
 from gpumon.sources.model_files import hub_setup
@@ -76,7 +76,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def setup_of(text):
-    return hub_setup(Command.parse(text.split()))
+    return hub_setup(parse_command(text.split()))
 
 
 def test_the_config_and_the_size_come_without_weights(hub, tmp_path, capfd):

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.records import Setup
 from gpumon.sources.model_files import local_setup, read_model_config
@@ -25,7 +25,7 @@ def _empty_machine(tmp_path, monkeypatch):
 
 
 def setup_of(text):
-    return local_setup(0, Command.parse(shlex.split(text)))
+    return local_setup(0, parse_command(shlex.split(text)))
 
 
 def test_a_folder_gives_the_size_and_only_the_fields_that_bear_on_memory(tmp_path):

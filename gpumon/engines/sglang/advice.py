@@ -15,7 +15,7 @@ from gpumon.engines.sglang.settings import (
     REQUESTS,
 )
 from gpumon.engines.sizing import Advice, Proposal
-from gpumon.report.schema import Avoid, Cause
+from gpumon.schema import Avoid, Cause
 from gpumon.units import GIB, size_text
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from gpumon.engines.figures import count, floor_fraction, fractions_down
 from gpumon.engines.sglang import levers
 from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, FRACTION, SPECULATION, TOKENS
 from gpumon.engines.sizing import Advice, Proposal
-from gpumon.report.schema import Avoid, Change
+from gpumon.schema import Avoid, Change
 from gpumon.units import GIB, size_text
 
 if TYPE_CHECKING:

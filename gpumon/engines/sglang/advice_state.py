@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gpumon.engines.changes import NEED_COMMAND, NEED_CONFIG, lacking, lift, lower, move
 from gpumon.engines.figures import count, number
 from gpumon.engines.sglang import levers
+from gpumon.engines.sglang.defaults import Era
 from gpumon.engines.sglang.pools import draft_tokens, replicas, requests_asked
 from gpumon.engines.sglang.settings import (
     FRACTION,
@@ -15,10 +16,9 @@ from gpumon.engines.sglang.settings import (
     SPECULATION,
     STATE_DTYPE,
     STATE_RATIO,
-    Era,
 )
 from gpumon.engines.sizing import Advice, Proposal
-from gpumon.report.schema import Avoid
+from gpumon.schema import Avoid
 from gpumon.units import size_text
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpumon.model.layers import Layer
 from gpumon.model.settings import count, element_bytes, model_bytes
 from gpumon.model.shape import Shape
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 
 Flags = Mapping[str, Value]
 

@@ -1,29 +1,14 @@
 """What SGLang's events and tracebacks mean."""
 
-from __future__ import annotations
-
-from math import prod
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
+from gpumon.decode.event import Event
 from gpumon.engines.dialect import Dialect
-from gpumon.engines.figures import count
-from gpumon.engines.objections import LengthRule, objection
-from gpumon.engines.sglang.pools import replicas
-from gpumon.engines.sglang.reading import read
-from gpumon.engines.sglang.settings import CONTEXT, LATE_KEYS, TENSOR_PARALLEL
-from gpumon.engines.sizing import Flags
+from gpumon.engines.sglang.settings import LATE_KEYS
 from gpumon.run.errors import speaker
-from gpumon.units import size_text
-
-if TYPE_CHECKING:
-    from gpumon.decode.event import Event
-    from gpumon.engines.scene import Scene
-    from gpumon.run.launch import Launch
+from gpumon.run.launch import Launch
 
 _WARM_UP_BATCHES = 8
-_BALANCED, _BALANCE_CHECK = 0.9, "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
 
 
 def _interpret(event: Event, launch: Launch) -> Event:
@@ -54,27 +39,12 @@ def _draft_loads_next(launch: Launch) -> bool:
     return bool(dump.keys() & LATE_KEYS) and dump.get("speculative_algorithm") not in (None, "NGRAM")
 
 
-def _gpus(flags: Flags) -> slice:
-    first, step = count(flags, "--base-gpu-id") or 0, count(flags, "--gpu-id-step") or 1
-    ranks = prod(count(flags, f"--{axis}-size") or 1 for axis in ("tp", "pp", "dp")) // replicas(flags)
-    return slice(first, first + max(ranks, 1) * step, step)
-
-
 def _is_embedded(launch: Launch) -> bool:
     dumps = [event.node for event in launch.named("arguments")]  # Engine() prints its settings twice
     return len(dumps) > len(set(dumps)) and not launch.saw("listening")
 
 
-def _objection(scene: Scene) -> str | None:
-    flags, free = scene.command_flags("sglang"), scene.platform.free_on_each
-    checked = (count(flags, TENSOR_PARALLEL) or 1) > 1 and _BALANCE_CHECK not in scene.platform.env
-    if checked and free and min(free) < _BALANCED * max(free):
-        return f"its GPUs differ in free memory, from {size_text(min(free))} to {size_text(max(free))}"
-    rule = LengthRule(CONTEXT, ("--json-model-override-args", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"))
-    return objection(scene, max((count(flags, TENSOR_PARALLEL) or 1) // replicas(flags), 1), rule)
-
-
-SGLANG = Dialect(
+DIALECT = Dialect(
     name="sglang",
     title="SGLang",
     signature=r"\bsglang[/.]|^(DP\d+ )?TP\d+\b|SGLangEngine|torch_memory_saver",
@@ -101,9 +71,6 @@ SGLANG = Dialect(
         ("sleep", r"torch_memory_saver"),
         ("start", r"^distributed_begin$"),
     ),
-    gpus=_gpus,
-    objection=_objection,
     interpret=_interpret,
     is_embedded=_is_embedded,
-    read=read,
 )

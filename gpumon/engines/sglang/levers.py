@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpumon.engines.changes import has_fp8_cache, lower, more_gpus, move, smaller_adapters, smaller_model
 from gpumon.engines.figures import count, fractions_down
+from gpumon.engines.sglang.defaults import Era
 from gpumon.engines.sglang.pools import replicas, requests_asked
 from gpumon.engines.sglang.settings import (
     CHUNK,
@@ -17,10 +18,9 @@ from gpumon.engines.sglang.settings import (
     SPECULATION,
     TENSOR_PARALLEL,
     TOKENS,
-    Era,
 )
 from gpumon.engines.sizing import Flags, Proposal
-from gpumon.report.schema import Avoid, Change
+from gpumon.schema import Avoid, Change
 from gpumon.units import GIB
 
 if TYPE_CHECKING:

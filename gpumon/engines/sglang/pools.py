@@ -7,6 +7,7 @@ resolve_max_num_reqs (0.5.16 to 1.0).
 from dataclasses import dataclass
 
 from gpumon.engines.figures import count, number
+from gpumon.engines.sglang.defaults import Era
 from gpumon.engines.sglang.settings import (
     DRAFT_TOKENS,
     NO_OVERLAP,
@@ -15,7 +16,6 @@ from gpumon.engines.sglang.settings import (
     SPECULATION,
     STATE_RATIO,
     TOKENS,
-    Era,
 )
 from gpumon.engines.sizing import Flags
 

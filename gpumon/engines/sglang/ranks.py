@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from gpumon.decode.event import Event
+from gpumon.engines.evidence import Evidence, Figure
 from gpumon.engines.figures import having
-from gpumon.engines.scene import Figure, Scene
 from gpumon.run.errors import Speaker, speaker
 
 
@@ -34,7 +34,7 @@ class Rank:
         return having(self.events, "free")
 
 
-def read_ranks(scene: Scene) -> list[Rank]:
+def read_ranks(scene: Evidence) -> list[Rank]:
     by_speaker: defaultdict[Speaker, list[Event]] = defaultdict(list)
     for event in scene.launch.events:
         if event.table == "sglang" and event.kind == "info":

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import findings
+from gpumon.engines.evidence import Evidence, Figure
 from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, most, size_of
 from gpumon.engines.oom import OOM_CAUSES
 from gpumon.engines.reading import Reading, Refusal
-from gpumon.engines.scene import Figure, Scene
 from gpumon.engines.sglang.cache import cell_bytes, draft_head, slot_bytes
+from gpumon.engines.sglang.defaults import Era
 from gpumon.engines.sglang.pools import Pools, requests_asked
 from gpumon.engines.sglang.ranks import Rank, read_ranks
 from gpumon.engines.sglang.serving import roomier_pool
-from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, SPECULATION, Era, Settings, read_settings
+from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, SPECULATION, Settings, read_settings
 from gpumon.engines.sglang.sizing import Crash, SglangSizing
-from gpumon.report.schema import Cause, Entry, Facts, Finding
+from gpumon.schema import Cause, Entry, Facts, Finding
 from gpumon.units import GIB, gib, size_text
 
 _HYBRID = re.compile(r"Qwen3_?5|Qwen3Next|NemotronH|Mamba|FalconH1|KimiLinear|Lfm2|Hybrid|JetNemotron")
@@ -24,7 +25,7 @@ _PRECISE_ENOUGH = GIB  # a smaller pool's two-place size says little about one t
 _REFUSED_BELOW_LIMIT = 8  # requests are refused a few tokens short of the limit
 
 
-def read(scene: Scene) -> Reading:
+def read(scene: Evidence) -> Reading:
     launch, settings, ranks = scene.launch, read_settings(scene), read_ranks(scene)
     logged_total = gpu_total(launch.named("oom", "gpu_total"))
     tokens = _tokens(scene)
@@ -56,7 +57,7 @@ def read(scene: Scene) -> Reading:
     )
 
 
-def _reserved_for_every_request(scene: Scene, sizing: SglangSizing) -> bool:
+def _reserved_for_every_request(scene: Evidence, sizing: SglangSizing) -> bool:
     """Only 0.5.10's reservation turns a positive budget negative, so a later wording may come with its arithmetic."""
     overdrawn = (scene.launch.value("no_slots", "rest") or 0) < 0 < (sizing.budget(sizing.flags) or 0)
     return overdrawn and bool(sizing.flags.get(SPECULATION)) and sizing.draft is None
@@ -78,7 +79,7 @@ def _largest(figures: Iterable[Figure | None]) -> Figure | None:
 
 
 def _sizing(
-    scene: Scene, settings: Settings, ranks: list[Rank], logged_total: Figure | None, tokens: int | None
+    scene: Evidence, settings: Settings, ranks: list[Rank], logged_total: Figure | None, tokens: int | None
 ) -> SglangSizing:
     launch, shape, flags = scene.launch, scene.shape, settings.flags
     platform = scene.platform.on_host() if settings.cpu else scene.platform
@@ -125,7 +126,7 @@ def _sizing(
     )
 
 
-def _tokens(scene: Scene) -> int | None:
+def _tokens(scene: Evidence) -> int | None:
     launch = scene.launch
     for name in ("summary", "kv_backed", "short_pool", "window_pools"):
         if figure := least(launch.named(name), "tokens"):
@@ -133,7 +134,7 @@ def _tokens(scene: Scene) -> int | None:
     return size_of(most(launch.named("kv_pool"), "tokens"))
 
 
-def _cell(scene: Scene, settings: Settings, ranks: list[Rank], tokens: int | None) -> int | None:
+def _cell(scene: Evidence, settings: Settings, ranks: list[Rank], tokens: int | None) -> int | None:
     pool = _largest(rank.total("kv_pool", "keys", "values", draft=False) for rank in ranks)
     sized_for = size_of(most(scene.launch.named("kv_pool"), "tokens")) or tokens
     if pool and sized_for and (pool.size >= _PRECISE_ENOUGH or (scene.shape is None and pool.size)):
@@ -141,7 +142,7 @@ def _cell(scene: Scene, settings: Settings, ranks: list[Rank], tokens: int | Non
     return cell_bytes(scene.shape, settings.flags) if scene.shape else None
 
 
-def _logged_slot(scene: Scene) -> int | None:
+def _logged_slot(scene: Evidence) -> int | None:
     launch = scene.launch
     if (pool := launch.latest("state_pool")) and pool.values.get("slots", 0) > 0:
         return int((pool.values["conv"] + pool.values["ssm"]) // (pool.values["slots"] + 1))
@@ -149,7 +150,7 @@ def _logged_slot(scene: Scene) -> int | None:
     return slot
 
 
-def _sized_after_capture(scene: Scene, ranks: list[Rank]) -> bool:
+def _sized_after_capture(scene: Evidence, ranks: list[Rank]) -> bool:
     """0.5.16 words the reservation like an allocation, but the free memory does not fall by it."""
     if scene.launch.saw("kv_reserved", "kv_backed"):
         return True
@@ -161,7 +162,7 @@ def _sized_after_capture(scene: Scene, ranks: list[Rank]) -> bool:
     return False
 
 
-def _crash(scene: Scene, ranks: list[Rank]) -> Crash | None:
+def _crash(scene: Evidence, ranks: list[Rank]) -> Crash | None:
     cause = OOM_CAUSES.get(scene.phase)
     if scene.oom is None or cause is None:
         return None
@@ -177,7 +178,7 @@ def _crash(scene: Scene, ranks: list[Rank]) -> Crash | None:
     )
 
 
-def _refusal(scene: Scene, sizing: SglangSizing) -> Refusal | None:
+def _refusal(scene: Evidence, sizing: SglangSizing) -> Refusal | None:
     event = sizing.refusal
     if event is None:
         return None
@@ -207,7 +208,7 @@ def _pool_sets_limit(event: Event, context: int | None) -> bool:
     return all(-limit % round_size > _REFUSED_BELOW_LIMIT for round_size in (1000, 1024))
 
 
-def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entry, ...]:
+def _ledger(scene: Evidence, sizing: SglangSizing, rank: Rank | None) -> tuple[Entry, ...]:
     if rank is None:
         return ()
     kv = rank.total("kv_backed", "size") if sizing.sized_after_capture else rank.total("kv_pool", "keys", "values")
@@ -226,7 +227,7 @@ def _ledger(scene: Scene, sizing: SglangSizing, rank: Rank | None) -> tuple[Entr
     return sizing.entries(draft=draft, kv=kv, state=state, graphs=sizing.graphs, rest=max(rest, 0))
 
 
-def _came_to(pools: Pools, scene: Scene, rank: Rank) -> bool:
+def _came_to(pools: Pools, scene: Evidence, rank: Rank) -> bool:
     """Whether the launch sized these pools, although no line gives them."""
     if scene.root and scene.oom is None:
         return not pools.viable  # pools that fit are not those that it refused
@@ -242,7 +243,7 @@ def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
     return tuple(levels)
 
 
-def _findings(scene: Scene, sizing: SglangSizing, tokens: int | None) -> tuple[Finding, ...]:
+def _findings(scene: Evidence, sizing: SglangSizing, tokens: int | None) -> tuple[Finding, ...]:
     launch, context = scene.launch, sizing.context
     found = [findings.capacity(tokens, context, None)] if tokens else []
     roomier = next((each.changes for each in roomier_pool(sizing) if each.changes[0].new is not None), ())

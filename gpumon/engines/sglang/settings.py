@@ -1,14 +1,14 @@
 """The flags in effect for an SGLang launch, and the era of its arithmetic. It logs no version, so lines decide."""
 
 import re
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
 
+from gpumon.engines.evidence import Evidence
 from gpumon.engines.figures import as_flags, count, number
-from gpumon.engines.scene import Scene
+from gpumon.engines.sglang.defaults import Era, default_flags, era_of
 from gpumon.engines.sizing import Flags
-from gpumon.report.schema import Value
-from gpumon.units import GIB, MIB
+from gpumon.model.cards import Card
+from gpumon.schema import Value
 
 FRACTION = "--mem-fraction-static"
 REQUESTS = "--max-running-requests"
@@ -37,27 +37,6 @@ _BEAR_ON_MEMORY = {
 }
 LATE_KEYS = {"cuda_graph_config", "cuda_graph_max_bs_decode"}  # in the settings dump from 0.5.16
 _AITER_SCALE = 0.85
-
-
-class Era(IntEnum):
-    """Named for the release that each was read from."""
-
-    V0_4 = 1
-    V0_5_3 = 2
-    V0_5_10 = 3
-    V0_5_16 = 4  # from here the draft loads before the pools are sized
-    V0_5_23 = 5
-    V1_0 = 6
-
-
-_FIRST_RELEASES = (
-    ((1, 0, 0), Era.V1_0),
-    ((0, 5, 20), Era.V0_5_23),
-    ((0, 5, 14), Era.V0_5_16),
-    ((0, 5, 4), Era.V0_5_10),
-    ((0, 5, 0), Era.V0_5_3),
-    ((0, 0, 1), Era.V0_4),
-)
 
 
 @dataclass(frozen=True)
@@ -90,7 +69,7 @@ class Settings:
         return later if self.draft_loads_first else until_0_5_10 if self.draft_loads_last else None
 
 
-def read_settings(scene: Scene) -> Settings:
+def read_settings(scene: Evidence) -> Settings:
     launch = scene.launch
     dump = launch.value("arguments", "settings") or {}
     given = scene.command_flags("sglang")
@@ -113,11 +92,11 @@ def read_settings(scene: Scene) -> Settings:
     total = (scene.platform.on_host() if flags.get("--device") == "cpu" else scene.platform).total
     assume = effective is None and has_command and total is not None
     if assume and total:
-        flags[FRACTION] = _default_fraction(flags, total.size, era, scene)
+        flags[FRACTION] = default_flags(replace(scene.model_on_card(), card=Card("", total.size)), flags, era)[FRACTION]
     return Settings(flags, era, scale, given if has_command else None, has_command or bool(dump), assume)
 
 
-def _scale(scene: Scene, flags: Flags, given: float | None, effective: float | None) -> float:
+def _scale(scene: Evidence, flags: Flags, given: float | None, effective: float | None) -> float:
     """Multimodal models in 0.4, and AMD's aiter backend, cut even an explicit fraction."""
     asked = number(flags, FRACTION) if scene.launch.saw("fraction_cut") else given
     if asked and effective and 0.5 < effective / asked <= 1.001:
@@ -128,11 +107,11 @@ def _scale(scene: Scene, flags: Flags, given: float | None, effective: float | N
     return _AITER_SCALE if flags.get("--attention-backend") == "aiter" and (not context or context > 8192) else 1.0
 
 
-def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
+def _era(scene: Evidence, dump: dict[str, Value]) -> Era | None:
     launch = scene.launch
     version = re.match(r"v?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", launch.setup.engine_version or "")
     release = tuple(map(int, version.groups())) if version else ()
-    installed = next((era for first, era in _FIRST_RELEASES if release >= first), None)
+    installed = era_of(release)
     graphs = [event.values["graph"] for event in launch.named("graphs_begin")]
     if launch.value("arguments", "as_dict") or launch.value("distributed_begin", "parallel"):
         tagged = any(event.pid for event in launch.named("weights_begin"))
@@ -156,18 +135,3 @@ def _era(scene: Scene, dump: dict[str, Value]) -> Era | None:
     speculates = launch.saw("speculative_default") or SPECULATION in scene.command_flags("sglang")
     sized_without_draft = speculates and timed and launch.saw("no_pool")
     return installed or (Era.V0_5_10 if sized_without_draft else None)
-
-
-def _default_fraction(flags: Flags, total: int, era: Era | None, scene: Scene) -> float:
-    """Mirrors _handle_gpu_memory_settings (0.5.3 to 1.0) for one replica, to within a hundredth or so."""
-    ranks = (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pp-size") or 1)
-    if era == Era.V0_4:
-        return {1: 0.88, 2: 0.87, 4: 0.85, 8: 0.81}.get(ranks, 0.79)
-    small_chunk = 2048 if era is not None and era < Era.V0_5_23 else 4096
-    tiers = ((20, 2048, 8), (35, small_chunk, 80), (60, 4096, 128), (160, 8192, 256))
-    chunk, graphs = next((tier[1:] for tier in tiers if total < tier[0] * GIB), (16384, 512))
-    reserve = 512 + 1.5 * max(count(flags, CHUNK) or chunk, 2048) + 2 * graphs + 128 * ranks + 400
-    reserve = max(reserve, 10240) if total > 60 * GIB else reserve
-    if flags.get(SPECULATION) and era is not None and era < Era.V0_5_16:
-        reserve += 4096
-    return round((1 - reserve * MIB / total) * (0.9 if scene.shape and scene.shape.multimodal else 1), 3)

@@ -9,18 +9,19 @@ from dataclasses import dataclass, replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import figures
+from gpumon.engines.evidence import Figure, Platform
 from gpumon.engines.figures import CUDA_CONTEXT, assumed, count, derived, number, size_of
 from gpumon.engines.oom import Oom
-from gpumon.engines.scene import Figure, Platform
 from gpumon.engines.sglang import advice, serving
 from gpumon.engines.sglang.cache import DraftHead
+from gpumon.engines.sglang.defaults import Era
 from gpumon.engines.sglang.guesses import with_guesses
 from gpumon.engines.sglang.pools import Pools, requests_asked, size_pools, slots_per_request
-from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, REQUESTS, SPECULATION, Era, Settings
+from gpumon.engines.sglang.settings import CONTEXT, FRACTION, NO_OVERLAP, REQUESTS, SPECULATION, Settings
 from gpumon.engines.sizing import Advice, Flags, Prediction, Proposal
 from gpumon.model.cards import Card
 from gpumon.model.shape import Shape
-from gpumon.report.schema import Cause, Entry, Item
+from gpumon.schema import Cause, Entry, Item
 from gpumon.units import GIB, size_text
 
 _WORKSPACES = GIB // 10  # cuBLAS and attention, fitted from one H100 run

@@ -12,7 +12,7 @@ from gpumon.engines.vllm.advice_busy import advise_on_busy_gpu
 from gpumon.engines.vllm.advice_cache import advise_on_no_cache, advise_on_short_cache
 from gpumon.engines.vllm.advice_oom import advise_on_crash
 from gpumon.engines.vllm.settings import BLOCKS, SEQUENCES, UTILIZATION
-from gpumon.report.schema import Avoid, Cause, Change
+from gpumon.schema import Avoid, Cause, Change
 
 if TYPE_CHECKING:
     from gpumon.engines.vllm.sizing import VllmSizing

@@ -9,7 +9,7 @@ from gpumon.engines.figures import ROUNDING, floor_fraction, size_of
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
 from gpumon.engines.vllm.settings import UTILIZATION, gpus_taken
-from gpumon.report.schema import Avoid
+from gpumon.schema import Avoid
 from gpumon.units import GIB, size_text
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from gpumon.engines.figures import ROUNDING, ceil_fraction, count, size_of
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
 from gpumon.engines.vllm.settings import LENGTH, PINNED, UTILIZATION
-from gpumon.report.schema import Avoid
+from gpumon.schema import Avoid
 from gpumon.units import GIB, MIB, size_text
 
 if TYPE_CHECKING:

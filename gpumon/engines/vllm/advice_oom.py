@@ -9,7 +9,7 @@ from gpumon.engines.figures import count, floor_fraction, fractions_down, size_o
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
 from gpumon.engines.vllm.settings import LENGTH, PINNED, UTILIZATION
-from gpumon.report.schema import Avoid
+from gpumon.schema import Avoid
 from gpumon.units import GIB, MIB, size_text
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from gpumon.model.families import FAMILIES
 from gpumon.model.layers import Attention, Layer, State
 from gpumon.model.settings import count, element_bytes, model_bytes
 from gpumon.model.shape import Shape
-from gpumon.report.schema import Value
+from gpumon.schema import Value
 
 __all__ = ["Layout", "cache_layout", "default_length"]
 

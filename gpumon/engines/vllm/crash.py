@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from gpumon.engines.evidence import Evidence
 from gpumon.engines.oom import OOM_CAUSES, Oom
-from gpumon.engines.scene import Scene
 from gpumon.engines.vllm.settings import Settings
-from gpumon.report.schema import Cause
+from gpumon.schema import Cause
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Crash:
     in_adapters: bool = False
 
 
-def read_crash(scene: Scene, settings: Settings) -> Crash | None:
+def read_crash(scene: Evidence, settings: Settings) -> Crash | None:
     cause = OOM_CAUSES.get(scene.phase)
     if scene.oom is None or cause is None:
         return None
@@ -39,7 +39,7 @@ def read_crash(scene: Scene, settings: Settings) -> Crash | None:
     )
 
 
-def _is_after_cache(scene: Scene, settings: Settings, cause: Cause) -> bool:
+def _is_after_cache(scene: Evidence, settings: Settings, cause: Cause) -> bool:
     launch = scene.launch
     if cause not in ("graph_capture_oom", "warmup_oom"):
         return cause in ("kv_allocation_oom", "runtime_oom")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from gpumon.engines.figures import ROUNDING, count
 from gpumon.engines.sizing import Flags
 from gpumon.engines.vllm.cache import Layout, cache_layout
-from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LATEST_RELEASE, LENGTH, PINNED, TENSOR_PARALLEL, Settings
+from gpumon.engines.vllm.defaults import LATEST_RELEASE
+from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LENGTH, PINNED, TENSOR_PARALLEL, Settings
 from gpumon.model.shape import Shape
 
 _AGREEMENT = 0.02

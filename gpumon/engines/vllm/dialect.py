@@ -1,22 +1,10 @@
 """What vLLM's events and tracebacks mean."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
+from gpumon.decode.event import Event
 from gpumon.engines.dialect import Dialect
-from gpumon.engines.figures import count
-from gpumon.engines.objections import LengthRule, objection
-from gpumon.engines.sizing import Flags
-from gpumon.engines.vllm.reading import read
-from gpumon.engines.vllm.settings import LENGTH, TENSOR_PARALLEL, gpus_taken
-
-if TYPE_CHECKING:
-    from gpumon.decode.event import Event
-    from gpumon.engines.scene import Scene
-    from gpumon.run.launch import Launch
+from gpumon.run.launch import Launch
 
 
 def _interpret(event: Event, launch: Launch) -> Event:
@@ -51,16 +39,7 @@ def _is_embedded(launch: Launch) -> bool:
     return called or (whole_log and not _is_server(launch))
 
 
-def _gpus(flags: Flags) -> slice:
-    return slice(gpus_taken(flags))
-
-
-def _objection(scene: Scene) -> str | None:
-    rule = LengthRule(LENGTH, ("--hf-overrides", "--rope-scaling", "VLLM_ALLOW_LONG_MAX_MODEL_LEN"))
-    return objection(scene, count(scene.command_flags("vllm"), TENSOR_PARALLEL) or 1, rule)
-
-
-VLLM = Dialect(
+DIALECT = Dialect(
     name="vllm",
     title="vLLM",
     signature=(
@@ -88,9 +67,6 @@ VLLM = Dialect(
         ("profile", r"^encoder_profile$|_inductor/(compile_fx|codegen)"),
         ("sleep", r"cumem_allocator"),
     ),
-    gpus=_gpus,
-    objection=_objection,
     interpret=_interpret,
     is_embedded=_is_embedded,
-    read=read,
 )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gpumon.engines.evidence import Figure
 from gpumon.engines.figures import CUDA_CONTEXT, assumed, count, size_of
 from gpumon.engines.oom import Oom
-from gpumon.engines.scene import Figure
 from gpumon.engines.vllm.crash import Crash
 from gpumon.engines.vllm.settings import BATCH, EAGER, SEQUENCES, SPECULATION, TENSOR_PARALLEL, UTILIZATION
 from gpumon.engines.weights import expected_weights

@@ -19,7 +19,7 @@ from gpumon.engines.vllm.settings import (
     TENSOR_PARALLEL,
     UTILIZATION,
 )
-from gpumon.report.schema import Change
+from gpumon.schema import Change
 from gpumon.units import GIB, size_text
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import findings
+from gpumon.engines.evidence import Evidence, Figure
 from gpumon.engines.figures import (
     CUDA_CONTEXT,
     ROUNDING,
@@ -17,14 +18,13 @@ from gpumon.engines.figures import (
     size_of,
 )
 from gpumon.engines.reading import Reading, Refusal
-from gpumon.engines.scene import Figure, Scene
 from gpumon.engines.vllm.crash import read_crash
 from gpumon.engines.vllm.demand import Demand
 from gpumon.engines.vllm.serving import roomier_cache
 from gpumon.engines.vllm.settings import LENGTH, PINNED, Settings, read_settings
 from gpumon.engines.vllm.sizing import VllmSizing
 from gpumon.engines.weights import named_parameters
-from gpumon.report.schema import Cause, Facts, Finding
+from gpumon.schema import Cause, Facts, Finding
 from gpumon.units import GIB, gib, size_text
 
 _REFUSALS: dict[str, Cause] = {
@@ -39,7 +39,7 @@ _CACHE_EXISTS = ("kv_size", "v0_blocks", "kv_extended")
 _WORTH_USING = 4 * GIB
 
 
-def read(scene: Scene) -> Reading:
+def read(scene: Evidence) -> Reading:
     launch = scene.launch
     logged_total = gpu_total(launch.named("free_check", "summary", "v0_budget", "v0_profile", "oom"))
     total = logged_total or _unlogged_total(scene)
@@ -71,7 +71,7 @@ def read(scene: Scene) -> Reading:
     )
 
 
-def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure | None) -> VllmSizing:
+def _sizing(scene: Evidence, settings: Settings, total: Figure | None, free: Figure | None) -> VllmSizing:
     launch, platform = scene.launch, scene.platform.on_host() if settings.cpu else scene.platform
     if free is None and platform.total and platform.in_use_at_start is not None:
         free = Figure((total or platform.total).size - platform.in_use_at_start - CUDA_CONTEXT, "sampled")
@@ -113,7 +113,7 @@ def _sizing(scene: Scene, settings: Settings, total: Figure | None, free: Figure
     )
 
 
-def _unlogged_total(scene: Scene) -> Figure | None:
+def _unlogged_total(scene: Evidence) -> Figure | None:
     """A sample; else what the log implies, which beats a catalogue only where there is none."""
     launch = scene.launch
     if scene.platform.total and scene.platform.total.origin == "sampled":
@@ -125,7 +125,7 @@ def _unlogged_total(scene: Scene) -> Figure | None:
     return scene.platform.total or (derived(estimate / share) if (estimate or 0) > GIB / 2 and share > 0 else None)
 
 
-def _available(scene: Scene) -> Figure | None:
+def _available(scene: Evidence) -> Figure | None:
     """Most releases log rank 0's figure, but check the poorest rank's, so the one in an error comes first."""
     for names in (("too_long",), ("kv_extended",), ("kv_measured",), _FIRST_PASS, ("summary",)):
         if figure := least(scene.launch.named(*names), "available"):
@@ -133,14 +133,14 @@ def _available(scene: Scene) -> Figure | None:
     return None
 
 
-def _graphs(scene: Scene) -> Figure | None:
+def _graphs(scene: Evidence) -> Figure | None:
     """A capture before the cache is first sized is only a trial."""
     events = scene.launch.named("graphs_end", "summary", "kv_available")
     sized_at = next((at for at, event in enumerate(events) if event.name == "kv_available"), 0)
     return most(events[sized_at:], "graphs") or most(scene.launch.named("graphs_measured"), "graphs")
 
 
-def _tokens(scene: Scene, settings: Settings) -> int | None:
+def _tokens(scene: Evidence, settings: Settings) -> int | None:
     launch = scene.launch
     sizes = launch.named("kv_size")
     tokens = least(sizes[-1:] if settings.regime == "extensible" else sizes, "tokens")
@@ -150,7 +150,7 @@ def _tokens(scene: Scene, settings: Settings) -> int | None:
     return size_of(tokens)
 
 
-def _demand(scene: Scene, settings: Settings, available: int | None) -> Demand:
+def _demand(scene: Evidence, settings: Settings, available: int | None) -> Demand:
     launch = scene.launch
     errors = launch.named("too_long")
     needed = size_of(most(errors, "needed"))
@@ -162,7 +162,7 @@ def _demand(scene: Scene, settings: Settings, available: int | None) -> Demand:
     return Demand(settings, scene.shape, needed, longest, available, launch.value("hybrid_block_size", "tokens"))
 
 
-def _implied_need(scene: Scene, settings: Settings, available: int) -> int | None:
+def _implied_need(scene: Evidence, settings: Settings, available: int) -> int | None:
     """V0 counts plain tokens. V1's printed concurrency also knows about windows and state."""
     tokens, length = _tokens(scene, settings), count(settings.flags, LENGTH)
     counted = tokens / length if tokens and length else None
@@ -176,7 +176,7 @@ def _implied_need(scene: Scene, settings: Settings, available: int) -> int | Non
     return int((available + ROUNDING) / concurrency)
 
 
-def _refusal(scene: Scene, sizing: VllmSizing) -> Refusal | None:
+def _refusal(scene: Evidence, sizing: VllmSizing) -> Refusal | None:
     launch = scene.launch
     sized = sorted(launch.named(*_FIRST_PASS), key=lambda event: event.values["available"])[:1]
     if scene.root and scene.root.name in _REFUSALS:
@@ -187,14 +187,14 @@ def _refusal(scene: Scene, sizing: VllmSizing) -> Refusal | None:
     return None
 
 
-def _rank_figures(scene: Scene) -> tuple[Event, ...]:
+def _rank_figures(scene: Evidence) -> tuple[Event, ...]:
     launch = scene.launch
     if sized := launch.named(*_FIRST_PASS):
         return tuple(sorted(sized, key=lambda event: event.values["available"]))
     return tuple(sorted(launch.named("weights_end"), key=lambda event: -event.values["weights"]))
 
 
-def _levels(scene: Scene, sizing: VllmSizing) -> tuple[tuple[Event, int], ...]:
+def _levels(scene: Evidence, sizing: VllmSizing) -> tuple[tuple[Event, int], ...]:
     """Parameters are allocated as loading begins, although their size is only logged at its end."""
     launch, total, free = scene.launch, size_of(sizing.total), size_of(sizing.free)
     level = total - free if total and free else 0
@@ -216,7 +216,7 @@ def _levels(scene: Scene, sizing: VllmSizing) -> tuple[tuple[Event, int], ...]:
     return tuple(levels)
 
 
-def _findings(scene: Scene, sizing: VllmSizing, tokens: int | None) -> tuple[Finding, ...]:
+def _findings(scene: Evidence, sizing: VllmSizing, tokens: int | None) -> tuple[Finding, ...]:
     launch, found = scene.launch, []
     if tokens:
         found.append(findings.capacity(tokens, count(sizing.flags, LENGTH), launch.value("concurrency", "concurrency")))

@@ -10,7 +10,7 @@ from gpumon.engines.figures import WORTH_A_RESTART, ceil_fraction, count, floor_
 from gpumon.engines.sizing import Advice, Proposal
 from gpumon.engines.vllm import levers
 from gpumon.engines.vllm.settings import LENGTH, PINNED, SEQUENCES, UTILIZATION
-from gpumon.report.schema import Avoid
+from gpumon.schema import Avoid
 from gpumon.units import MIB
 
 if TYPE_CHECKING:

@@ -1,18 +1,15 @@
 """The flags in effect for a vLLM launch, and which of its four ways of sizing the cache applies."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Literal
 
+from gpumon.engines.evidence import Evidence
 from gpumon.engines.figures import as_flags, count, number
-from gpumon.engines.scene import Scene
 from gpumon.engines.sizing import Flags
-from gpumon.engines.vllm.cache import default_length
-from gpumon.report.schema import Value
-from gpumon.units import GIB
-
-LATEST_RELEASE = (0, 35)
+from gpumon.engines.vllm.defaults import Regime, default_flags
+from gpumon.model.cards import card_of_size
+from gpumon.schema import Value
 
 UTILIZATION = "--gpu-memory-utilization"
 LENGTH = "--max-model-len"
@@ -46,8 +43,6 @@ _SHOW_UTILIZATION = (
     "cache_capped",
 )
 
-Regime = Literal["v0", "early_v1", "profiled", "extensible"]
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -76,7 +71,7 @@ class Settings:
         return value if value is not None and 0 < value <= 1 else None
 
 
-def read_settings(scene: Scene, total: int | None) -> Settings:
+def read_settings(scene: Evidence, total: int | None) -> Settings:
     launch = scene.launch
     version = launch.value("server_banner", "version") or launch.value("engine_config", "version")
     version = version or launch.setup.engine_version
@@ -91,7 +86,9 @@ def read_settings(scene: Scene, total: int | None) -> Settings:
     cpu = config.get("--device-config") == "cpu" or launch.saw("kv_on_cpu") or (version or "").endswith("+cpu")
     regime = _regime(scene, release, flags, cpu)
     complete = launch.saw("arguments") or bool(scene.command and scene.command.engine == "vllm")
-    defaults = _defaults(scene, release, regime, total) if complete and not cpu else {}
+    card = scene.platform.card or card_of_size(total or 1)
+    on = replace(scene.model_on_card(), release=release, card=replace(card, total=total) if total else None)
+    defaults = default_flags(on, flags, regime) if complete and not cpu else {}
     defaults = {name: value for name, value in defaults.items() if name not in flags}
     return Settings({**flags, **defaults}, version, release, regime, frozenset(defaults), complete, cpu)
 
@@ -106,7 +103,7 @@ def _release(version: str | None) -> tuple[int, int] | None:
     return release if release and release >= (0, 2) else None  # a build without git tags calls itself 0.1
 
 
-def _logged(scene: Scene, given: Flags) -> dict[str, Value]:
+def _logged(scene: Evidence, given: Flags) -> dict[str, Value]:
     """What the engine says it used outranks what it was given."""
     launch = scene.launch
     first_context = next(iter(launch.named("context")), None)  # a second one is the draft model's
@@ -124,7 +121,7 @@ def _logged(scene: Scene, given: Flags) -> dict[str, Value]:
     return {name: value for name, value in logged.items() if value is not None}
 
 
-def _regime(scene: Scene, release: tuple[int, int] | None, flags: Flags, cpu: bool) -> Regime:
+def _regime(scene: Evidence, release: tuple[int, int] | None, flags: Flags, cpu: bool) -> Regime:
     launch = scene.launch
     config = launch.latest("engine_config")
     generation = config.values.get("generation", "V0") if config else None
@@ -142,17 +139,3 @@ def _regime(scene: Scene, release: tuple[int, int] | None, flags: Flags, cpu: bo
     turned_off = count(flags, PINNED) or BLOCKS in flags
     wanted = flags.get("--enable-extensible-kv-cache", release >= (0, 34))
     return "extensible" if wanted and not turned_off else "profiled"
-
-
-def _defaults(scene: Scene, release: tuple[int, int] | None, regime: Regime, total: int | None) -> dict[str, Value]:
-    """Mirrors CacheConfig and EngineArgs.get_batch_defaults for the server, 0.6 to 0.35."""
-    defaults: dict[str, Value] = {TENSOR_PARALLEL: 1}
-    defaults[UTILIZATION] = 1.0 if regime == "extensible" else 0.92 if release and release >= (0, 20) else 0.9
-    if scene.shape and (length := default_length(scene.shape, release or LATEST_RELEASE)):
-        defaults[LENGTH] = length
-    if regime == "v0":
-        defaults[SEQUENCES] = 256
-    elif total:
-        large = total >= 70 * GIB and not (scene.platform.card and "A100" in scene.platform.card.name)
-        defaults |= {SEQUENCES: 1024, BATCH: 8192} if large else {SEQUENCES: 256, BATCH: 2048}
-    return defaults

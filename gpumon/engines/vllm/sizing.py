@@ -7,8 +7,8 @@ cache does not depend on the utilization, so one logged cache size predicts ever
 from dataclasses import dataclass, replace
 
 from gpumon.engines import figures
+from gpumon.engines.evidence import Figure, Platform
 from gpumon.engines.figures import CUDA_CONTEXT, ROUNDING, assumed, count, derived, number, size_of
-from gpumon.engines.scene import Figure, Platform
 from gpumon.engines.sizing import Advice, Flags, Prediction, Proposal
 from gpumon.engines.vllm import advice, serving
 from gpumon.engines.vllm.crash import Crash
@@ -24,7 +24,7 @@ from gpumon.engines.vllm.settings import (
     Settings,
 )
 from gpumon.model.cards import Card
-from gpumon.report.schema import Cause, Entry, Item
+from gpumon.schema import Cause, Entry, Item
 from gpumon.units import GIB, size_text
 
 _AMPLE_FOR_GRAPHS = 0.06  # of the GPU

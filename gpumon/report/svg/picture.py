@@ -2,12 +2,12 @@
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.report import outline, palette, words
-from gpumon.report.schema import Report
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
 from gpumon.report.svg.page import draw_blocks
 from gpumon.report.svg.timeline import draw_timeline
 from gpumon.report.totals import has_proportions, overflow_gib
 from gpumon.run.run import Run
+from gpumon.schema import Report
 
 _BAR_HEIGHT = 32
 _LEGEND_COLUMNS = 7

@@ -6,12 +6,12 @@ from itertools import groupby
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.report import palette, words
-from gpumon.report.schema import Report
 from gpumon.report.svg.axis import Axis, round_step
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
 from gpumon.report.totals import budget_line, engine_gpus, phase_times
 from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.schema import Report
 from gpumon.units import GIB, duration_text
 
 _PLOT_LEFT = LEFT + 52

@@ -9,7 +9,7 @@ import msgspec
 import psutil
 from msgspec import Struct, field
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.sources.engine.children import Children
 from gpumon.sources.machine.cgroup import container_of
 
@@ -73,7 +73,7 @@ class Inspection(Struct, rename="pascal"):
 
     def _runs_its_command(self, process: psutil.Process) -> bool:
         words, args = process.cmdline(), self.args or []
-        return words[len(words) - len(args) :] == args or Command.parse(words).engine is not None
+        return words[len(words) - len(args) :] == args or parse_command(words).engine is not None
 
 
 class Client:

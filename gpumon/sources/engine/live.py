@@ -14,8 +14,8 @@ from gpumon.command.command import Command
 from gpumon.decode.redact import allowed_env, redact_line
 from gpumon.decode.text import plain
 from gpumon.records import Exit, Host, Line, Notice, Processes, Record, Setup, Started
-from gpumon.report.text import write_text
 from gpumon.run.launch import Launch
+from gpumon.sources.console import write_text
 from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.lines import Lines
 from gpumon.sources.engine.printable import Secrets, bug_text, printable

@@ -12,6 +12,7 @@ import psutil
 
 from gpumon.command.command import Command
 from gpumon.command.containers import CLIENTS
+from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.sources.engine.children import Children
 from gpumon.sources.engine.client import Client, ClientError, Inspection
@@ -67,7 +68,7 @@ def find_target(name: str, log: str | None) -> Target:
 def _process_target(pid: int, log: str | None) -> Target:
     try:
         process = top_process(pid)
-        command = Command.parse(process.cmdline() or [process.name()])
+        command = parse_command(process.cmdline() or [process.name()])
         target = Target(process, command, {}, [open_log(log, process.pid)] if log else [])
         if not target.running():
             raise psutil.NoSuchProcess(pid)
@@ -103,13 +104,13 @@ def _container_target(name: str, log: str | None) -> Target:
         argv = _engine_argv(process) or argv
     env = dict(entry.partition("=")[::2] for entry in found.config.env or ())
     container = WatchedContainer(client, name, found, read=not named)
-    return Target(process, Command.parse(argv), env, [named or FollowedPipe("", container.pipe)], [], container)
+    return Target(process, parse_command(argv), env, [named or FollowedPipe("", container.pipe)], [], container)
 
 
 def _engine_argv(first: psutil.Process | None) -> list[str] | None:
     """A container's first process is often a shell or an init, with the engine beneath it."""
     commands = (process.cmdline() for process in ([first, *first.children(recursive=True)] if first else []))
-    return next((argv for argv in commands if argv and Command.parse(argv).engine), None)
+    return next((argv for argv in commands if argv and parse_command(argv).engine), None)
 
 
 def _find_container(name: str, programs: Sequence[str]) -> tuple[Client, Inspection]:

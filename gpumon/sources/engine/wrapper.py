@@ -9,9 +9,10 @@ from pathlib import Path
 
 from gpumon.command.command import Command
 from gpumon.decode.text import plain
+from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.records import Record, Setup, Signal
-from gpumon.report.schema import Fix
+from gpumon.schema import Fix
 from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.children import Children
 from gpumon.sources.engine.container import ContainerProcess, can_follow
@@ -36,7 +37,7 @@ class Wrapper(Live):
     ) -> None:
         """With `passing`, the engine has gpumon's stdin, and its output goes on to gpumon's stdout and stderr."""
         super().__init__(signals)
-        self.command = Command.parse(argv)
+        self.command = parse_command(argv)
         self.launches = 0
         self.closing = False
         self._passing, self._stop_timeout = passing, stop_timeout
@@ -146,7 +147,7 @@ class Wrapper(Live):
     def _take_setup(self, setup: Setup) -> None:
         super()._take_setup(setup)
         if setup.config_flags:
-            self.command = Command.parse(self.command.argv, setup.config_flags)
+            self.command = parse_command(self.command.argv, setup.config_flags)
 
     def _obey(self) -> None:
         self._children.reap()

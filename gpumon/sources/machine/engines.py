@@ -9,6 +9,7 @@ import psutil
 from gpumon.command.command import Command
 from gpumon.decode.redact import redact_argv
 from gpumon.decode.text import plain
+from gpumon.engines.registry import parse_command
 from gpumon.sources.machine.identity import arguments_of, engine_of_title, is_python, kin_of, name_of
 
 _NAMES = ("vllm", "sglang")
@@ -45,7 +46,7 @@ def _engines_among(processes: Iterable[psutil.Process]) -> list[FoundEngine]:
         engine = _engine_of(process)
         if engine and (top := _top_above(process)) and top.pid not in found:
             words = tuple(map(plain, redact_argv(arguments_of(top))))
-            found[top.pid] = FoundEngine(top.pid, engine, Command.parse(words).model, tuple(filter(None, words)))
+            found[top.pid] = FoundEngine(top.pid, engine, parse_command(words).model, tuple(filter(None, words)))
     return [found[pid] for pid in sorted(found)]
 
 
@@ -81,5 +82,5 @@ def command_of(process: psutil.Process) -> Command | None:
     words = arguments_of(process)
     if not any(engine in word for word in words for engine in _NAMES):
         return None
-    command = Command.parse(words)
+    command = parse_command(words)
     return command if command.engine and not command.container and not command.invocation.wrappers else None

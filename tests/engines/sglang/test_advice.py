@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumon.diagnose.case import examine
+from gpumon.diagnose.examination import examine
 from gpumon.units import GIB
 from recordings.reconstruct import QWEN_27B
 from tests.diagnose.logs import (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.engines.sglang.cache import cell_bytes, draft_head, slot_bytes
 from gpumon.model.shape import read_shape
 from gpumon.units import GIB
@@ -10,7 +10,7 @@ from tests.model import configs
 
 
 def sized(function, config, words=""):
-    return function(read_shape(config), Command.parse(["sglang", "serve", "m", *words.split()]).flags)
+    return function(read_shape(config), parse_command(["sglang", "serve", "m", *words.split()]).flags)
 
 
 @pytest.mark.parametrize(

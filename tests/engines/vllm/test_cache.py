@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumon.command.command import Command
+from gpumon.engines.registry import parse_command
 from gpumon.engines.vllm.cache import cache_layout, default_length
 from gpumon.model.shape import read_shape
 from gpumon.units import GIB, MIB
@@ -10,7 +10,7 @@ from tests.model import configs
 
 
 def layout(config, release, words="", batch=8192, cpu=False):
-    flags = Command.parse(["vllm", "serve", "m", *words.split()]).flags
+    flags = parse_command(["vllm", "serve", "m", *words.split()]).flags
     return cache_layout(read_shape(config), flags, (0, release), batched_tokens=batch, cpu=cpu)
 
 

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from gpumon.report.schema import Report
 from gpumon.report.words import changes_text, status_text
+from gpumon.schema import Report
 
 PATH = Path("/dev/termination-log")
 _LIMIT = 4096  # the kubelet's

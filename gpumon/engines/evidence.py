@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpumon.engines.estimate import ModelOnCard
 from gpumon.model.cards import Card
 
 if TYPE_CHECKING:
@@ -13,8 +14,8 @@ if TYPE_CHECKING:
     from gpumon.decode.event import Event
     from gpumon.engines.oom import Oom
     from gpumon.model.shape import Shape
-    from gpumon.report.schema import Origin, PhaseName, Value
     from gpumon.run.launch import Launch
+    from gpumon.schema import Origin, PhaseName, Value
 
 
 class Figure(NamedTuple):
@@ -50,7 +51,7 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class Scene:
+class Evidence:
     launch: Launch
     command: Command | None
     platform: Platform
@@ -78,6 +79,10 @@ class Scene:
         """In a trainer's code that shares the engine's process."""
         trains = self.mentions(r"trainer\.py:|/autograd/|:from_pretrained$|/(deepspeed|megatron|fsdp)/")
         return trains and not self.mentions(r"\b(vllm|sglang)/")
+
+    def model_on_card(self) -> ModelOnCard:
+        platform, size = self.platform, self.checkpoint.size if self.checkpoint else None
+        return ModelOnCard(self.shape, size, {}, platform.card, None, platform.env, platform.free_on_each)
 
     def command_flags(self, engine: str) -> dict[str, Value]:
         return dict(self.command.flags) if self.command and self.command.engine == engine else {}

@@ -5,10 +5,12 @@ from functools import lru_cache
 
 from gpumon.command.command import Command
 from gpumon.diagnose.placing import pinning_failed, place
+from gpumon.engines import registry
 from gpumon.engines.dialect import Dialect
-from gpumon.engines.dialects import DIALECTS
+from gpumon.engines.engine import engine_named
+from gpumon.engines.evidence import Evidence, Figure, Platform
 from gpumon.engines.oom import Oom, read_oom
-from gpumon.engines.scene import Figure, Platform, Scene
+from gpumon.engines.registry import parse_command
 from gpumon.model.cards import Card, card_of_size, find_card
 from gpumon.model.shape import estimated_weights, read_shape
 from gpumon.records import Gpu
@@ -27,24 +29,31 @@ _find_card = lru_cache(maxsize=16)(find_card)
 
 def command_of(run: Run, launch: Launch) -> Command | None:
     argv = run.hints.command or (launch.start.command if launch.start else None)
-    return Command.parse(argv, launch.setup.config_flags) if argv else None
+    return parse_command(argv, launch.setup.config_flags) if argv else None
 
 
 def dialect_of(launch: Launch, command: Command | None) -> Dialect | None:
     if name := launch.engine or (command.engine if command else None):
-        return DIALECTS[name]
+        return registry.dialect_of(name)
     traces = {text for event in launch.events for text in (event.rank, event.origin)}
     traces.update(launch.errors.all_frames(), (error.event.message for error in launch.errors.standing))
-    return next((each for each in DIALECTS.values() if any(re.search(each.signature, text) for text in traces)), None)
+    return next(
+        (
+            each
+            for each in map(registry.dialect_of, registry.ENGINES)
+            if any(re.search(each.signature, text) for text in traces)
+        ),
+        None,
+    )
 
 
-def build_scene(
+def gather_evidence(
     run: Run, launch: Launch, command: Command | None, dialect: Dialect | None, root: Error | None
-) -> Scene:
+) -> Evidence:
     config = run.hints.model_config or launch.setup.model_config
     checkpoint = launch.setup.checkpoint or (estimated_weights(config) if config else None)
     oom = _oom(run, launch, root) if root and root.event.name in _OUT_OF_MEMORY and not pinning_failed(root) else None
-    return Scene(
+    return Evidence(
         launch=launch,
         command=command,
         platform=_platform(run, launch, command, _engine_gpus(run, command, dialect)),
@@ -95,7 +104,7 @@ def _engine_gpus(run: Run, command: Command | None, dialect: Dialect | None) -> 
     in_order = visible is not None or len({gpu.name for gpu in sized}) == 1  # else CUDA puts the fastest first
     if dialect and command and command.engine and not command.container and in_order:
         ordered = sorted(sized, key=lambda gpu: visible.index(gpu.index)) if visible else sized
-        return ordered[dialect.gpus(command.flags)]
+        return ordered[engine_named(dialect.name).gpus(command.flags)]
     return sorted(sized, key=lambda gpu: (hardware.used[gpu.index].last or 0) - (gpu.total or 0))[:1]
 
 

@@ -34,6 +34,29 @@ Cause = Literal[
     "host_oom",
 ]
 Item = Literal["others", "weights", "draft", "overhead", "activations", "kv", "state", "graphs", "free"]
+Site = Literal[
+    "adapters",
+    "attention",
+    "compiler",
+    "encoder",
+    "experts",
+    "forward",
+    "graphs",
+    "indexer",
+    "media",
+    "prefill_graphs",
+    "prompt_logprobs",
+    "repack",
+    "request_table",
+    "sampler",
+    "state",
+    "trainer",
+    "transformers_fallback",
+    "unquantized_experts",
+    "upcast",
+    "wake",
+    "workspace",
+]
 Origin = Literal["logged", "sampled", "derived", "assumed"]
 Basis = Literal["computed", "estimated", "direction"]
 Direction = Literal["raise", "lower", "set", "unset"]
@@ -77,6 +100,14 @@ class Change(Struct, frozen=True):
     new: Value = field(default=None, name="to")
 
 
+class NeighbourFix(Struct, frozen=True):
+    """What another engine on the same GPU has to give up."""
+
+    pid: int
+    changes: tuple[Change, ...]
+    command: str | None = None
+
+
 class Fix(Struct, frozen=True):
     changes: tuple[Change, ...]
     basis: Basis
@@ -84,6 +115,8 @@ class Fix(Struct, frozen=True):
     ledger: tuple[Entry, ...] = ()
     command: str | None = None
     note: str | None = None  # what the fix rests on, or what it leaves open
+    patch: str | None = None  # a unified diff of the file that defines the launch
+    neighbour: NeighbourFix | None = None
 
 
 class Avoid(Struct, frozen=True):
@@ -103,6 +136,7 @@ class Diagnosis(Struct, frozen=True):
     missing: tuple[str, ...] = ()
     fixes: tuple[Fix, ...] = ()
     avoid: tuple[Avoid, ...] = ()
+    site: Site | None = None  # who asked for the memory
 
 
 class Finding(Struct, frozen=True):
@@ -132,6 +166,24 @@ class Rank(Struct, frozen=True):
     rank: str | None
 
 
+class Likely(Struct, frozen=True):
+    """One best estimate of each figure."""
+
+    weights_gib: float | None = None
+    kv_gib: float | None = None
+    kv_tokens: int | None = None
+    longest_context: int | None = None
+    concurrency: float | None = None
+
+
+class CardPlan(Struct, frozen=True):
+    gpu: str
+    count: int
+    verdict: Verdict
+    likely: Likely | None = None
+    changes: tuple[Change, ...] = ()  # that it takes to fit there
+
+
 class Plan(Struct, frozen=True):
     """A start-up predicted, not run. A pair is a range: the least and the most."""
 
@@ -142,6 +194,8 @@ class Plan(Struct, frozen=True):
     longest_context: tuple[int, int] | None = None
     concurrency: tuple[float, float] | None = None
     assumptions: tuple[str, ...] = ()
+    likely: Likely | None = None
+    cards: tuple[CardPlan, ...] = ()
 
 
 class Report(Struct, frozen=True, kw_only=True):

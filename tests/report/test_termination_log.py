@@ -1,5 +1,5 @@
-from gpumon.report.schema import Diagnosis, Report
-from gpumon.sources.engine.termination_log import write_termination_log
+from gpumon.report.termination_log import write_termination_log
+from gpumon.schema import Diagnosis, Report
 
 
 def report(summary):
