@@ -66,6 +66,7 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     unified: bool = False
     problem: str | None = None
     compute: tuple[int, int] | None = None  # CUDA's compute capability
+    power_limit: int | None = None  # watts
 
 
 class Machine(_Record, frozen=True):
@@ -77,6 +78,8 @@ class Machine(_Record, frozen=True):
     wsl: bool = False
     visible: tuple[int, ...] | None = None  # the GPUs that the engine may use, in its own order
     problem: str | None = None  # why there are no GPU samples
+    driver: str | None = None  # its version
+    cuda: str | None = None  # the newest version that the driver supports
 
 
 class Memory(_Record, frozen=True):
@@ -84,6 +87,15 @@ class Memory(_Record, frozen=True):
 
     t: float
     used: tuple[int | None, ...]
+
+
+class Sensors(_Record, frozen=True):
+    """The load on each of `Machine.gpus`. Sent when it moves, at most once a second."""
+
+    t: float
+    utilization: tuple[int | None, ...] = ()  # percent of the time that a kernel was running
+    power: tuple[int | None, ...] = ()  # watts
+    temperature: tuple[int | None, ...] = ()  # °C
 
 
 class Host(_Record, frozen=True):
@@ -117,6 +129,8 @@ class Metrics(_Record, frozen=True):
     waiting: int | None = None
     preemptions: int | None = None  # or retractions, since the engine started
     asleep: bool | None = None
+    generated: int | None = None  # tokens, since the engine started
+    throughput: float | None = None  # generated tokens a second: the engine's figure, or since the last reading
 
 
 class Neighbour(_Record, frozen=True):
@@ -151,5 +165,18 @@ class Notice(_Record, frozen=True):
 
 
 Record = (
-    Header | Started | Setup | Line | Machine | Memory | Host | Processes | Neighbour | Metrics | Signal | Exit | Notice
+    Header
+    | Started
+    | Setup
+    | Line
+    | Machine
+    | Memory
+    | Sensors
+    | Host
+    | Processes
+    | Neighbour
+    | Metrics
+    | Signal
+    | Exit
+    | Notice
 )

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
-from gpumon.records import Gpu, Host, Machine, Memory, Neighbour, Process, Processes
+from gpumon.records import Gpu, Host, Machine, Memory, Neighbour, Process, Processes, Sensors
 from gpumon.run.series import Series
 
 _ENDED_KEPT = 256
@@ -27,6 +27,9 @@ class Hardware:
         self.used: defaultdict[int, Series] = defaultdict(Series)  # by GPU index
         self.used_by_engine: defaultdict[int, Series] = defaultdict(Series)
         self.used_by_others: defaultdict[int, Series] = defaultdict(Series)
+        self.utilization: defaultdict[int, Series] = defaultdict(Series)  # percent
+        self.power: defaultdict[int, Series] = defaultdict(Series)  # watts
+        self.temperature: defaultdict[int, Series] = defaultdict(Series)  # °C
         self.host_used = Series()
         self.host_used_by_engine = Series()
         self.processes: dict[tuple[int, int | None], ProcessRow] = {}
@@ -69,13 +72,17 @@ class Hardware:
             gaps.append((last, end))
         return sum(max(min(until, end) - max(since, start), 0) for since, until in gaps)
 
-    def feed(self, record: Machine | Memory | Host | Processes | Neighbour) -> None:
+    def feed(self, record: Machine | Memory | Sensors | Host | Processes | Neighbour) -> None:
         match record:
             case Memory():
                 self.sampled_at = record.t
                 for gpu, used in zip(self.gpus, record.used, strict=False):
                     if used is not None:
                         self._add_sample(gpu.index, record.t, used)
+            case Sensors():
+                self._add_each(self.utilization, record.t, record.utilization)
+                self._add_each(self.power, record.t, record.power)
+                self._add_each(self.temperature, record.t, record.temperature)
             case Processes():
                 self._update_rows(record)
                 self._sum_roles(record)
@@ -87,6 +94,11 @@ class Hardware:
                 self.neighbours[record.pid] = record
             case Machine():
                 self.machine = record
+
+    def _add_each(self, series: defaultdict[int, Series], t: float, figures: tuple[int | None, ...]) -> None:
+        for gpu, figure in zip(self.gpus, figures, strict=False):
+            if figure is not None:
+                series[gpu.index].add(t, figure)
 
     def _add_sample(self, gpu: int, t: float, used: int) -> None:
         self.used[gpu].add(t, used)

@@ -37,6 +37,7 @@ class FakeDriver:
         self.folder = folder
         self.env = {"LD_LIBRARY_PATH": str(library_folder), "FAKE_NVML_DIR": str(folder)}
         self._held = defaultdict(dict)
+        self._sensors = {}
         (folder / "procs").mkdir(parents=True)
         self.set_gpus(FakeGpu())
 
@@ -56,6 +57,10 @@ class FakeDriver:
     def release(self, pid):
         self._held.pop(pid, None)
         self._write(f"procs/{pid}", [])
+
+    def set_sensors(self, gpu, utilization=0, watts=70, celsius=35, *, limit=700, compute="9.0"):
+        self._sensors[gpu] = f"{gpu} {utilization} {round(watts * 1000)} {limit * 1000} {celsius} {compute}"
+        self._write("sensors", self._sensors.values())
 
     def fault(self, *faults):
         """Replaces the faults in effect, e.g. `fault("lost 1")`. The README lists them."""

@@ -32,6 +32,7 @@ class DeviceWatch:
         self._moved = moved
         self._devices: list[Device] = []
         self._problem: str | None = None
+        self._versions: tuple[str | None, str | None] = (None, None)
         self._engine_env: Mapping[str, str] = {}
         self._containerized = False
         self._machine: Machine | None = None
@@ -85,6 +86,7 @@ class DeviceWatch:
                 host.is_wsl(),
                 visible_gpus(self._devices, self._engine_env, containerized=self._containerized),
                 self._problem,
+                *self._versions,
             )
             if machine != self._machine:
                 self._machine = machine
@@ -93,7 +95,8 @@ class DeviceWatch:
     def _open_if_due(self, now: float) -> None:
         if not self._devices:
             driver.start()
-            self.lists_host_pids = driver.lists_host_pids()
+            self._versions = driver.versions()
+            self.lists_host_pids = driver.lists_host_pids(self._versions[0])
         elif now - self._opened_at < _REOPEN_PERIOD or all(device.handle for device in self._devices):
             return
         self._opened_at = now

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal, TypeVar
 
@@ -18,6 +19,7 @@ ListKind = Literal["Compute", "Graphics", "MPSCompute"]
 Holders = dict[int, int | None]  # bytes by pid; None where the driver does not say
 
 _FIRST_TO_TRANSLATE_PIDS = (535, 113)
+_UNSUPPORTED = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 _START_PROBLEMS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver was found (a container needs --gpus)",
@@ -48,6 +50,7 @@ class Device:
     handle: Any = None  # None once it has failed: a failed handle must not be used again
     aliases: tuple[str, ...] = ()  # what else CUDA_VISIBLE_DEVICES may call it
     memory_version: int | None = None
+    unsupported: set[Callable[[Any], int]] = field(default_factory=set)  # sensors that are not asked again
 
     def used(self) -> int | None:
         if self.handle is None:
@@ -58,6 +61,20 @@ class Device:
             return int(pynvml.nvmlDeviceGetMemoryInfo(self.handle, self.memory_version).used)
         except pynvml.NVMLError as error:
             self.fail(error)
+            return None
+
+    def sensors(self) -> tuple[int | None, ...]:
+        """Utilization, power and temperature."""
+        return tuple(map(self._sense, (_utilization, _power, _temperature)))
+
+    def _sense(self, sensor: Callable[[Any], int]) -> int | None:
+        if (handle := self.handle) is None or sensor in self.unsupported:
+            return None
+        try:
+            return sensor(handle)
+        except pynvml.NVMLError as error:
+            if error.value in _UNSUPPORTED:
+                self.unsupported.add(sensor)
             return None
 
     def holders(self, kind: ListKind) -> Holders | None:
@@ -97,10 +114,16 @@ def start() -> None:
         raise NoDriverError(_START_PROBLEMS.get(error.value, f"the NVIDIA driver did not start: {error}")) from error
 
 
-def lists_host_pids() -> bool:
-    """Whether the process lists hold pids that mean nothing in this container."""
-    version = _text(_optional(pynvml.nvmlSystemGetDriverVersion) or "")
-    numbers = tuple(int(number) for number in re.findall(r"\d+", version))
+def versions() -> tuple[str | None, str | None]:
+    """The driver's, and the newest CUDA that it supports."""
+    own = _text(_optional(pynvml.nvmlSystemGetDriverVersion) or "")
+    cuda = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
+    return own or None, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
+
+
+def lists_host_pids(version: str | None) -> bool:
+    """Whether this driver's process lists hold pids that mean nothing in this container."""
+    numbers = tuple(int(number) for number in re.findall(r"\d+", version or ""))
     return bool(numbers) and numbers < _FIRST_TO_TRANSLATE_PIDS and host.in_pid_namespace()
 
 
@@ -127,7 +150,9 @@ def _open_card(index: int) -> list[Device]:
     try:
         card.handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         name = _text(pynvml.nvmlDeviceGetName(card.handle))
-        card.gpu = Gpu(index, name, _uuid(card.handle))
+        compute = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, card.handle)
+        limit = _optional(pynvml.nvmlDeviceGetEnforcedPowerLimit, card.handle)
+        card.gpu = Gpu(index, name, _uuid(card.handle), compute=compute, power_limit=limit and round(limit / 1000))
         mig_mode = _optional(pynvml.nvmlDeviceGetMigMode, card.handle)
         if mig_mode and mig_mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return _open_instances(card) or [Device(replace(card.gpu, problem="MIG is on, with no instance"))]
@@ -146,7 +171,8 @@ def _open_instances(card: Device) -> list[Device]:
         gpu_instance = _optional(pynvml.nvmlDeviceGetGpuInstanceId, handle)
         compute_instance = _optional(pynvml.nvmlDeviceGetComputeInstanceId, handle)
         aliases = [f"MIG-{card.gpu.uuid}/{gpu_instance}/{compute_instance}", *([] if instances else [card.gpu.uuid])]
-        instance = Device(Gpu(card.gpu.index, f"{name} on card {card.gpu.index}", _uuid(handle)), handle, (*aliases,))
+        gpu = Gpu(card.gpu.index, f"{name} on card {card.gpu.index}", _uuid(handle), compute=card.gpu.compute)
+        instance = Device(gpu, handle, (*aliases,))
         _measure(instance)
         instances.append(instance)
     return instances
@@ -159,13 +185,28 @@ def _measure(device: Device) -> None:
         try:
             memory = pynvml.nvmlDeviceGetMemoryInfo(device.handle, version)
         except pynvml.NVMLError as error:
-            if error.value in (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED):
+            if error.value in _UNSUPPORTED:
                 continue
             return device.fail(error)
         device.memory_version, total = version, memory.total - getattr(memory, "reserved", 0)
         break
     device.gpu = replace(device.gpu, total=total or host.total(), unified=not total)
     return None
+
+
+def _utilization(handle: Any) -> int:
+    return int(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+
+
+def _power(handle: Any) -> int:
+    return round(int(pynvml.nvmlDeviceGetPowerUsage(handle)) / 1000)
+
+
+def _temperature(handle: Any) -> int:
+    """CUDA 14 drops the older call, and old drivers and bindings lack the newer."""
+    with suppress(AttributeError, pynvml.NVMLError):
+        return int(pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU))
+    return int(pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU))
 
 
 def _uuid(handle: Any) -> str:

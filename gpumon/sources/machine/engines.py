@@ -9,10 +9,8 @@ import psutil
 from gpumon.command.command import Command
 from gpumon.decode.redact import redact_argv
 from gpumon.decode.text import plain
-from gpumon.engines.registry import parse_command
+from gpumon.engines.registry import ENGINES, parse_command
 from gpumon.sources.machine.identity import arguments_of, engine_of_title, is_python, kin_of, name_of
-
-_NAMES = ("vllm", "sglang")
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def _engine_of(process: psutil.Process) -> str | None:
 def command_of(process: psutil.Process) -> Command | None:
     """Its command, if the process is itself an engine, and not a shell or a client that runs one."""
     words = arguments_of(process)
-    if not any(engine in word for word in words for engine in _NAMES):
+    if not any(engine in word for word in words for engine in ENGINES):
         return None
     command = parse_command(words)
     return command if command.engine and not command.container and not command.invocation.wrappers else None

@@ -10,13 +10,13 @@ from pathlib import PurePath
 import psutil
 
 from gpumon.decode.text import plain
+from gpumon.engines.signature import signatures
 from gpumon.sources.machine.host import read_proc
 
 _NAME_LIMIT = 48
 _TITLE = re.compile(r"[\w.-]+::\S+")
 _PYTHON = re.compile(r"python[\d.]*", re.IGNORECASE)
-# VLLM_PROCESS_NAME_PREFIX replaces "VLLM", so the second half alone must be enough.
-_VLLM_TITLE = re.compile(r"VLLM::|(?!ray::)[\w.-]+::(?:EngineCore|Worker(?:_|$)|APIServer|DPCoordinator)")
+_ENGINE_TITLES = {engine: re.compile(signature.title) for engine, signature in signatures().items()}
 _NSPID = re.compile(r"^NSpid:\s*(.+)$", re.MULTILINE)
 _IGNORED = re.compile(r"^SigIgn:\s*([0-9a-f]+)$", re.MULTILINE)
 
@@ -87,9 +87,7 @@ def _python_program(arguments: list[str]) -> str:
 
 
 def engine_of_title(name: str) -> str | None:
-    if name.startswith("sglang::"):
-        return "sglang"
-    return "vllm" if _VLLM_TITLE.match(name) else None
+    return next((engine for engine, title in _ENGINE_TITLES.items() if title.match(name)), None)
 
 
 def is_ray_title(name: str) -> bool:

@@ -7,8 +7,9 @@ from contextlib import closing, suppress
 from threading import Timer
 
 import psutil
+from msgspec.structs import replace
 
-from gpumon.records import Record
+from gpumon.records import Metrics, Record
 from gpumon.sources.machine.exposition import parse_metrics
 from gpumon.sources.machine.listener import Listener
 from gpumon.sources.machine.ports import Clues, find_http
@@ -32,13 +33,14 @@ class MetricsWatch:
         self._emit = emit
         self._engine = engine
         self._listener: Listener | None = None
+        self._last: Metrics | None = None
         self._searched_for: object = None
         self._search_rest = self._search_due = self._rest = self._due = 0.0
 
     def step(self) -> float:
         listener = self._find_listener(time.monotonic())
         if listener != self._listener:
-            self._listener, self._rest, self._due = listener, PERIOD, 0.0
+            self._listener, self._rest, self._due, self._last = listener, PERIOD, 0.0, None
         if listener is None:
             return _SHORTEST_SEARCH_REST
         if time.monotonic() >= self._due:
@@ -66,9 +68,16 @@ class MetricsWatch:
         if status != 200:
             return _REST_WHEN_ABSENT
         if metrics := parse_metrics(self._clock(), page):
-            self._emit(metrics)
+            self._last = _with_throughput(metrics, self._last)
+            self._emit(self._last)
             return PERIOD
         return min(2 * self._rest, _LONGEST_REST)
+
+
+def _with_throughput(metrics: Metrics, last: Metrics | None) -> Metrics:
+    if last is None or last.generated is None or metrics.generated is None or metrics.t <= last.t:
+        return metrics
+    return replace(metrics, throughput=round(max(metrics.generated - last.generated, 0) / (metrics.t - last.t), 1))
 
 
 def fetch(address: str, port: int) -> tuple[int | None, str]:

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from gpumon.engines.registry import ENGINES
 from gpumon.records import Process, Processes, Record
 from gpumon.sources.machine.identity import engine_of_title
 from gpumon.sources.machine.processes import UNSEEN
@@ -38,6 +39,6 @@ class Overview:
 
 def _by_name(row: Process) -> Process:
     """Here "engine" means any engine."""
-    if engine_of_title(row.name) or row.name.partition(".")[0] in ("vllm", "sglang"):
+    if engine_of_title(row.name) or row.name.partition(".")[0] in ENGINES:
         return replace(row, role="engine")
     return row if row.name == UNSEEN or row.name.startswith("ray::") else replace(row, role="other")

@@ -7,12 +7,13 @@ from itertools import pairwise
 import psutil
 from msgspec.structs import replace
 
+from gpumon.engines.signature import signatures
 from gpumon.sources.machine.engines import command_of
 from gpumon.sources.machine.identity import arguments_of, has_worker_title, is_python
 from gpumon.sources.machine.listener import Listener, find_listener, listening_ports
 
-_DEFAULT_PORTS = {"vllm": 8000, "sglang": 30000}
-_NOT_PLAIN_HTTP = {"--grpc", "--grpc-mode", "--headless", "--ssl-certfile", "--uds"}
+_DEFAULT_PORTS = {engine: signature.default_port for engine, signature in signatures().items()}
+_NOT_PLAIN_HTTP = {flag for signature in signatures().values() for flag in signature.not_plain_http}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from gpumon.sources.machine.outbox import Outbox
 from gpumon.sources.machine.ownership import Target
 from gpumon.sources.machine.ports import Clues
 from gpumon.sources.machine.processes import ProcessWatch
+from gpumon.sources.machine.sensors import SensorWatch
 from gpumon.sources.machine.worker import Worker
 from gpumon.units import MIB
 
@@ -41,6 +42,7 @@ class Sampler:
             self._holder_worker,
             self._process_worker,
             self._metrics_worker,
+            Worker("the GPUs' load", SensorWatch(clock, emit, self._devices).step, self._warn),
             Worker("host memory", self._sample_host, self._warn),
         )
 

@@ -6,9 +6,10 @@ from itertools import pairwise
 import pynvml
 import pytest
 
-from gpumon.records import Gpu, Host, Machine, Memory, Notice
+from gpumon.records import Gpu, Host, Machine, Memory, Notice, Sensors
 from gpumon.sources.machine import devices, host
 from gpumon.sources.machine.devices import NOT_ANSWERING, DeviceWatch
+from gpumon.sources.machine.sensors import SensorWatch
 from gpumon.sources.machine.snapshot import snapshot
 from gpumon.units import GIB, MIB
 from tests.fake_nvml.driver import FakeGpu, uuid_of
@@ -55,6 +56,27 @@ def test_the_machine_comes_first_and_leaves_out_the_reserve(nvml, watch):
     assert watch.latest(Memory).used == (0, 3 * GIB)
     assert isinstance(watch.records[0], Machine)
     assert watch.latest(Machine).gpus[0] == Gpu(0, "NVIDIA L4", uuid_of(0), 22 * GIB)
+
+
+def test_the_machine_names_its_versions_and_each_cards_limits(nvml):
+    nvml.set_sensors(0, limit=350, compute="8.9")
+    machine = snapshot()[0]
+    assert (machine.driver, machine.cuda) == ("580.00.00", "13.0")
+    assert (machine.gpus[0].compute, machine.gpus[0].power_limit) == ((8, 9), 350)
+
+
+def test_sensors_are_sent_when_they_move_and_a_missing_one_is_asked_once(nvml, stepped, monkeypatch, tmp_path):
+    nvml.set_gpus(A100, A100)
+    nvml.set_sensors(1, 87, 312.4, 64)
+    stepped.run(0.1)
+    monkeypatch.setenv("FAKE_NVML_LOG", str(tmp_path / "calls"))
+    sent = []
+    sensors = SensorWatch(lambda: 0.0, sent.append, stepped.watch)
+    assert min(sensors.step(), sensors.step()) >= 1
+    nvml.set_sensors(1, 0, 61, 50)
+    sensors.step()
+    assert sent == [Sensors(0, (None, 87), (None, 312), (None, 64)), Sensors(0, (None, 0), (None, 61), (None, 50))]
+    assert (tmp_path / "calls").read_text().count("GetPowerUsage 0") == 1
 
 
 def test_still_memory_is_sent_once_a_second(stepped):

@@ -70,9 +70,9 @@ class Stepped:
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("vllm-0.32.0-preempting", Metrics(0, 0.8095238095238095, 5, 0, 7, asleep=False)),
-        ("sglang-1.0.1-retracting", Metrics(0, 0.88, 6, 0, 1)),
-        ("sglang-1.0.1-idle", Metrics(0, 0.0, 0, 0, 0)),
+        ("vllm-0.32.0-preempting", Metrics(0, 0.8095238095238095, 5, 0, 7, asleep=False, generated=1959)),
+        ("sglang-1.0.1-retracting", Metrics(0, 0.88, 6, 0, 1, throughput=61.6)),
+        ("sglang-1.0.1-idle", Metrics(0, 0.0, 0, 0, 0, throughput=0)),
     ],
 )
 def test_real_pages(name, expected):
@@ -119,6 +119,14 @@ def test_a_script_is_polled_only_at_the_port_that_it_logged(cast, server, tmp_pa
     stepped.watch.clues = Clues(port)
     stepped.run(30)
     assert len(stepped.records) == len(server.visits()) == 10
+
+
+def test_throughput_is_the_rise_in_generated_tokens(server, monkeypatch):
+    stepped = Stepped(monkeypatch, server.process)
+    stepped.run(1)
+    server.answer(OK + page("vllm-0.32.0-preempting").replace(" 1959.0", " 2259.0"))
+    stepped.run(1)
+    assert [(record.t, record.throughput) for record in stepped.records] == [(0, None), (3, 100)]
 
 
 def test_a_strangers_port_is_not_polled(cast, server, monkeypatch):
