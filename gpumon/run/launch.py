@@ -61,6 +61,12 @@ class Launch:
         return port
 
     @property
+    def environment(self) -> dict[str, str]:
+        """Whichever of card, driver, cuda, torch, engine and version the log shows."""
+        shown = [event.values for event in reversed(self.named("environment"))]
+        return {name: text.replace("_", " ") for values in shown for name, text in values.items()}
+
+    @property
     def blank(self) -> bool:
         return self.start is None and not self._latest
 

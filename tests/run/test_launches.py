@@ -53,3 +53,19 @@ def test_containers_in_one_file_are_launches_of_their_own():
 def test_request_errors_without_end_take_bounded_memory():
     run = logs.bare(*START, logs.READY, *[logs.frame("create"), "ValueError: bad request"] * 3000)
     assert len(run.launches[0].errors.standing) <= 200 and len(run.launches[0].events) < 100
+
+
+def test_the_cache_that_vllm_builds_to_profile_graphs_is_not_the_users_override():
+    trial = "Overriding num_gpu_blocks=0 with num_gpu_blocks_override=512"
+    assert not logs.bare(*START, logs.loaded(9), trial).launches[-1].saw("blocks_overridden")
+    assert logs.bare(*START, "Available KV cache memory: 0.0 GiB", trial).launches[-1].saw("blocks_overridden")
+
+
+def test_the_environment_is_gathered_from_several_lines():
+    lines = (
+        "PyTorch version: 2.8.0",
+        "GPU 0: NVIDIA L4",
+        *START,
+        "Config not found at E=8,N=4,device_name=NVIDIA_L4_X.json",
+    )
+    assert logs.bare(*lines).launches[-1].environment == {"torch": "2.8.0", "card": "NVIDIA L4"}

@@ -10,6 +10,8 @@ from gpumon.run.launch import Launch
 def _interpret(event: Event, launch: Launch) -> Event:
     if _is_noise_at_exit(event, launch):
         return replace(event, name="core_left", kind="info")
+    if _is_trial_cache(event, launch):
+        return replace(event, name="trial_cache", phase="profile")
     ready = (
         event.name == "http_ready"
         # That line goes to stderr, which a saved log often lacks.
@@ -26,6 +28,12 @@ def _is_noise_at_exit(event: Event, launch: Launch) -> bool:
     """When a program that calls LLM() ends, its client may see the core go first. A real death raises as well."""
     silent = event.name == "child_died" and event.message.startswith("Engine core") and "status" not in event.values
     return silent and bool(launch.value("generating", "done"))
+
+
+def _is_trial_cache(event: Event, launch: Launch) -> bool:
+    """To profile its graphs, vLLM builds a small cache out of no memory, through the user's override flag."""
+    from_nothing = event.name == "blocks_overridden" and event.values.get("profiled") == 0
+    return from_nothing and not launch.saw("kv_available", "v0_profile")
 
 
 def _is_server(launch: Launch) -> bool:
@@ -64,7 +72,7 @@ DIALECT = Dialect(
         ("weights", r":create_lora_weights$|^weights_read$"),
         ("kv_cache", r":initialize_from_config$|/cache_engine\.py:"),
         ("serving", r":(execute_model|sample_tokens|_execute_mm_encoder|_get_prompt_logprobs_dict)$|^core_lost$"),
-        ("profile", r"^encoder_profile$|_inductor/(compile_fx|codegen)"),
+        ("profile", r"^encoder_(profile|cache)$|_inductor/(compile_fx|codegen)"),
         ("sleep", r"cumem_allocator"),
     ),
     interpret=_interpret,
