@@ -7,6 +7,7 @@ from typing import Any
 
 from gpumon.command.command import Command
 from gpumon.command.syntax import Syntax
+from gpumon.decode.conventions import Conventions
 from gpumon.decode.event import Event
 from gpumon.engines.dialect import Dialect
 from gpumon.run.hints import Hints
@@ -31,6 +32,10 @@ def syntax_of(engine: str) -> Syntax:
 
 def syntaxes() -> list[Syntax]:
     return [syntax_of(engine) for engine in ENGINES]
+
+
+def conventions() -> list[Conventions]:
+    return [declared(engine, "conventions") for engine in ENGINES]
 
 
 def dialect_of(engine: str) -> Dialect:

@@ -11,15 +11,23 @@ class Load:
         self.running = Series()
         self.waiting = Series()
         self.preemptions = Series()  # a running total, retractions included
+        self.generated = Series()  # tokens a second
 
     def add(
-        self, t: float, kv_usage: float | None, running: int | None, waiting: int | None, preemptions: int | None
+        self,
+        t: float,
+        kv_usage: float | None,
+        running: int | None,
+        waiting: int | None,
+        preemptions: int | None,
+        generated: float | None = None,
     ) -> None:
         pairs = (
             (self.kv_usage, kv_usage),
             (self.running, running),
             (self.waiting, waiting),
             (self.preemptions, preemptions),
+            (self.generated, generated),
         )
         for series, value in pairs:
             if value is not None:

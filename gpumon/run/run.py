@@ -1,11 +1,13 @@
 """One watch of a machine or one input: its samples, its log, and the launches found in it."""
 
 from collections import deque
+from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
 from gpumon.decode.decoder import Decoder
 from gpumon.decode.event import Event
+from gpumon.errors import InputError
 from gpumon.records import Exit, Header, Line, Metrics, Notice, Record, Setup, Signal, Started
 from gpumon.run.hardware import Hardware
 from gpumon.run.hints import Hints
@@ -13,7 +15,9 @@ from gpumon.run.launch import Interpreters, Launch
 from gpumon.run.load import Load
 from gpumon.run.log import Log, LogEntry
 
-_LAUNCHES_KEPT = 500  # of a restart loop; the oldest go first
+# Of a restart loop, the latest launches are kept, and the gravest of those before.
+_LATEST_KEPT = 500
+_EARLIER_KEPT = 100
 
 
 class Run:
@@ -24,11 +28,24 @@ class Run:
         self.hardware = Hardware()
         self.load = Load()
         self.log = Log()
-        self.launches = [Launch(interpreters)]
+        self.launches = [Launch(interpreters)]  # those that are kept
+        self.numbered = {1: self.launches[0]}  # the same, by their numbers in the whole input
+        self.launch_count = 1
+        self.gravity: Callable[[int], int] = self._gravity  # of an old launch, by its number; at 0 it is dropped
+        self.speaking = self.launches[0]  # the one that the latest event belonged to
         self.notices: deque[Notice] = deque(maxlen=50)
         self.now = 0.0
         self.revision = 0  # moves with all but samples and plain lines: a view may keep its analysis until then
         self._decoder = Decoder()
+        self._gravities: dict[int, int] = {}
+
+    def launch(self, number: int) -> Launch:
+        if number in self.numbered:
+            return self.numbered[number]
+        if 1 <= number <= self.launch_count:
+            kept = f"the last {_LATEST_KEPT} and the first {_EARLIER_KEPT} that went wrong"
+            raise InputError(f"launch {number} of {self.launch_count} is not kept, only {kept}; give that part alone")
+        raise InputError(f"there is no launch {number}: the input holds {self.launch_count}, counted from 1")
 
     def feed(self, record: Record) -> None:
         if isinstance(record, Header):
@@ -50,7 +67,7 @@ class Run:
         self.log.add(LogEntry(line, events[0].kind if events else None))
         for event in events:
             self.revision += 1
-            launch = self._launch_for(event)
+            launch = self.speaking = self._launch_for(event)
             launch.add(event)
             if event.kind == "load":
                 values = event.values
@@ -60,6 +77,7 @@ class Run:
                     values.get("running"),
                     values.get("waiting"),
                     launch.pressure.preemptions,
+                    values.get("generated"),
                 )
         while self._decoder.problems:
             self.notices.append(Notice(self.now, self._decoder.problems.pop()))
@@ -70,6 +88,7 @@ class Run:
             case Started():
                 self._begin(Launch(self._interpreters, record))
             case Setup():
+                launch = launch if launch.start else self.speaking  # a bare log may hold several containers' lines
                 known = {name: value for name, value in asdict(record).items() if value is not None}
                 launch.setup = replace(launch.setup, **known)
             case Signal():
@@ -95,12 +114,31 @@ class Run:
         launch.succeeded, launch.ended_at = True, launch.last_logged_at
         # A script that restarts its engine is still the same command.
         successor = Launch(self._interpreters, launch.start and replace(launch.start, t=self.now), launch.container)
-        successor.setup = launch.setup
+        if launch.start:
+            successor.setup = launch.setup
         return self._begin(successor)
 
     def _begin(self, launch: Launch) -> Launch:
         if self.launches[-1].blank:
             self.launches.pop()
+        else:
+            self.launch_count += 1
         self.launches.append(launch)
-        del self.launches[:-_LAUNCHES_KEPT]
+        self.numbered[self.launch_count] = self.speaking = launch
+        aged = self.launch_count - _LATEST_KEPT
+        if aged in self.numbered and aged not in self._gravities:
+            self._make_room(aged)
         return launch
+
+    def _make_room(self, aged: int) -> None:
+        self._gravities[aged] = self.gravity(aged)
+        least = min(reversed(self._gravities), key=self._gravities.__getitem__)
+        if not self._gravities[least] or len(self._gravities) > _EARLIER_KEPT:
+            del self._gravities[least]
+            self.launches.remove(self.numbered.pop(least))
+
+    def _gravity(self, number: int) -> int:
+        launch = self.numbered[number]
+        if launch.fatal or any(error.recognised for error in launch.errors.standing):
+            return 2
+        return int(not launch.ready or launch.saw("exited", "shell_killed", "time_limit"))

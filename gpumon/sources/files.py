@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import lru_cache, partial
 from io import BufferedReader
+from itertools import chain, islice
 from typing import BinaryIO, cast
 
 import msgspec
@@ -12,7 +14,7 @@ import msgspec
 from gpumon.decode.text import plain
 from gpumon.engines.registry import new_run, parse_command
 from gpumon.errors import InputError
-from gpumon.records import Record
+from gpumon.records import Header, Record
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
 from gpumon.schema import Report
@@ -32,15 +34,19 @@ def read_records(paths: Paths, *, every_line: bool) -> Iterator[Record]:
         yield from _records([(name, stack.enter_context(open_input(name))) for name in names], every_line)
 
 
-def load_run(paths: Paths, hints: Hints) -> Run:
-    return _fold(read_records(paths, every_line=False), hints)
+def load_run(paths: Paths, hints: Hints, gravity: Callable[[Run, int], int] | None = None) -> Run:
+    """`gravity` weighs an old launch of a long restart loop, by its number. The gravest are kept."""
+    run = new_run(hints)
+    if gravity:
+        run.gravity = partial(gravity, run)
+    return _fold(read_records(paths, every_line=False), run)
 
 
 def load_report_or_run(name: str, hints: Hints, number: int | None) -> Report | Run:
     with open_input(name) as stream:
         if _JSON_REPORT.match(_start(stream)):
             return _saved_report(name, stream, number)
-        return _fold(_records([(name, stream)], every_line=False), hints)
+        return _fold(_records([(name, stream)], every_line=False), new_run(hints))
 
 
 def _start(stream: BinaryIO) -> bytes:
@@ -58,18 +64,30 @@ def _records(inputs: Sequence[tuple[str, BinaryIO]], every_line: bool) -> Iterat
     return read_logs(inputs, every_line=every_line)
 
 
-def _fold(records: Iterable[Record], hints: Hints) -> Run:
-    run = new_run(hints)
-    for record in records:
+def _fold(records: Iterable[Record], run: Run) -> Run:
+    for record in _with_setups(records, run):
         run.feed(record)
-    # A recording says what its own machine held. Adding to it from this one would change its report.
-    if run.header is None and hints.model_config is None:
-        command = parse_command(hints.command) if hints.command else None
-        models = {launch.model for launch in run.launches}
-        setups = {model: local_setup(run.now, command, model) for model in models}
-        for launch in run.launches:
-            launch.setup = setups[launch.model]
     return run
+
+
+def _with_setups(records: Iterable[Record], run: Run) -> Iterator[Record]:
+    """The records and, as `run` takes them in, what this machine's files say of each launch in a bare log."""
+    records = iter(records)
+    first = list(islice(records, 1))
+    # A recording says what its own machine held. Adding to it from this one would change its report.
+    if run.hints.model_config is not None or any(isinstance(record, Header) for record in first):
+        yield from chain(first, records)
+        return
+    command = parse_command(run.hints.command) if run.hints.command else None
+    setup_of = lru_cache(maxsize=64)(partial(local_setup, 0.0, command))
+    yield setup_of(None)
+    launch, heard, model = run.speaking, 0, None
+    for record in chain(first, records):
+        yield record
+        if run.speaking is not launch or (model is None and len(launch.events) != heard):
+            launch, heard = run.speaking, len(run.speaking.events)
+            model = launch.model
+            yield setup_of(model)
 
 
 def _saved_report(name: str, stream: BinaryIO, number: int | None) -> Report:

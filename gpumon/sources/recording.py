@@ -1,6 +1,7 @@
 """Writes and reads recordings. docs/recordings.md describes the format."""
 
 import errno
+import fcntl
 import os
 import re
 import time
@@ -29,12 +30,18 @@ LONGEST_RECORD = 16 * MIB
 _FLUSH_EVERY = 0.5  # seconds; each flush costs a gzipped recording some of its compression
 _UNREADABLE = (ValueError, RecursionError, msgspec.DecodeError)
 _GZIP = 16 + zlib.MAX_WBITS
-_ENDLESS_NUMBER = re.compile(rb"[:,\[] *-?\d{100}")
+_ENDLESS_NUMBER = re.compile(rb"[:,\[] *-?(?:\d{100}|[\d.]+[eE]\+?0*[1-9]\d\d+[,\]} ])")
+_LONGEST_RUN = 1e10  # seconds: three centuries
+_LEFT = b'{"type":"left"}\n'  # ends a recording whose engine ran on, to tell it from one that was cut off
 _HEADER = re.compile(rb'\{"type":"header"|(?=\{)(?=.*[{,] *"format" *:)(?=.*[{,] *"gpumon" *:)')
 
 
-class _Damage(Notice, frozen=True):
-    """Part of a recording could not be read, so a peak or an error may be missing from it."""
+class Gap(Notice, frozen=True):
+    """The input was cut off, so a peak or an error may be missing from it."""
+
+
+class _Damage(Gap, frozen=True):
+    """Part of a recording could not be read."""
 
 
 class Recorder:
@@ -46,8 +53,11 @@ class Recorder:
         self._file: FileIO | None = None
         self._gzip = zlib.compressobj(wbits=_GZIP) if self.path.suffix == ".gz" else None
         self._flush_at = 0.0
+        self._running = False
         try:
             self._file = _create(self.path)
+            with suppress(OSError):  # a sign to readers that more is coming
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise InputError(f"cannot record to {self.path}: {error.strerror}") from None
@@ -57,6 +67,8 @@ class Recorder:
     def __call__(self, records: Sequence[Record]) -> None:
         if not self._file:
             return
+        for record in records:
+            self._running = _is_running(record, self._running)
         data = b"".join(map(_encode, records))
         if self._gzip:
             data = self._gzip.compress(data)
@@ -66,8 +78,9 @@ class Recorder:
         self._write(data)
 
     def close(self) -> None:
-        if self._file and self._gzip:
-            self._write(self._gzip.flush())
+        if self._file:
+            last = _LEFT if self._running else b""
+            self._write(self._gzip.compress(last) + self._gzip.flush() if self._gzip else last)
         self._release()
 
     def _write(self, data: bytes) -> None:
@@ -86,6 +99,10 @@ class Recorder:
             with suppress(OSError):
                 self._file.close()
         self._file = None
+
+
+def _is_running(record: Record, before: bool) -> bool:
+    return isinstance(record, Started) or (before and not isinstance(record, Exit))
 
 
 def _encode(record: Record) -> bytes:
@@ -134,13 +151,12 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
     yield _trusted(_header(name, stream.readline(LONGEST_RECORD)))
     decode = msgspec.json.Decoder(Record).decode
     now, running, cut, damaged, first_damaged = 0.0, False, False, 0, 0
-    problem = None
+    problem, line, growing = None, b"", _is_being_written(name)
     try:
         for number, line in enumerate(_lines(stream), 2):
             try:
                 record = _trusted(decode(line))
-                if not isinstance(record, Line) and _ENDLESS_NUMBER.search(line):
-                    raise ValueError("no figure is that large, and it would overflow a float")
+                _check_figures(record, line)
             except _UNREADABLE:
                 cut = not line.endswith(b"\n")
                 if not cut and not _may_skip(line):
@@ -148,13 +164,14 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
                 continue
             if not isinstance(record, Header):
                 now = max(now, record.t or 0.0)
-                running = isinstance(record, Started) or (running and not isinstance(record, Exit))
+                running = _is_running(record, running)
                 yield record
     except InputError as error:
         problem = f"{error}. Only its first {duration_text(now)} could be read."
     if running or cut:
         ending = f"{name} {'was cut off' if cut else 'ends'} after {duration_text(now)}"
-        yield Notice(now, ending + (", with the engine still running: how it ended is not known." if running else "."))
+        ending += ", with the engine still running: how it ended is not known." if running else "."
+        yield (Notice if growing or line == _LEFT else Gap)(now, ending)
     if damaged:
         where = f"line {first_damaged}" + (f" and {damaged - 1} more" if damaged > 1 else "")
         yield _Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")
@@ -165,6 +182,28 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
 def damage(notices: Iterable[Notice]) -> str | None:
     """What `read_recording` said of lines that it could not read."""
     return next((notice.text for notice in notices if isinstance(notice, _Damage)), None)
+
+
+def gap(notices: Iterable[Notice]) -> str | None:
+    """Why something may be missing from the input: it is damaged, or was cut off."""
+    return next((notice.text for notice in notices if isinstance(notice, Gap)), None)
+
+
+def _is_being_written(name: str) -> bool:
+    try:
+        if name != "-" and not is_special(Path(name)):
+            with Path(name).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _check_figures(record: Record, line: bytes) -> None:
+    """Sums of figures that no run has would overflow a float."""
+    t = 0.0 if isinstance(record, Header) else record.t or 0.0
+    if abs(t) > _LONGEST_RUN or (not isinstance(record, Line) and _ENDLESS_NUMBER.search(line)):
+        raise ValueError("no figure is that large")
 
 
 def _header(name: str, line: bytes) -> Header:
