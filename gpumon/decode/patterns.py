@@ -37,6 +37,7 @@ _SIZE = _DECIMAL + r"\x20*(?:[KkMGT]i?B|bytes|B\b)"
 UNITS = {
     "GiB": Unit(_DECIMAL, lambda text: round(float(text) * GIB)),
     "MiB": Unit(_DECIMAL, lambda text: round(float(text) * MIB)),
+    "GB": Unit(_DECIMAL, lambda text: round(float(text) * 1e9)),  # only where the engine divides by 1e9
     "size": Unit(_SIZE, _size),
     "sizes": Unit(_SIZE, _size, repeats=True),
     "count": Unit(_COUNT, _count),

@@ -11,7 +11,7 @@ class Load:
         self.running = Series()
         self.waiting = Series()
         self.preemptions = Series()  # a running total, retractions included
-        self.generated = Series()  # tokens a second
+        self.throughput = Series()  # generated tokens a second
 
     def add(
         self,
@@ -20,14 +20,14 @@ class Load:
         running: int | None,
         waiting: int | None,
         preemptions: int | None,
-        generated: float | None = None,
+        throughput: float | None,
     ) -> None:
         pairs = (
             (self.kv_usage, kv_usage),
             (self.running, running),
             (self.waiting, waiting),
             (self.preemptions, preemptions),
-            (self.generated, generated),
+            (self.throughput, throughput),
         )
         for series, value in pairs:
             if value is not None:

@@ -97,7 +97,8 @@ class Run:
                 launch.add_exit(record)
             case Metrics():
                 launch.add_metrics(record)
-                self.load.add(record.t, record.kv_usage, record.running, record.waiting, launch.pressure.preemptions)
+                preemptions = launch.pressure.preemptions
+                self.load.add(record.t, record.kv_usage, record.running, record.waiting, preemptions, record.throughput)
             case Notice():
                 self.notices.append(record)
 

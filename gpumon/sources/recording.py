@@ -20,7 +20,21 @@ from msgspec.structs import replace
 from gpumon.decode.redact import redact_argv, redact_line, redact_mapping
 from gpumon.decode.text import plain, portable
 from gpumon.errors import InputError
-from gpumon.records import FORMAT, Exit, Header, Host, Line, Memory, Metrics, Notice, Record, Setup, Started
+from gpumon.records import (
+    FORMAT,
+    Exit,
+    Header,
+    Host,
+    Line,
+    Memory,
+    Metrics,
+    Neighbour,
+    Notice,
+    Record,
+    Sensors,
+    Setup,
+    Started,
+)
 from gpumon.sources.paths import is_special
 from gpumon.units import MIB, duration_text
 from gpumon.version import __version__
@@ -239,16 +253,20 @@ def _may_skip(line: bytes) -> bool:
 
 def _trusted(record: Record) -> Record:
     """Anyone may have written the file, so its text is cleaned again."""
-    if isinstance(record, Memory | Host | Metrics):
+    if isinstance(record, Memory | Host | Metrics | Sensors):
         return record
     if isinstance(record, Line):
         return Line(record.t, record.number, redact_line(plain(record.text)), plain(record.source))
     record = msgspec.convert(scrubbed(msgspec.to_builtins(record)), type(record))
     if isinstance(record, Started):
         return replace(record, command=redact_argv(record.command), env=redact_mapping(record.env))
-    if isinstance(record, Setup) and record.config_flags:
-        return replace(record, config_flags=redact_mapping(record.config_flags))
-    return record
+    if isinstance(record, Neighbour):
+        return replace(record, command=redact_argv(record.command), setup=record.setup and _redacted(record.setup))
+    return _redacted(record) if isinstance(record, Setup) else record
+
+
+def _redacted(setup: Setup) -> Setup:
+    return replace(setup, config_flags=setup.config_flags and redact_mapping(setup.config_flags))
 
 
 def scrubbed(value: Any) -> Any:

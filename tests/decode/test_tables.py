@@ -7,7 +7,7 @@ from gpumon.decode.tables import TableError, bundled_rows, parse_table
 from gpumon.units import GIB, MIB
 from tests.decode.samples import framed
 
-SIZE_UNITS = [UNITS[name] for name in ("GiB", "MiB", "size", "sizes")]
+SIZE_UNITS = [UNITS[name] for name in ("GiB", "MiB", "GB", "size", "sizes")]
 
 
 @pytest.mark.parametrize("row", bundled_rows(), ids=lambda row: f"{row.table}-{row.event}")
