@@ -14,7 +14,7 @@ from gpumon.errors import InputError
 from gpumon.monitor import Monitor
 from gpumon.report.document import Block, Paragraph, Section, Table
 from gpumon.report.text import print_text
-from gpumon.report.words import ENGINE_LABELS
+from gpumon.report.words import engine_title
 from gpumon.run.hardware import Hardware
 from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.machine.engines import FoundEngine, find_engines
@@ -76,7 +76,7 @@ def _outline(hardware: Hardware, engines: Sequence[FoundEngine]) -> list[Block]:
     ]
     held = [row.process for row in hardware.processes.values() if row.ended is None and row.process.gpu is not None]
     processes = [(str(each.gpu), str(each.pid), each.name, _size(each.used)) for each in held]
-    found = [(str(each.pid), ENGINE_LABELS[each.engine], each.model or "unknown") for each in engines]
+    found = [(str(each.pid), engine_title(each.engine), each.model or "unknown") for each in engines]
     no_gpus = hardware.machine.problem or "The driver lists no GPU, or has not answered."
     return [
         Section("GPUs", _table("><>>><", ("GPU", "Name", "Used", "Total", "Unclaimed", ""), gpus, no_gpus)),

@@ -162,7 +162,7 @@ def _cause(report: Report, run: Run | None) -> Section:
 
 def _fix_details(fix: Fix, report: Report) -> Iterator[Block]:
     if fix.cost:
-        yield Paragraph(f"Cost: {fix.cost}")
+        yield Paragraph(words.cost_text(fix.cost))
     if fix.note:
         yield Paragraph(words.sentence(fix.note))
     if fix.ledger and words.ledger_text(fix.ledger) != words.ledger_text(report.ledger):

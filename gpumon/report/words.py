@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from gpumon.engines.registry import ENGINES, dialect_of
 from gpumon.schema import (
     Avoid,
     Cause,
@@ -17,9 +18,7 @@ from gpumon.schema import (
     Value,
     Verdict,
 )
-from gpumon.units import GIB, duration_text, size_text
-
-ENGINE_LABELS = {"vllm": "vLLM", "sglang": "SGLang"}
+from gpumon.units import GIB, MIB, duration_text, size_text
 
 PHASE_LABELS: dict[PhaseName, str] = {
     "start": "start",
@@ -53,7 +52,7 @@ ITEM_LABELS: dict[Item, str] = {
     "others": "others",
     "weights": "weights",
     "draft": "draft",
-    "overhead": "overhead",
+    "overhead": "unaccounted",
     "activations": "activations",
     "kv": "KV cache",
     "state": "state",
@@ -115,10 +114,14 @@ def status_text(report: Report) -> str:
     return status
 
 
+def engine_title(name: str) -> str:
+    """`vLLM`. A saved report may name an engine that this release does not know."""
+    return dialect_of(name).title if name in ENGINES else name
+
+
 def engine_text(report: Report) -> str:
     """`vLLM 0.12.0`, or nothing for a command that is no engine."""
-    name = ENGINE_LABELS.get(report.engine or "", report.engine)
-    return " ".join(filter(None, (name, report.version)))
+    return " ".join(filter(None, (engine_title(report.engine or ""), report.version)))
 
 
 def subject_text(report: Report) -> str:
@@ -146,7 +149,7 @@ def value_text(value: Value) -> str:
 
 def change_text(change: Change) -> str:
     """`--max-model-len 8192 → 5072`, `add --enforce-eager`, `lower --max-num-seqs from 256` or `free the GPU`."""
-    name, old, new = change.flag, change.old, change.new
+    name, old, new = change.flag, _as_typed(change.flag, change.old), _as_typed(change.flag, change.new)
     if change.kind == "action":
         return _ACTIONS.get(name, name)
     if change.direction == "unset":
@@ -162,8 +165,20 @@ def change_text(change: Change) -> str:
     return f"{name} {new}" if old is None else f"{name} {value_text(old)} → {new}"
 
 
+def _as_typed(flag: str, value: Value) -> Value:
+    """A count of bytes as `256M`, where that is exact: a change may be copied into a command."""
+    if flag.startswith("--") and flag.endswith("-bytes") and isinstance(value, int) and value > 0:
+        return next((f"{value // size}{unit}" for unit, size in (("G", GIB), ("M", MIB)) if value % size == 0), value)
+    return value
+
+
 def changes_text(changes: Iterable[Change]) -> str:
     return ", ".join(map(change_text, changes))
+
+
+def cost_text(*costs: str) -> str:
+    """`Cost: slower prefill`. Those of fixes that were applied in turn add up."""
+    return f"Cost: {'; then '.join(cost.rstrip('.') for cost in costs)}"
 
 
 def avoid_text(avoid: Avoid) -> str:

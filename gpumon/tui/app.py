@@ -3,10 +3,9 @@
 from gpumon.monitor import Monitor
 from gpumon.sources.playback import Playback
 from gpumon.tui.engines import FindEngines
-from gpumon.tui.leaving import Leaving
 from gpumon.tui.overview_app import OverviewApp
 from gpumon.tui.replay_app import ReplayApp
-from gpumon.tui.watch_app import WatchApp
+from gpumon.tui.watch_app import Leaving, WatchApp
 
 
 def watch(monitor: Monitor, *, title: str | None = None) -> Leaving:

@@ -13,10 +13,9 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Region
 
 from gpumon.tui import bindings, layout, theme
-from gpumon.tui.chart_panel import ChartPanel
 from gpumon.tui.help import Help
-from gpumon.tui.panel import Panel
-from gpumon.tui.scene import Scene
+from gpumon.tui.panel import ChartPanel, Panel
+from gpumon.tui.state import ScreenState
 from gpumon.tui.terminal import Terminal
 
 _Result = TypeVar("_Result")
@@ -32,11 +31,11 @@ class Dashboard(App[_Result]):
     LAYOUT: ClassVar[layout.Layout]
     STEPPED: ClassVar[str]  # the panel that takes the up and down keys, unless another is expanded
 
-    def __init__(self, scene: Scene, panels: list[Panel]) -> None:
+    def __init__(self, state: ScreenState, panels: list[Panel]) -> None:
         # Under NO_COLOR, Textual would paint greys in place of the colours unless it is told to keep to ANSI.
         super().__init__(Terminal, ansi_color="NO_COLOR" in os.environ)
-        self.scene = scene
-        self.panels = {panel.NAME: panel for panel in (*panels, Help(scene, self.help_sections()))}
+        self.state = state
+        self.panels = {panel.NAME: panel for panel in (*panels, Help(state, self.help_sections()))}
         self.register_theme(theme.THEME)
         self.theme = theme.THEME.name
         self._woken = asyncio.Event()
@@ -94,24 +93,24 @@ class Dashboard(App[_Result]):
         try:
             handled = await super().run_action(action, default_namespace, namespaces)
         except Exception as error:
-            self.scene.blame("that key", error)
+            self.state.blame("that key", error)
             handled = True
         self.paint()
         return handled
 
     def action_cursor(self, columns: int) -> None:
-        axis, timeline = self.scene.axis, self.panels["timeline"]
+        axis, timeline = self.state.axis, self.panels["timeline"]
         if isinstance(timeline, ChartPanel):
             step = timeline.window.step if axis.timed else max(timeline.window.step, 1)
-            self.scene.point_at(axis.last if axis.cursor is None else axis.cursor + columns * step)
+            self.state.point_at(axis.last if axis.cursor is None else axis.cursor + columns * step)
 
     def action_zoom(self, factor: float) -> None:
-        self.scene.axis.zoom(factor)
+        self.state.axis.zoom(factor)
 
     def action_gpu(self, step: int) -> None:
-        gpus = self.scene.run.hardware.gpus
-        if (gpu := self.scene.gpu) is not None:
-            self.scene.chosen_gpu = gpus[(gpus.index(gpu) + step) % len(gpus)].index
+        gpus = self.state.run.hardware.gpus
+        if (gpu := self.state.gpu) is not None:
+            self.state.chosen_gpu = gpus[(gpus.index(gpu) + step) % len(gpus)].index
 
     def action_step(self, rows: int) -> None:
         self._stepped().step(rows)
@@ -120,24 +119,24 @@ class Dashboard(App[_Result]):
         self.action_step(pages * max(self._stepped().place.height - 2, 1))
 
     def action_expand(self, name: str) -> None:
-        self.scene.expanded = None if self.scene.expanded == name else name
+        self.state.expanded = None if self.state.expanded == name else name
 
     async def action_back(self) -> None:
-        scene = self.scene
-        if scene.expanded is None:
-            scene.point_at(None)
-            scene.axis.span, scene.chosen_gpu, scene.search = None, None, ""
-        scene.expanded = None
+        state = self.state
+        if state.expanded is None:
+            state.point_at(None)
+            state.axis.span, state.chosen_gpu, state.search = None, None, ""
+        state.expanded = None
 
     async def action_close(self) -> None:
         """In the help, as in a pager, `q` closes only that."""
-        await (self.action_back() if self.scene.expanded == Help.NAME else self.action_quit())
+        await (self.action_back() if self.state.expanded == Help.NAME else self.action_quit())
 
     def action_interrupt(self) -> None:
         self.exit()
 
     def _stepped(self) -> Panel:
-        return self.panels[self.scene.expanded or self.STEPPED]
+        return self.panels[self.state.expanded or self.STEPPED]
 
     def _wheel(self, rows: int) -> None:
         if len(self.screen_stack) == 1:
@@ -147,7 +146,7 @@ class Dashboard(App[_Result]):
     async def _turn(self) -> None:
         loop = asyncio.get_running_loop()
         while not self._terminated:
-            busy = self._guarded("the input", self.scene.monitor.pump)
+            busy = self._guarded("the input", self.state.monitor.pump)
             beat, late = self._beat(), loop.time() - self._paint_at
             if late >= (beat / 2 if busy else 0):
                 self._guarded("the screen", partial(self.tick, drained=not busy))
@@ -167,15 +166,15 @@ class Dashboard(App[_Result]):
 
     def _beat(self) -> float:
         """Seconds from one painting to the next."""
-        playback, report = self.scene.playback, self.scene.report
-        if self.scene.stopping or (playback and not (playback.paused or playback.finished)):
+        playback, report = self.state.playback, self.state.report
+        if self.state.stopping or (playback and not (playback.paused or playback.finished)):
             return _BRISK_S
         return _LIVE_S if report and report.outcome == "starting" else _STEADY_S
 
     def _paint(self) -> None:
-        scene = self.scene
-        scene.advance()
-        plan = layout.expanded(scene.expanded) if scene.expanded else self.LAYOUT
+        state = self.state
+        state.advance()
+        plan = layout.expanded(state.expanded) if state.expanded else self.LAYOUT
         width = layout.inner_width(self.size)
         places = plan.arrange(self.size, {name: panel.measure(width) for name, panel in self.panels.items()})
         for name, panel in self.panels.items():
@@ -185,7 +184,7 @@ class Dashboard(App[_Result]):
         try:
             return bool(work())
         except Exception as error:
-            self.scene.blame(feature, error)
+            self.state.blame(feature, error)
             return False
 
     def _fatal_error(self) -> None:

@@ -7,7 +7,7 @@ from rich.style import Style
 from gpumon.report.words import CAUSE_LABELS
 from gpumon.schema import Fix, Report
 from gpumon.tui import theme
-from gpumon.tui.advice import Paragraph, Rank, paragraphs
+from gpumon.tui.diagnosis_text import Paragraph, Rank, paragraphs
 from gpumon.tui.panel import ScrollingPanel
 from gpumon.tui.rows import Row, fit, gap, key_hint, span, width_of
 
@@ -43,18 +43,18 @@ class DiagnosisPanel(ScrollingPanel):
         ]
 
     def _paragraphs(self, width: int) -> tuple[Paragraph, ...]:
-        scene = self.scene
-        if scene.report is None:
+        state = self.state
+        if state.report is None:
             return ()
-        if (subject := (scene.report, scene.fix, width)) != self._written_for:
+        if (subject := (state.report, state.fix, width)) != self._written_for:
             self._written_for = subject
             line = min(width - 4, _LONGEST_LINE)
-            self._written = tuple(paragraphs(scene.report, scene.early_warning, scene.fix, line))
+            self._written = tuple(paragraphs(state.report, state.early_warning, state.fix, line))
         return self._written
 
     def _title(self) -> tuple[str, Style]:
-        report = self.scene.report
-        if self.scene.early_warning:
+        report = self.state.report
+        if self.state.early_warning:
             return "Early warning: this launch cannot start", theme.BAD
         if report is None or (report.diagnosis.cause in ("none", "unknown") and report.outcome != "failed"):
             return "Diagnosis", theme.GOOD if report and report.outcome in ("serving", "stopped") else theme.MUTED

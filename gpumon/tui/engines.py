@@ -10,7 +10,7 @@ from gpumon.sources.machine.engines import FoundEngine
 from gpumon.tui import theme
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, heading, span
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 
 FindEngines = Callable[[], Sequence[FoundEngine]]
 
@@ -20,8 +20,8 @@ _SEARCH_EVERY_S = 5.0
 class Engines(Panel):
     NAME = "engines"
 
-    def __init__(self, scene: Scene, find: FindEngines) -> None:
-        super().__init__(scene)
+    def __init__(self, state: ScreenState, find: FindEngines) -> None:
+        super().__init__(state)
         self._find = find
         self._found: Sequence[FoundEngine] | None = None
         self._chosen_pid: int | None = None
@@ -66,7 +66,7 @@ class Engines(Panel):
             self._search_at = time.monotonic() + _SEARCH_EVERY_S
         except Exception as error:
             self._found = ()
-            self.scene.blame("the search for engines", error)
+            self.state.blame("the search for engines", error)
 
 
 def _row(engine: FoundEngine, chosen: bool) -> Row:

@@ -21,14 +21,14 @@ class Gpus(Panel):
     NAME = "gpus"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        count = len(self.scene.run.hardware.gpus)
+        count = len(self.state.run.hardware.gpus)
         if count < 2:
             return ()
         in_cells = [math.ceil(count / max(width // cell, 1)) for cell in (_NARROWEST, max(_COMFORTABLE, width // 4))]
         return (*in_cells, count)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        gpus, focus = self.scene.run.hardware.gpus, self.scene.gpu
+        gpus, focus = self.state.run.hardware.gpus, self.state.gpu
         across = self._across()
         cell = (width + 2) // across
         cells = [fit(self._cell(gpu, gpu is focus, cell - (1 if cell < _COMFORTABLE else 2)), cell) for gpu in gpus]
@@ -36,16 +36,16 @@ class Gpus(Panel):
         return [row[:-1] for row in rows]  # without the space after the last cell
 
     def on_click(self, event: events.Click) -> None:
-        gpus, across = self.scene.run.hardware.gpus, self._across()
+        gpus, across = self.state.run.hardware.gpus, self._across()
         at = event.y * across + event.x * across // self.place.width
         if at < len(gpus):
-            self.scene.chosen_gpu = gpus[at].index
+            self.state.chosen_gpu = gpus[at].index
 
     def _across(self) -> int:
-        return math.ceil(len(self.scene.run.hardware.gpus) / self.place.height)
+        return math.ceil(len(self.state.run.hardware.gpus) / self.place.height)
 
     def _cell(self, gpu: Gpu, focused: bool, width: int) -> Row:
-        hardware = self.scene.run.hardware
+        hardware = self.state.run.hardware
         digits = len(str(hardware.gpus[-1].index))
         number = f"{'GPU ' if width > 30 else ''}{gpu.index:>{digits}} "
         left = [span("▸" if focused else " ", theme.KEY), span(number, theme.KEY if focused else theme.MUTED)]
@@ -68,7 +68,7 @@ class Gpus(Panel):
             right.append(span(f"/{gpu.total / GIB:.0f} GiB", theme.MUTED))
         if width >= _WITH_NAME:
             right += [gap(2), span(f"peak {peak / GIB:5.1f}" + ("  unified" if gpu.unified else ""), theme.MUTED)]
-        others = min(hardware.used_by_others[gpu.index].last or 0, used) if self.scene.report else 0
+        others = min(hardware.used_by_others[gpu.index].last or 0, used) if self.state.report else 0
         parts = [
             (others, ("■" if self.coloured else "□", theme.ink(ITEM_COLORS["others"], 0.8))),
             (used - others, ("■", own)),

@@ -1,7 +1,7 @@
 """The top row: what is being watched, and how it is doing."""
 
 from gpumon.report.palette import OUTCOME_COLORS
-from gpumon.report.words import ENGINE_LABELS, engine_text, status_text
+from gpumon.report.words import engine_text, engine_title, status_text
 from gpumon.tui import theme
 from gpumon.tui.axis import clock_text
 from gpumon.tui.panel import Panel
@@ -22,35 +22,35 @@ class Header(Panel):
         return [spread([*brand, *first_that_fits(self._subjects(), room)], right, width)]
 
     def _origin(self) -> Row:
-        header = self.scene.run.header
+        header = self.state.run.header
         if header is None or header.origin == "real":
             return []
         return [span(f"{header.origin} ", theme.WARNING + theme.BOLD), span("· ", theme.MUTED)]
 
     def _subjects(self) -> list[Row]:
         """Ways to name the run, longest first."""
-        report, title = self.scene.report, [span(self.scene.title, theme.MUTED)] if self.scene.title else []
+        report, title = self.state.report, [span(self.state.title, theme.MUTED)] if self.state.title else []
         if report is None or not (report.engine or report.model):
             return [title]
-        engine = [span(ENGINE_LABELS.get(report.engine, report.engine))] if report.engine else []
+        engine = [span(engine_title(report.engine))] if report.engine else []
         release = [span(engine_text(report))] if engine else []
         model = [span(report.model, theme.STRONG)] if report.model else []
         short = [span(report.model.rstrip("/").rpartition("/")[2], theme.STRONG)] if report.model else []
         return [joined([release, model, title]), joined([release, model]), joined([engine, short]), short or engine]
 
     def _status(self) -> Row:
-        report = self.scene.report
+        report = self.state.report
         if report is None:
             return []
-        if self.scene.stopping:
+        if self.state.stopping:
             return [span("◐ stopping", theme.WARNING + theme.BOLD)]
-        style, launches = theme.ink(OUTCOME_COLORS[report.outcome]) + theme.BOLD, len(self.scene.run.launches)
+        style, launches = theme.ink(OUTCOME_COLORS[report.outcome]) + theme.BOLD, len(self.state.run.launches)
         number = f"launch {report.run}" + (f" of {launches}" if report.run < launches else "")
         status = [span(f"{_GLYPHS[report.outcome]} {status_text(report)}", style)]
         return joined([[span(number)] if launches > 1 else [], status])
 
     def _clock(self) -> Row:
-        axis, playback = self.scene.axis, self.scene.playback
+        axis, playback = self.state.axis, self.state.playback
         if not axis.timed:
             return []
         clock = [span(clock_text(axis.last), theme.MUTED)]

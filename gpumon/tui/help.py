@@ -9,7 +9,7 @@ from gpumon.tui import theme
 from gpumon.tui.notice import notices
 from gpumon.tui.panel import ScrollingPanel
 from gpumon.tui.rows import Row, heading, key_hint, span
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 
 _MARKS = (
     ("•", "a line that gpumon understood"),
@@ -25,8 +25,8 @@ class Help(ScrollingPanel):
 
     NAME = "help"
 
-    def __init__(self, scene: Scene, sections: Mapping[str, Sequence[Binding]]) -> None:
-        super().__init__(scene)
+    def __init__(self, state: ScreenState, sections: Mapping[str, Sequence[Binding]]) -> None:
+        super().__init__(state)
         self._sections = {
             title: [(binding.key_display or binding.key, binding.description) for binding in bindings]
             for title, bindings in sections.items()
@@ -36,11 +36,11 @@ class Help(ScrollingPanel):
         return (2,) if self.expanded else ()
 
     def draw(self, width: int, height: int) -> list[Row]:
-        header = self.scene.run.header
+        header = self.state.run.header
         about = [f"This recording is a {header.origin}. {header.note}"] if header and header.origin != "real" else []
         lines = (
             line
-            for text in (*about, *notices(self.scene))
+            for text in (*about, *notices(self.state))
             for line in wrap(f"! {text}", max(width, 3), subsequent_indent="  ")
         )
         rows: list[Row] = [[span(line, theme.WARNING)] for line in lines]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpumon.tui import theme
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, first_that_fits, joined, key_hint, span, spread, width_of
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 
 Hints = list[tuple[str, str]]
 
@@ -13,15 +13,15 @@ Hints = list[tuple[str, str]]
 class Keys(Panel):
     NAME = "keys"
 
-    def __init__(self, scene: Scene, hints: Callable[[], Hints]) -> None:
+    def __init__(self, state: ScreenState, hints: Callable[[], Hints]) -> None:
         """`hints` come in the order of their worth: the last give way on a narrow screen."""
-        super().__init__(scene)
+        super().__init__(state)
         self._hints = hints
 
     def draw(self, width: int, height: int) -> list[Row]:
-        if self.scene.message:
-            return [[span(self.scene.message, theme.WARNING)]]
-        if self.scene.expanded == "help":
+        if self.state.message:
+            return [[span(self.state.message, theme.WARNING)]]
+        if self.state.expanded == "help":
             return [spread(key_hint("↑↓", "scroll"), key_hint("esc q", "close the help"), width)]
         always = joined([key_hint("?", "help"), key_hint("q", "quit")], "  ")
         row: Row = []
@@ -30,29 +30,29 @@ class Keys(Panel):
         return [spread(row, always, width)]
 
 
-def watch_hints(scene: Scene) -> Hints:
-    fixes = len(scene.report.diagnosis.fixes) if scene.report else 0
-    playback = scene.playback if scene.axis.timed else None
+def watch_hints(state: ScreenState) -> Hints:
+    fixes = len(state.report.diagnosis.fixes) if state.report else 0
+    playback = state.playback if state.axis.timed else None
     playing = playback is not None and not playback.finished
     offered = {
-        ("r", "relaunch"): scene.can_relaunch,
-        ("c", "copy command" if scene.fix and scene.fix.command else "copy fix"): fixes > 0,
+        ("r", "relaunch"): state.can_relaunch,
+        ("c", "copy command" if state.fix and state.fix.command else "copy fix"): fixes > 0,
         (f"1-{fixes}", "fix"): fixes > 1,
         ("space", "play" if playback and playback.paused else "pause"): playing,
         ("<>", "speed"): playing,
         ("[]", "seek"): playing,
         ("s", "skip"): playing,
-        ("n", "next match"): bool(scene.search),
+        ("n", "next match"): bool(state.search),
     }
     later = [("l", "log"), ("/", "search"), ("e", "evidence") if fixes else ("d", "diagnosis")]
     again = [("space", "replay")] if playback and not playing else []
-    return [*(hint for hint, holds in offered.items() if holds), *chart_hints(scene), *later, *again]
+    return [*(hint for hint, holds in offered.items() if holds), *chart_hints(state), *later, *again]
 
 
-def chart_hints(scene: Scene) -> Hints:
-    hardware = scene.run.hardware
+def chart_hints(state: ScreenState) -> Hints:
+    hardware = state.run.hardware
     offered = {
-        ("esc", "back"): bool(scene.expanded or scene.axis.span or scene.axis.cursor is not None),
+        ("esc", "back"): bool(state.expanded or state.axis.span or state.axis.cursor is not None),
         ("←→", "cursor"): True,
         ("+-", "zoom"): True,
         ("g", "GPU"): len(hardware.gpus) > 1,

@@ -7,9 +7,9 @@ from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.words import ITEM_LABELS, limits_text, rank_text
 from gpumon.schema import Entry, Item
 from gpumon.tui import theme
+from gpumon.tui.area_chart import GUTTER, gutter
 from gpumon.tui.charts import Cell, row_of, write
 from gpumon.tui.panel import Panel
-from gpumon.tui.plot import GUTTER, gutter
 from gpumon.tui.rows import Row, first_that_fits, gap, heading, joined, span
 
 _TEXTURES: dict[Item, str] = {
@@ -30,14 +30,14 @@ class Ledger(Panel):
     NAME = "ledger"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        report, fix = self.scene.report, self.scene.fix
+        report, fix = self.state.report, self.state.fix
         held = [entry for entry in report.ledger if entry.gib > 0 and entry.item != "free"] if report else []
         if report is None or len(held) < (1 if report.capacity_gib else 2):  # one item alone would fill the bar
             return ()
         return (2, 3, 5) if fix and fix.ledger else (2, 3)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        report, fix = self.scene.report, self.scene.fix
+        report, fix = self.state.report, self.state.fix
         if report is None:
             return []
         ledgers = [("Ledger" if height == 2 else "as run" if height > 3 else "", report.ledger)]

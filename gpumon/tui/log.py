@@ -28,14 +28,14 @@ class LogPanel(Panel):
         return (3, 5, 8, 12)
 
     def step(self, rows: int) -> None:
-        chosen = self.scene.log_cursor.index
-        self.scene.point_at_line(self._end - 1 + min(rows + 1, 0) if chosen is None else chosen + rows)
+        chosen = self.state.log_cursor.index
+        self.state.point_at_line(self._end - 1 + min(rows + 1, 0) if chosen is None else chosen + rows)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        log, chosen, room = self.scene.run.log, self.scene.log_cursor.index, height - 1
+        log, chosen, room = self.state.run.log, self.state.log_cursor.index, height - 1
         if not len(log):
             return [heading("Log", [], width), [span("No output so far.", theme.MUTED)]]
-        digits = len(str(self.scene.log_cursor.last_number))
+        digits = len(str(self.state.log_cursor.last_number))
         opened = [] if chosen is None else self._in_full(log[chosen], digits, width, max(room * 2 // 3, min(room, 2)))
         count = room - max(len(opened) - 1, 0)
         if chosen is not None:
@@ -50,25 +50,25 @@ class LogPanel(Panel):
 
     def _resting_end(self, log: Log) -> int:
         """After a failure the view rests on its evidence, not on the cascade that follows."""
-        report = self.scene.report
+        report = self.state.report
         if report is None or report.outcome != "failed" or not (evidence := report.diagnosis.evidence):
             return len(log)
         if self._found is None or self._found[:2] != (log, evidence) or not self._still_there(log, self._found[2]):
-            self._found = (log, evidence, self.scene.log_cursor.find(lambda entry: entry.line.number in evidence, -1))
+            self._found = (log, evidence, self.state.log_cursor.find(lambda entry: entry.line.number in evidence, -1))
         return len(log) if self._found[2] is None else self._found[2] + 1
 
     def _still_there(self, log: Log, index: int | None) -> bool:
         return index is None or self._is_evidence(log[index])
 
     def _is_evidence(self, entry: LogEntry) -> bool:
-        return self.scene.report is not None and entry.line.number in self.scene.report.diagnosis.evidence
+        return self.state.report is not None and entry.line.number in self.state.report.diagnosis.evidence
 
     def _heading(self, log: Log, width: int) -> Row:
-        notes = [count_text(self.scene.log_cursor.last_number, "line")]
+        notes = [count_text(self.state.log_cursor.last_number, "line")]
         if log.seen > len(log):
             notes.append(f"{log.seen - len(log):,} from the middle not kept")
-        if self.scene.search:
-            notes.append(f"/{self.scene.search}")
+        if self.state.search:
+            notes.append(f"/{self.state.search}")
         below = [span(f"{len(log) - self._end:,} below", theme.MUTED)] if self._end < len(log) else []
         return heading("Log", joined([span(note, theme.MUTED)] for note in notes), width, below)
 
@@ -95,6 +95,6 @@ class LogPanel(Panel):
         return [span(f"{entry.line.number:>{digits}}", number), span(f" {mark} ", style)]
 
     def _text(self, entry: LogEntry, text: str) -> Row:
-        style, search = _MARKS.get(entry.kind, _DECODED)[1], self.scene.search
+        style, search = _MARKS.get(entry.kind, _DECODED)[1], self.state.search
         pieces = re.split(f"({re.escape(search)})", text, flags=re.IGNORECASE) if search else [text]
         return [span(piece, _MATCH if at % 2 else style) for at, piece in enumerate(pieces) if piece]

@@ -3,18 +3,18 @@
 from gpumon.tui import theme
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, span, spread
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 from gpumon.units import duration_text
 
 
-def notices(scene: Scene) -> list[str]:
+def notices(state: ScreenState) -> list[str]:
     """The most pressing first."""
-    machine = scene.run.hardware.machine
-    texts = list(scene.faults.values())
-    if (age := scene.sample_age) is not None:
+    machine = state.run.hardware.machine
+    texts = list(state.faults.values())
+    if (age := state.sample_age) is not None:
         texts.append(f"The driver is not answering: the GPU figures are {duration_text(round(age))} old.")
-    texts += [notice.text for notice in reversed(scene.run.notices)]
-    texts += scene.run.hardware.gpu_problems
+    texts += [notice.text for notice in reversed(state.run.notices)]
+    texts += state.run.hardware.gpu_problems
     return list(dict.fromkeys([*texts, machine.problem] if machine.problem else texts))
 
 
@@ -22,10 +22,10 @@ class NoticeLine(Panel):
     NAME = "notice"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        return (1,) if notices(self.scene) else ()
+        return (1,) if notices(self.state) else ()
 
     def draw(self, width: int, height: int) -> list[Row]:
-        first, *others = notices(self.scene) or [""]
+        first, *others = notices(self.state) or [""]
         more = f"? for {len(others)} more" if others else "?" if len(first) + 2 > width else ""
         right = [span(more, theme.MUTED)] if more else []
         return [spread([span("! ", theme.WARNING + theme.BOLD), span(first, theme.WARNING)], right, width)]

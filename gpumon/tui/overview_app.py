@@ -13,7 +13,7 @@ from gpumon.tui.header import Header
 from gpumon.tui.keys import Hints, Keys, chart_hints
 from gpumon.tui.notice import NoticeLine
 from gpumon.tui.processes import Processes
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 from gpumon.tui.timeline import Timeline
 
 
@@ -23,10 +23,10 @@ class OverviewApp(Dashboard[int]):
     STEPPED = "engines"
 
     def __init__(self, monitor: Monitor, find_engines: FindEngines) -> None:
-        scene = Scene(monitor, "all GPUs")
-        self._engines = Engines(scene, find_engines)
-        panels = [kind(scene) for kind in (Header, Gpus, Timeline, Processes, NoticeLine)]
-        super().__init__(scene, [*panels, self._engines, Keys(scene, self._hints)])
+        state = ScreenState(monitor, "all GPUs")
+        self._engines = Engines(state, find_engines)
+        panels = [kind(state) for kind in (Header, Gpus, Timeline, Processes, NoticeLine)]
+        super().__init__(state, [*panels, self._engines, Keys(state, self._hints)])
 
     def tick(self, drained: bool) -> None:
         self._engines.search()
@@ -40,4 +40,4 @@ class OverviewApp(Dashboard[int]):
 
     def _hints(self) -> Hints:
         attach = [("enter", "attach"), ("↑↓", "choose")] if self._engines.chosen and self._engines.place else []
-        return [*attach, *chart_hints(self.scene)]
+        return [*attach, *chart_hints(self.state)]

@@ -1,7 +1,8 @@
-"""The base of every widget: it draws rows from the scene, and repaints only those that changed."""
+"""The base of every widget: it draws rows from the state, and repaints only those that changed."""
 
 from typing import ClassVar, TypeVar
 
+from textual import events
 from textual.color import BLACK
 from textual.filter import NoColor
 from textual.geometry import Region
@@ -9,8 +10,10 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from gpumon.tui import theme
+from gpumon.tui.area_chart import GUTTER
+from gpumon.tui.axis import Window
 from gpumon.tui.rows import Row, fit, span, width_of
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 
 _Line = TypeVar("_Line")
 _NO_COLOUR = NoColor()
@@ -20,9 +23,9 @@ class Panel(Widget):
     ALLOW_SELECT = False
     NAME: ClassVar[str]
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, state: ScreenState) -> None:
         super().__init__(id=self.NAME)
-        self.scene = scene
+        self.state = state
         self.place = Region()
         self._rows: list[Row] = []
         self._strips: dict[int, Strip] = {}
@@ -30,7 +33,7 @@ class Panel(Widget):
 
     @property
     def expanded(self) -> bool:
-        return self.scene.expanded == self.NAME
+        return self.state.expanded == self.NAME
 
     @property
     def coloured(self) -> bool:
@@ -93,7 +96,7 @@ class Panel(Widget):
 
     def _break(self, error: Exception) -> None:
         self._broken = True
-        self.scene.blame(f"the {self.NAME} panel", error)
+        self.state.blame(f"the {self.NAME} panel", error)
 
     def _changed(self, y: int, old: Row, new: Row) -> Region:
         same = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), 0)
@@ -112,3 +115,23 @@ class ScrollingPanel(Panel):
     def in_view(self, rows: list[_Line], height: int) -> list[_Line]:
         self._top = max(min(self._top, len(rows) - height), 0) if self.expanded else 0
         return rows[self._top : self._top + height]
+
+
+class ChartPanel(Panel):
+    """One on the time axis. A click places the cursor."""
+
+    @property
+    def window(self) -> Window:
+        return self.state.axis.window(self.place.width - GUTTER)
+
+    @property
+    def shaded(self) -> bool:
+        """With only 256 colours, a gradient turns into stripes of other hues."""
+        return self.app.console.color_system == "truecolor"
+
+    def column_of(self, position: float | None, window: Window) -> int | None:
+        column = -1 if position is None else window.column(position)
+        return column if 0 <= column < window.columns else None
+
+    def on_click(self, event: events.Click) -> None:
+        self.state.point_at(self.window.position(event.x - GUTTER + 0.5))

@@ -20,14 +20,14 @@ class Processes(ScrollingPanel):
     NAME = "processes"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        hardware = self.scene.run.hardware
+        hardware = self.state.run.hardware
         if not (hardware.processes or hardware.gpus or self.expanded):
             return ()
         wanted = 2 + max(len(self._lines()), 1)
         return tuple(min(wanted, most) for most in (5, 10, 14, 18, 26, 34))
 
     def draw(self, width: int, height: int) -> list[Row]:
-        hardware, lines = self.scene.run.hardware, self._lines()
+        hardware, lines = self.state.run.hardware, self._lines()
         note = "GiB · WSL gives no sizes" if hardware.machine.wsl else "GiB"
         hidden = len(lines) - (height - 2)
         more = key_hint("↑↓" if self.expanded else "p", f"{hidden} more") if hidden > 0 else []
@@ -46,8 +46,8 @@ class Processes(ScrollingPanel):
 
     def _lines(self) -> list[ProcessRow | int]:
         """Processes by GPU, the one in focus first. A GPU's index stands for its unclaimed memory."""
-        hardware, focus = self.scene.run.hardware, self.scene.gpu
-        by_gpu: dict[int | None, list[ProcessRow | int]] = {focus.index: []} if focus and self.scene.report else {}
+        hardware, focus = self.state.run.hardware, self.state.gpu
+        by_gpu: dict[int | None, list[ProcessRow | int]] = {focus.index: []} if focus and self.state.report else {}
         by_gpu |= {gpu.index: [] for gpu in hardware.gpus}
         for row in sorted(hardware.processes.values(), key=lambda row: (row.ended is not None, -(row.peak or 0))):
             by_gpu.setdefault(row.process.gpu, []).append(row)

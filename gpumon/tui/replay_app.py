@@ -34,9 +34,9 @@ class ReplayApp(WatchApp):
     def action_seek(self, share: float) -> None:
         playback = self._playback
         if playback.duration and playback.seek(min(playback.now, playback.duration) + share * playback.duration):
-            self.scene.start_over()
-        self.scene.monitor.pump()  # so that a short run is never seen empty
-        self.scene.analyse(at_once=True)
+            self.state.start_over()
+        self.state.monitor.pump()  # so that a short run is never seen empty
+        self.state.analyse(at_once=True)
         self.wake()
 
     def action_skip(self) -> None:

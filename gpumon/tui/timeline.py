@@ -3,11 +3,11 @@
 from gpumon.report.palette import PHASE_COLORS
 from gpumon.report.words import PHASE_LABELS
 from gpumon.tui import theme
+from gpumon.tui.area_chart import AreaChart, Limit, draw_chart, gutter
 from gpumon.tui.axis import Window, clock_text, round_numbers
-from gpumon.tui.bands import Band, band_row, bands_in, sequence_row
-from gpumon.tui.chart_panel import ChartPanel
 from gpumon.tui.charts import BLANK, eighths, row_of, write
-from gpumon.tui.plot import Limit, Plot, draw_plot, gutter
+from gpumon.tui.panel import ChartPanel
+from gpumon.tui.phase_band import Band, band_row, bands_in, sequence_row
 from gpumon.tui.rows import Row, first_that_fits, heading, joined, span, width_of
 from gpumon.tui.trace import Trace, choose_trace, columns
 from gpumon.units import GIB, duration_text, size_text
@@ -19,24 +19,24 @@ class Timeline(ChartPanel):
     NAME = "timeline"
 
     def heights(self, width: int) -> tuple[int, ...]:
-        return (5, 8, *range(11, 25)) if choose_trace(self.scene).used else (4,)
+        return (5, 8, *range(11, 25)) if choose_trace(self.state).used else (4,)
 
     def draw(self, width: int, height: int) -> list[Row]:
-        scene, window, trace = self.scene, self.window, choose_trace(self.scene)
-        bands = bands_in(scene, window) if scene.axis.timed else []
+        state, window, trace = self.state, self.window, choose_trace(self.state)
+        bands = bands_in(state, window) if state.axis.timed else []
         below = []
-        if scene.report:
-            phases = band_row(bands, window.columns, self.coloured) if scene.axis.timed else sequence_row(scene)
+        if state.report:
+            phases = band_row(bands, window.columns, self.coloured) if state.axis.timed else sequence_row(state)
             below.append([*gutter(), *phases])
         if height >= _WITH_TICKS or not trace.used or not below:
             below.append([*gutter(), *self._ticks(window)])
         used = columns(trace.used, window, trace.until)
         rows = height - 1 - len(below)
-        plot = draw_plot(self._plot(trace, used, bands, window, rows)) if rows else []
+        plot = draw_chart(self._plot(trace, used, bands, window, rows)) if rows else []
         return [self._heading(trace, used, bands, window), *plot, *below]
 
     def _heading(self, trace: Trace, used: list[float | None], bands: list[Band], window: Window) -> Row:
-        axis, width = self.scene.axis, self.place.width
+        axis, width = self.state.axis, self.place.width
         if axis.cursor is not None and (x := self.column_of(axis.cursor, window)) is not None:
             phase = [PHASE_LABELS[band.name] for band in bands if band.start <= axis.cursor <= band.end][-1:]
             size = [size_text(value)] if (value := used[x]) is not None else []
@@ -55,8 +55,10 @@ class Timeline(ChartPanel):
         right = first_that_fits(choices, width - len(trace.name) - width_of(detail) - 6)
         return heading(trace.name, detail, width, right)
 
-    def _plot(self, trace: Trace, used: list[float | None], bands: list[Band], window: Window, height: int) -> Plot:
-        scene = self.scene
+    def _plot(
+        self, trace: Trace, used: list[float | None], bands: list[Band], window: Window, height: int
+    ) -> AreaChart:
+        state = self.state
         _, budget = trace.budget or ("", 0)
         highest = max(trace.capacity or 0, budget, (trace.used.peak(window.start, window.end) or 0)) or GIB
         # A line is drawn through the middle of its row, so the highest one needs half a row above it.
@@ -64,10 +66,10 @@ class Timeline(ChartPanel):
         colours = [PHASE_COLORS["weights" if not bands else "start"]] * window.columns
         for band in bands:
             colours[band.columns.start : band.columns.stop] = [PHASE_COLORS[band.name]] * len(band.columns)
-        failures = (self.column_of(each.analysis.failed_at, window) for each in scene.attempts)
-        starts = {each.number: self.column_of(scene.start_of(each), window) for each in scene.attempts[1:]}
+        failures = (self.column_of(each.analysis.failed_at, window) for each in state.attempts)
+        starts = {each.number: self.column_of(state.start_of(each), window) for each in state.attempts[1:]}
         limits, scale = _limits(trace, top, height) if trace.used else ((), ("",) * height)
-        return Plot(
+        return AreaChart(
             height,
             eighths(used, top, height),
             tuple(colours),
@@ -76,13 +78,13 @@ class Timeline(ChartPanel):
             limits=limits,
             failures=tuple(x for x in failures if x is not None),
             launches=tuple((x, f"launch {number}") for number, x in starts.items() if x is not None),
-            cursor=self.column_of(scene.axis.cursor, window),
+            cursor=self.column_of(state.axis.cursor, window),
             coloured=self.coloured,
             shaded=self.shaded,
         )
 
     def _ticks(self, window: Window) -> Row:
-        timed, cells = self.scene.axis.timed, [BLANK] * window.columns
+        timed, cells = self.state.axis.timed, [BLANK] * window.columns
         for tick in window.ticks(timed):
             x, text = window.column(tick), clock_text(tick) if timed else str(tick)
             if x + len(text) < window.columns:

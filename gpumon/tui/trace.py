@@ -6,7 +6,7 @@ from gpumon.records import Gpu
 from gpumon.report.totals import budget_line
 from gpumon.run.series import Series
 from gpumon.tui.axis import Window
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 from gpumon.units import GIB, size_text
 
 
@@ -32,51 +32,51 @@ def short_name(gpu: Gpu) -> str:
     return gpu.name.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
-def choose_trace(scene: Scene) -> Trace:
-    hardware, gpu = scene.run.hardware, scene.gpu
+def choose_trace(state: ScreenState) -> Trace:
+    hardware, gpu = state.run.hardware, state.gpu
     if gpu is not None and hardware.sampled_at is not None:
-        return _of_gpu(scene, gpu)
+        return _of_gpu(state, gpu)
     if hardware.host_used:
-        return _of_host(scene)
-    return _from_log(scene)
+        return _of_host(state)
+    return _from_log(state)
 
 
-def _of_host(scene: Scene) -> Trace:
+def _of_host(state: ScreenState) -> Trace:
     """A host's memory is mostly far larger than its use, which a line at the capacity would press flat."""
-    hardware = scene.run.hardware
+    hardware = state.run.hardware
     total, used = hardware.machine.host_total, hardware.host_used
     if total and (used.peak() or 0) < total / 2:
-        return Trace("Host memory", used, scene.axis.last, [f"of {size_text(total)}"])
-    return Trace("Host memory", used, scene.axis.last, capacity=total)
+        return Trace("Host memory", used, state.axis.last, [f"of {size_text(total)}"])
+    return Trace("Host memory", used, state.axis.last, capacity=total)
 
 
-def _of_gpu(scene: Scene, gpu: Gpu) -> Trace:
-    hardware = scene.run.hardware
+def _of_gpu(state: ScreenState, gpu: Gpu) -> Trace:
+    hardware = state.run.hardware
     labels = {"unified memory, shared with the host": gpu.unified, "WSL": hardware.machine.wsl}
     notes = [short_name(gpu), *(label for label, holds in labels.items() if holds)]
-    until = scene.axis.last - (scene.sample_age or 0)
+    until = state.axis.last - (state.sample_age or 0)
     if gpu.problem:
         notes.append(gpu.problem)
         until = min(until, hardware.machine.t)
-    budget = _budget(scene) if gpu in hardware.engine_gpus() else None
-    others = hardware.used_by_others[gpu.index] if scene.report else None
+    budget = _budget(state) if gpu in hardware.engine_gpus() else None
+    others = hardware.used_by_others[gpu.index] if state.report else None
     return Trace(f"GPU {gpu.index}", hardware.used[gpu.index], until, notes, gpu.total, budget, others)
 
 
-def _from_log(scene: Scene) -> Trace:
+def _from_log(state: ScreenState) -> Trace:
     used = Series()
-    for _, _, analysis in scene.attempts:
+    for _, _, analysis in state.attempts:
         for t, value in zip(analysis.logged_memory.times, analysis.logged_memory.values, strict=True):
             used.add(t, value)
-    if used and scene.monitor.source.finished and used.times[0] >= scene.axis.last:
+    if used and state.monitor.source.finished and used.times[0] >= state.axis.last:
         used = Series()  # one moment makes no chart
     notes = ["from the logged figures"] if used else ["too few figures to draw"]
-    if not scene.axis.timed:
+    if not state.axis.timed:
         notes.append("by line: no timestamps")
-    capacity = scene.report.capacity_gib if scene.report else None
-    return Trace("Memory", used, scene.axis.last, notes, capacity and capacity * GIB, _budget(scene))
+    capacity = state.report.capacity_gib if state.report else None
+    return Trace("Memory", used, state.axis.last, notes, capacity and capacity * GIB, _budget(state))
 
 
-def _budget(scene: Scene) -> tuple[str, float] | None:
-    budget = budget_line(scene.report) if scene.report else None
+def _budget(state: ScreenState) -> tuple[str, float] | None:
+    budget = budget_line(state.report) if state.report else None
     return budget and (budget[0], budget[1] * GIB)

@@ -104,12 +104,12 @@ class User:
 
 @asynccontextmanager
 async def using(app, size=(120, 40), faults=False):
-    while app.scene.monitor.pump():
+    while app.state.monitor.pump():
         pass
     async with app.run_test(size=size) as pilot:
         await pilot.pause()
         yield User(app, pilot)
-    assert faults or not app.scene.faults
+    assert faults or not app.state.faults
 
 
 def watching(source, size=(120, 40), faults=False):

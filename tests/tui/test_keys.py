@@ -6,16 +6,16 @@ import subprocess
 from gpumon.monitor import Monitor
 from gpumon.records import Exit, Line, Signal
 from gpumon.sources.machine.engines import FoundEngine
-from gpumon.tui.command import continued_lines
-from gpumon.tui.leaving import Leaving
+from gpumon.tui.dialogs import continued_lines
 from gpumon.tui.overview_app import OverviewApp
+from gpumon.tui.watch_app import Leaving
 from tests.tui.driving import Feed, Launched, played, using, watching
 from tests.tui.stories import Story
 
 
 def chosen_line(user):
-    scene = user.app.scene
-    return scene.run.log[scene.log_cursor.index].line.text
+    state = user.app.state
+    return state.run.log[state.log_cursor.index].line.text
 
 
 async def test_the_cursor_links_timeline_and_log():
@@ -81,7 +81,7 @@ async def test_the_chosen_line_stays_while_a_flood_passes():
 
 async def test_copy_takes_the_chosen_fix_and_shows_it():
     async with watching(played(Story().loads().fails().records), (80, 24)) as user:
-        second = user.app.scene.report.diagnosis.fixes[1]
+        second = user.app.state.report.diagnosis.fixes[1]
         await user.press("2")
         assert "▸ 2" in user.text
         await user.press("c")
@@ -101,7 +101,7 @@ async def test_a_failed_launch_stays_and_one_key_relaunches_it():
     engine = Launched(Story().loads().fails().records, finished=True)
     async with watching(engine) as user:
         await user.sees("r relaunch")
-        fixes = user.app.scene.report.diagnosis.fixes
+        fixes = user.app.state.report.diagnosis.fixes
         await user.press("2", "r")
         assert engine.relaunches == [fixes[1]]
         assert user.app.return_value is None
@@ -166,7 +166,7 @@ async def test_seeking_back_forgets_what_had_not_happened_yet():
         await user.sees("Model loading took")
         await user.press("right_curly_bracket")
         await user.sees("FAILED")
-        assert user.app.scene.run.log.seen == 7
+        assert user.app.state.run.log.seen == 7
 
 
 async def test_the_overview_lists_everything_and_attaches_with_enter():

@@ -13,7 +13,7 @@ from tests.tui.stories import Story
 @pytest.mark.parametrize("gpus", [1, 8])
 async def test_diagnosis_and_first_fix_are_whole_at_80x24(gpus):
     async with watching(played(Story(gpus).loads().fails().records), (80, 24)) as user:
-        diagnosis = user.app.scene.report.diagnosis
+        diagnosis = user.app.state.report.diagnosis
         assert "FAILED" in user.rows[0]
         assert diagnosis.summary in user.prose
         assert diagnosis.fixes[0].cost in user.prose
@@ -170,7 +170,7 @@ async def test_any_size_is_survived():
         for size in [(1, 1), (5, 40), (12, 9), (21, 38), (300, 2), (60, 15), (131, 38), (120, 40)]:
             await user.pilot.resize_terminal(*size)
             for expanded in ("log", "processes", "diagnosis", None):
-                user.app.scene.expanded = expanded
+                user.app.state.expanded = expanded
                 user.app.paint()
         await user.until(lambda: user.text == before)
 
@@ -188,7 +188,7 @@ async def test_a_bug_in_the_diagnosis_leaves_no_stale_advice(monkeypatch):
     feed = Feed(Story().loads().fails().records)
     async with watching(feed, faults=True) as user:
         await user.sees("--max-model-len 32768 →")
-        monkeypatch.setattr(user.app.scene.monitor, "analysis", lambda: 1 / 0)
+        monkeypatch.setattr(user.app.state.monitor, "analysis", lambda: 1 / 0)
         feed.add([Started(feed.now, ("vllm",))])
         await user.sees("broke the diagnosis")
         assert "→" not in "".join(user.rows[:-1])
@@ -201,4 +201,4 @@ async def test_a_start_that_cannot_succeed_is_flagged_while_it_loads():
     async with watching(played(records, at=12), (80, 24)) as user:
         assert "loading weights" in user.rows[0]
         assert "Early warning" in user.panel("diagnosis")[0]
-        assert user.app.scene.early_warning.summary in user.prose
+        assert user.app.state.early_warning.summary in user.prose

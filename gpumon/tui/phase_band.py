@@ -9,7 +9,7 @@ from gpumon.tui import theme
 from gpumon.tui.axis import Window
 from gpumon.tui.charts import BLANK, row_of, write
 from gpumon.tui.rows import Row, joined, span
-from gpumon.tui.scene import Scene
+from gpumon.tui.state import ScreenState
 from gpumon.units import duration_text
 
 
@@ -20,12 +20,12 @@ class Band(NamedTuple):
     columns: range
 
 
-def bands_in(scene: Scene, window: Window) -> list[Band]:
+def bands_in(state: ScreenState, window: Window) -> list[Band]:
     bands = []
-    for _, launch, analysis in scene.attempts:
+    for _, launch, analysis in state.attempts:
         for phase in analysis.report.phases:
             if phase.start_s is not None:
-                end = next(t for t in (phase.end_s, launch.ended_at, scene.axis.last) if t is not None)
+                end = next(t for t in (phase.end_s, launch.ended_at, state.axis.last) if t is not None)
                 columns = range(max(window.column(phase.start_s), 0), min(window.column(end) + 1, window.columns))
                 bands += [Band(phase.name, phase.start_s, end, columns)] if columns else []
     # Neighbours share a column. The later one has it, so that the phase that failed always shows.
@@ -50,7 +50,7 @@ def band_row(bands: list[Band], columns: int, coloured: bool) -> Row:
     return row_of(cells)
 
 
-def sequence_row(scene: Scene) -> Row:
+def sequence_row(state: ScreenState) -> Row:
     """For a log without timestamps, where only the order of the phases is known."""
-    names = [phase.name for phase in scene.report.phases] if scene.report else []
+    names = [phase.name for phase in state.report.phases] if state.report else []
     return joined(([span(PHASE_LABELS[name], theme.ink(PHASE_COLORS[name]))] for name in names), " › ")

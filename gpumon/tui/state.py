@@ -17,7 +17,7 @@ _STALE_S = 3.0  # the sampler reports at least once a second
 _MESSAGE_S = 5.0
 
 
-class Scene:
+class ScreenState:
     def __init__(self, monitor: Monitor, title: str | None = None) -> None:
         self.monitor = monitor
         self.title = title

@@ -20,7 +20,7 @@ class Limit(NamedTuple):
     style: Style
 
 
-class Plot(NamedTuple):
+class AreaChart(NamedTuple):
     height: int
     levels: tuple[int, ...]  # in eighths of a row
     colours: tuple[str, ...]
@@ -35,7 +35,7 @@ class Plot(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def draw_plot(plot: Plot) -> list[Row]:
+def draw_chart(plot: AreaChart) -> list[Row]:
     grid = _area(plot)
     for x, label in plot.launches:
         for cells in grid:
@@ -61,7 +61,7 @@ def gutter(label: str = "", edge: str = " ") -> Row:
     return [span(label.rjust(GUTTER - 2), theme.MUTED), span(f" {edge}", theme.FAINT)]
 
 
-def _area(plot: Plot) -> list[list[Cell]]:
+def _area(plot: AreaChart) -> list[list[Cell]]:
     others = plot.others or (0,) * len(plot.levels)
     shapes = zip(plot.levels, plot.colours, others, strict=True)
     columns = [_column(*shape, plot.height, plot.coloured, plot.shaded) for shape in shapes]
