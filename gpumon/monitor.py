@@ -1,6 +1,7 @@
 """Joins a source to a run. The screen and the plain wrapper both turn this crank."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -8,7 +9,7 @@ from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.engines.registry import new_run
 from gpumon.records import Record
 from gpumon.run.run import Run
-from gpumon.schema import Fix
+from gpumon.schema import Fix, Report
 
 
 class Source(Protocol):
@@ -40,7 +41,20 @@ class Launcher(Source, Protocol):
     def can_relaunch(self, fix: Fix) -> bool: ...
 
     def relaunch(self, fix: Fix) -> None:
-        """Starts the user's command again with this fix, once the last launch has released the GPU."""
+        """Starts the user's command again with this fix, once the last launch has released the GPU.
+
+        An engine that still runs is stopped first.
+        """
+
+
+class LaunchFile(Protocol):
+    """The script, compose file or manifest that holds the engine's flags."""
+
+    def patched(self, report: Report) -> Report:
+        """With a patch on each fix that the file can take, and on the others a note that says what to set where."""
+
+    def write(self, fix: Fix) -> str:
+        """Makes the fix's changes in the user's files, and says so in a line. Raises `InputError` if it cannot."""
 
 
 Sink = Callable[[Sequence[Record]], None]
@@ -51,6 +65,8 @@ class Monitor:
         self.source = source
         self.run = run or new_run()
         self.sinks = list(sinks)
+        self.file: LaunchFile | None = None
+        self.fitted: Fix | None = None  # once `fit` has succeeded: all that it changed, the cost and the command
 
     def pump(self) -> bool:
         """Folds one batch into the run, and says whether there was any.
@@ -74,4 +90,7 @@ class Monitor:
 
     def analysis(self) -> Analysis:
         """Of the latest launch."""
-        return analyse(self.run, len(self.run.launches))
+        return self.patched(analyse(self.run, len(self.run.launches)))
+
+    def patched(self, analysis: Analysis) -> Analysis:
+        return replace(analysis, report=self.file.patched(analysis.report)) if self.file else analysis

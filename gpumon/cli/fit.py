@@ -1,18 +1,21 @@
 """Launches the engine and, after each memory failure, launches it again with the computed fix, until it serves."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 from gpumon.cli.fitting import Fitting
+from gpumon.cli.inputs import add_load_options, count, with_load
 from gpumon.cli.launching import LaunchSession, add_launch_options
 from gpumon.command.command import Command
 from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
+from gpumon.run.hints import Hints
 
 EXAMPLES = """\
   gpumon fit -- vllm serve Qwen/Qwen3-32B
   gpumon fit --keep=--max-model-len -- vllm serve Qwen/Qwen3-32B --max-model-len 32768
+  gpumon fit --users 32 --tokens 8k -- vllm serve Qwen/Qwen3-8B
   gpumon fit --allow=--kv-cache-dtype --stop-when-ready -- sglang serve --model-path Qwen/Qwen3-32B
 """
 
@@ -33,15 +36,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="may change this flag although it alters the output, takes more GPUs or offloads; may be repeated",
     )
-    parser.add_argument("--max-tries", metavar="N", type=_count, default=4, help="launch at most N times (4)")
+    parser.add_argument("--max-tries", metavar="N", type=count, default=4, help="launch at most N times (4)")
     parser.add_argument("--stop-when-ready", action="store_true", help="stop the engine once it serves, and exit 0")
+    add_load_options(parser)
     add_launch_options(parser)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def _long_flags(given: Iterable[str], command: Command) -> set[str]:
@@ -63,8 +61,10 @@ def _long_flags(given: Iterable[str], command: Command) -> set[str]:
 def run(args: Namespace) -> int:
     command = parse_command(args.engine_command or ())
     keep, allow = _long_flags(args.keep, command), _long_flags(args.allow, command)
+    hints = with_load(Hints(keep=frozenset(keep)), args)
     session = LaunchSession(args)
-    fitting = Fitting(session.monitor.run, session.wrapper, keep, allow, args.max_tries, args.stop_when_ready)
+    session.monitor.run.hints = hints
+    fitting = Fitting(session.monitor, session.wrapper, keep, allow, args.max_tries, args.stop_when_ready)
     with session:
         session.monitor.sinks.append(fitting)
         session.watch()

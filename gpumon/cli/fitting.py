@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from gpumon.command.command import Command
 from gpumon.diagnose.retry import next_fix
 from gpumon.engines.registry import parse_command
+from gpumon.monitor import Monitor
 from gpumon.records import Record
 from gpumon.report.words import changes_text, count_text
-from gpumon.run.run import Run
 from gpumon.schema import Change, Fix
 from gpumon.sources.engine.printable import bug_text, printable
 from gpumon.sources.engine.wrapper import Wrapper
@@ -20,14 +20,14 @@ _HANG = 30.0  # an engine that has announced its failure sometimes never exits
 class Fitting:
     def __init__(
         self,
-        run: Run,
+        monitor: Monitor,
         wrapper: Wrapper,
         keep: Collection[str],
         allow: Collection[str],
         max_tries: int,
         stop_when_ready: bool,
     ) -> None:
-        self._run, self._wrapper = run, wrapper
+        self._monitor, self._run, self._wrapper = monitor, monitor.run, wrapper
         self._keep, self._allow = keep, allow
         self._max_tries, self._stop_when_ready = max_tries, stop_when_ready
         self._applied: list[Fix] = []
@@ -40,7 +40,7 @@ class Fitting:
         launch, wrapper = self._run.launches[-1], self._wrapper
         if self._decided_at is not None:
             if wrapper.launches > self._decided_at:  # the user has taken over, with the screen's relaunch key
-                self.status, self.verdict = None, []
+                self.status, self.verdict, self._monitor.fitted = None, [], None
             return
         if wrapper.stop_asked:
             self.status = wrapper.exit_status or 1  # an engine that stops in good order exits 0, yet it never served
@@ -95,16 +95,20 @@ class Fitting:
     def _succeed(self) -> None:
         wrapper = self._wrapper
         self._decided_at = wrapper.launches
-        if self._applied:
-            self.verdict.append(f"changed: {changes_text(self._net_changes())}")
         # Each cost is counted from the launch before it, so they add up.
-        if costs := [fix.cost.rstrip(".") for fix in self._applied if fix.cost]:
-            self.verdict.append(f"given up: {'; then '.join(costs)}")
-        self.verdict.append(f"serving after {count_text(wrapper.launches, 'launch')}: {_shown(wrapper.command)}")
+        cost = "; then ".join(fix.cost.rstrip(".") for fix in self._applied if fix.cost)
+        serving = f"serving after {count_text(wrapper.launches, 'launch')}"
+        fitted = Fix(tuple(self._net_changes()), "computed", cost, command=_shown(wrapper.command), note=serving)
+        self._monitor.fitted = fitted
+        if fitted.changes:
+            self.verdict.append(f"changed: {_changes(fitted)}")
+        if cost:
+            self.verdict.append(f"cost: {cost}")
+        self.verdict.append(f"{serving}: {fitted.command}")
         if self._stop_when_ready:
             self.status, wrapper.closing = 0, True
             wrapper.stop()
-        else:
+        elif wrapper.output.passing:  # the screen shows `fitted` instead
             for line in self.verdict:
                 wrapper.notice(line)
 

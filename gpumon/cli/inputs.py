@@ -1,8 +1,10 @@
 """The options of every command that reads a file."""
 
+import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpumon.decode.text import plain
 from gpumon.diagnose.analysis import analyse
@@ -29,6 +31,32 @@ def hints_from(args: Namespace) -> Hints:
     if warning := unknown_gpu(hints):
         warn(warning)
     return hints
+
+
+def add_load_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--users", metavar="N", type=count, help="size the cache for N requests at once")
+    parser.add_argument("--tokens", metavar="T", type=_tokens, help="the length of each request, such as 8k (8,192)")
+
+
+def with_load(hints: Hints, args: Namespace) -> Hints:
+    if args.users and not args.tokens:
+        raise InputError("--users needs the length of each request too, as in: --users 32 --tokens 8k")
+    return replace(hints, users=args.users or (1 if args.tokens else None), tokens=args.tokens)
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _tokens(text: str) -> int:
+    """People say 8k for 8,192 and 128k for 131,072."""
+    match = re.fullmatch(r"([0-9]{1,9})|([0-9]{1,6}(?:\.[0-9]+)?)([km])", text.lower().replace(",", ""))
+    tokens = match and (int(match[1]) if match[1] else round(float(match[2]) * 1024 ** " km".index(match[3])))
+    if not tokens:
+        raise ArgumentTypeError(f"{text!r} is not a number of tokens; write one like 4096 or 8k")
+    return int(tokens)
 
 
 def load_report(name: str, hints: Hints, number: int | None = None) -> tuple[Report, Run | None]:

@@ -45,6 +45,19 @@ class Container:
         return any(option.name in ("-d", "--detach") and option.value != "false" for option in self.options)
 
     @property
+    def gpus(self) -> tuple[str, ...] | None:
+        """The host's GPUs that it is given, as indexes or UUIDs. None for all of them, or where it does not say."""
+        if requests := self.values("--gpus"):  # the daemon then overrides NVIDIA_VISIBLE_DEVICES
+            return _requested_gpus(requests[-1])
+        devices = [value.partition("=") for value in self.values("--device")]
+        named = [name for kind, _, name in devices if kind == "nvidia.com/gpu"]
+        variables = dict(value.partition("=")[::2] for value in self.values("-e", "--env"))
+        named = named or variables.get("NVIDIA_VISIBLE_DEVICES", "").replace(",", " ").split()
+        if not named or "all" in named:
+            return None
+        return tuple(name for name in named if name not in ("none", "void"))
+
+    @property
     def mounts(self) -> dict[str, str]:
         """The host's path for each path in the container."""
         mounts = {}
@@ -70,6 +83,14 @@ def read_container(words: Sequence[str], at: int, sudo: Sequence[str] = ()) -> C
     if image_at >= len(words):
         return None
     return Container(words[at], (*sudo, *words[at:subcommand]), words[image_at], image_at, options)
+
+
+def _requested_gpus(request: str) -> tuple[str, ...] | None:
+    """`all`, `2`, `count=2`, `device=1` or `"device=0,1"`, among other fields such as `capabilities=compute`."""
+    if devices := re.search(r"device=([^\"'=]+?)(?:,\w+=|[\"']|$)", request):
+        return None if devices[1] == "all" else tuple(devices[1].replace(",", " ").split())
+    count = re.search(r"(?:^|,|count=)(\d{1,3})(?:,|$)", request.strip("\"'"))
+    return tuple(map(str, range(int(count[1])))) if count else None
 
 
 def _options(words: Sequence[str], at: int) -> Iterator[Option]:

@@ -13,10 +13,11 @@ _TOKEN = re.compile(
       (?P<blank>(?:[ \t]|\\\n)+|\#[^\n]*)
     | (?P<redirect>(?!<redacted>)(?:\d*[<>]|&>)[>&]?[ \t]*[\w./${}~-]+)
     | (?P<separator>&&|\|\||\|&?|[;&\n])
-    | (?P<word>(?:<redacted>|\$\([\w ./-]*\)|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\;&|<>()`])+)
+    | (?P<word>(?:<redacted>|\$\([^()]*\)|`[^`]*`|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\;&|<>()`])+)
     """,
     re.DOTALL | re.VERBOSE,
 )
+_PIECE = re.compile(r"""(?P<command>\$\([^()]*\)|`[^`]*`)|'[^']*'|"(?:[^"\\]|\\.)*"|\\?.""", re.DOTALL)
 _INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\[\\"])*"|\\[^\n]""")
 _EXPANDS = re.compile(r"""["\\$`*?\[{]""")
 
@@ -64,9 +65,14 @@ def simple_commands(script: str) -> list[list[Word]]:
             commands.append([])
         elif token.lastgroup == "word":
             literal = not _EXPANDS.search(_INERT.sub("", token[0]))
-            commands[-1].append(Word(shlex.split(token[0])[0], at, token.end(), literal))
+            commands[-1].append(Word(_unquoted(token[0]), at, token.end(), literal))
         at = token.end()
     return list(filter(None, commands))
+
+
+def _unquoted(word: str) -> str:
+    """A substituted command is part of its word, with whatever blanks and quotes it holds."""
+    return "".join(piece[0] if piece["command"] else "".join(shlex.split(piece[0])) for piece in _PIECE.finditer(word))
 
 
 def spliced(script: str, words: Sequence[Word], start: int, stop: int, new: Sequence[str]) -> str:

@@ -26,7 +26,7 @@ def test_too_long_a_context_serves_in_two_launches_and_is_then_watched(bench):
     second = bench.launches()[1]
     assert alive(second["pid"]) and flags(second)["--api-key"] == "hunter2"
     assert f"--max-model-len {flags(second)['--max-model-len']}" in run.stderr.partition("serving after")[2]
-    assert "given up: " in run.stderr and "hunter2" not in run.stderr
+    assert "cost: " in run.stderr and "hunter2" not in run.stderr
     run.signal(signal.SIGTERM)
     assert run.wait() == 0
     assert (run.report["runs"], run.report["outcome"]) == (2, "stopped")

@@ -16,6 +16,9 @@ from gpumon.sources.hints import read_hints
         ('vllm serve $MODEL --download-dir "$HOME/a b"', 'vllm serve $MODEL --download-dir "$HOME/a b"'),
         ("vllm serve '$literal'", "vllm serve '$literal'"),
         ("docker run -v $(pwd):/m vllm/vllm-openai /m", "docker run -v $(pwd):/m vllm/vllm-openai /m"),
+        ("vllm serve `cat model.txt` --seed 1", "vllm serve `cat model.txt` --seed 1"),
+        ("vllm serve m -tp `nvidia-smi -L | wc -l`", "vllm serve m -tp `nvidia-smi -L | wc -l`"),
+        ("vllm serve m -tp $(nvidia-smi -L | wc -l)", "vllm serve m -tp $(nvidia-smi -L | wc -l)"),
         ('vllm serve m --api-key "secret$X" --seed 1', "vllm serve m --api-key '<redacted>' --seed 1"),
     ],
 )

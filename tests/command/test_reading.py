@@ -175,3 +175,25 @@ def test_no_command_raises(start, words, script):
         changes = [flag("--max-model-len", 7), flag("--speculative-config.k", 1), env("A", "b"), unset("--config")]
         edited = parse_command(argv).edited(changes)
         assert shlex.split(edited.shell()) == list(edited.argv)
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus"),
+    [
+        (["--gpus", "all"], None),
+        ([], None),
+        (["--gpus", "device=1"], ("1",)),
+        (["--gpus", '"device=0,2"'], ("0", "2")),
+        (["--gpus", '"device=1,2",capabilities=compute'], ("1", "2")),
+        (["--gpus=device=GPU-3a23c669,capabilities=compute"], ("GPU-3a23c669",)),
+        (["--gpus", "2"], ("0", "1")),
+        (["--gpus", "driver=nvidia,count=1"], ("0",)),
+        (["--device", "nvidia.com/gpu=1", "--device=nvidia.com/gpu=3", "--device", "/dev/fuse"], ("1", "3")),
+        (["--device", "nvidia.com/gpu=all"], None),
+        (["--runtime", "nvidia", "-e", "NVIDIA_VISIBLE_DEVICES=2,3"], ("2", "3")),
+        (["-e", "NVIDIA_VISIBLE_DEVICES=none"], ()),
+        (["--gpus", "all", "-e", "NVIDIA_VISIBLE_DEVICES=2"], None),
+    ],
+)
+def test_a_container_has_the_gpus_that_it_is_given(options, gpus):
+    assert parse_command(["docker", "run", *options, "vllm/vllm-openai", "m"]).container.gpus == gpus
