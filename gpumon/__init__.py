@@ -3,8 +3,10 @@
 The names in `__all__` are the Python API. Everything else is private, and may change in any release.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gpumon.decode.conventions import provide
 from gpumon.errors import InputError
 from gpumon.version import __version__ as __version__
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from gpumon.schema import Report
 
 __all__ = ["InputError", "Report", "explain"]
+
+provide(lambda: import_module("gpumon.engines.registry").conventions())
 
 if not TYPE_CHECKING:  # else a type checker would accept any misspelt name
 

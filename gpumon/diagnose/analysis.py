@@ -10,7 +10,6 @@ from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
 from gpumon.diagnose.solver import MOST_FIXES
 from gpumon.engines.figures import size_of
 from gpumon.engines.oom import Oom
-from gpumon.errors import InputError
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
@@ -36,16 +35,13 @@ def analyse(run: Run, number: int | None = None) -> Analysis:
 
 
 def pick_launch(run: Run, number: int | None) -> tuple[int, Examination]:
-    count = len(run.launches)
     if number is not None:
-        if not 1 <= number <= count:
-            raise InputError(f"there is no launch {number}: the input holds {count}, counted from 1")
-        return number, examine(run, run.launches[number - 1])
-    for candidate in range(count, 0, -1):
-        case = examine(run, run.launches[candidate - 1])
-        if case.scene.launch.ready or case.outcome == "failed":
+        return number, examine(run, run.launch(number))
+    for candidate, launch in reversed(run.numbered.items()):
+        case = examine(run, launch)
+        if launch.ready or case.outcome == "failed":
             return candidate, case
-    return count, examine(run, run.launches[-1])
+    return run.launch_count, examine(run, run.launches[-1])
 
 
 def describe(run: Run, number: int, case: Examination) -> Report:
@@ -57,7 +53,7 @@ def describe(run: Run, number: int, case: Examination) -> Report:
         engine=case.dialect.name if case.dialect else None,
         version=reading.version if reading else None,
         model=launch.model or (command.model if command else None),
-        runs=len(run.launches),
+        runs=run.launch_count,
         run=number,
         outcome=case.outcome,
         exit_status=128 - status if status is not None and status < 0 else status,
