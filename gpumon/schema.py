@@ -38,12 +38,15 @@ Site = Literal[
     "adapters",
     "attention",
     "compiler",
+    "draft",
     "encoder",
     "experts",
     "forward",
     "graphs",
+    "host_cache",
     "indexer",
     "media",
+    "offload",
     "prefill_graphs",
     "prompt_logprobs",
     "repack",
@@ -166,6 +169,19 @@ class Rank(Struct, frozen=True):
     rank: str | None
 
 
+class EarlierLaunch(Struct, frozen=True):
+    """A launch before the one that is reported, and what was changed for the next."""
+
+    run: int
+    outcome: Outcome
+    cause: Cause
+    summary: str
+    error: str | None = None
+    command: str | None = None
+    changes: tuple[Change, ...] = ()
+    cost: str | None = None
+
+
 class Likely(Struct, frozen=True):
     """One best estimate of each figure."""
 
@@ -220,3 +236,4 @@ class Report(Struct, frozen=True, kw_only=True):
     processes: tuple[ProcessPeak, ...] = ()
     diagnosis: Diagnosis
     plan: Plan | None = None
+    earlier: tuple[EarlierLaunch, ...] = ()

@@ -21,6 +21,8 @@ def test_importing_it_loads_nothing_else():
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
         "gpumon",
+        "gpumon.decode",
+        "gpumon.decode.conventions",
         "gpumon.errors",
         "gpumon.version",
     ]

@@ -7,6 +7,7 @@ from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.findings import ALARMS, sampled_findings
 from gpumon.diagnose.forecast import forecast
 from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
+from gpumon.diagnose.sampled_ledger import follow_samples
 from gpumon.diagnose.solver import MOST_FIXES
 from gpumon.engines.figures import size_of
 from gpumon.engines.oom import Oom
@@ -64,7 +65,7 @@ def describe(run: Run, number: int, case: Examination) -> Report:
         capacity_gib=_gib(capacity),
         budget_gib=_gib(reading.budget) if reading else None,
         tightest=_tightest(case),
-        ledger=ledger(case),
+        ledger=follow_samples(run, launch, ledger(case)),
         findings=findings,
         gpus=tuple(_gpus(run, launch)),
         processes=tuple(_processes(run, launch)),
