@@ -142,6 +142,7 @@ class Neighbour(_Record, frozen=True):
     gpus: tuple[int, ...]
     used: int | None = None  # on the fullest of those
     setup: Setup | None = None
+    pids: tuple[int, ...] = ()  # its processes that hold GPU memory
 
 
 class Signal(_Record, frozen=True):

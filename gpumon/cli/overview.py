@@ -35,9 +35,9 @@ def show_overview(args: Namespace) -> int:
         pid = None
         if screen:
             try:
-                from gpumon.tui.app import overview
+                from gpumon.tui.overview_app import OverviewApp
 
-                pid = overview(monitor, find_engines)
+                pid = OverviewApp(monitor, find_engines).show()
             except Exception as error:
                 warn(f"the screen closed, because of {bug_text(error)}")
                 screen = False

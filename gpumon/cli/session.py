@@ -41,6 +41,7 @@ def add_session_options(parser: ArgumentParser) -> None:
     parser.add_argument("--record", metavar="FILE", help="record the run, for replay, explain, check and diff")
     add_report_option(parser)
     parser.add_argument("--export", metavar="[HOST:]PORT", help="serve Prometheus metrics, on 127.0.0.1 by default")
+    parser.add_argument("--no-metrics", action="store_true", help="never ask an engine for its /metrics")
 
 
 def check_session_options(args: Namespace) -> None:
@@ -85,6 +86,8 @@ class Session:
             if self._args.record:
                 self._add_output(Recorder(self._args.record), cleanup)
             self.monitor.sinks.append(self._feed_back)
+            if self._args.no_metrics:
+                self._source.leave_metrics_alone()
             self._signals.catch()
             self._source.start()
             self._cleanup = cleanup.pop_all()

@@ -17,7 +17,8 @@ class Signature:
     title: str  # a pattern for the start of the titles that its processes give themselves
     default_port: int
     not_plain_http: tuple[str, ...]  # flags under which there is no /metrics to ask for
-    metrics: Mapping[str, Figure]
+    metrics: Mapping[str, Figure]  # by name, or by name, label and value with spaces between
+    parts: tuple[str, ...]  # labels whose values are added up; under any other, such as a rank, a figure repeats
     image: str  # a pattern for the project's own images, whose tags are its versions
 
 

@@ -5,12 +5,13 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from gpumon.monitor import Monitor
-from gpumon.tui import bindings, layout
+from gpumon.tui import bindings
 from gpumon.tui.dashboard import Dashboard
 from gpumon.tui.engines import Engines, FindEngines
 from gpumon.tui.gpus import Gpus
 from gpumon.tui.header import Header
 from gpumon.tui.keys import Hints, Keys, chart_hints
+from gpumon.tui.layout import Layout
 from gpumon.tui.notice import NoticeLine
 from gpumon.tui.processes import Processes
 from gpumon.tui.state import ScreenState
@@ -19,7 +20,14 @@ from gpumon.tui.timeline import Timeline
 
 class OverviewApp(Dashboard[int]):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings.ENGINES]
-    LAYOUT = layout.OVERVIEW
+    LAYOUT = Layout(
+        order=("header", "notice", "gpus", "timeline", "engines", "processes", "keys"),
+        claims=(
+            *("header", "keys", "notice", "engines", "gpus", "processes", "gpus", "timeline", "engines", "gpus"),
+            *("processes", "timeline", *["processes"] * 4, *["timeline"] * 14),
+        ),
+        filler="processes",
+    )
     STEPPED = "engines"
 
     def __init__(self, monitor: Monitor, find_engines: FindEngines) -> None:

@@ -12,7 +12,9 @@ SIGNATURE = Signature(
         "sglang:num_queue_reqs": "waiting",
         "sglang:num_retracted_requests_total": "preemptions",  # left out until the first retraction
         "sglang:max_total_num_tokens": "counts_preemptions",  # came in the same release as that counter
-        "sglang:gen_throughput": "throughput",  # its total of generated tokens moves only as a request ends
+        "sglang:gen_throughput": "throughput",
+        "sglang:generation_tokens_total": "generated",  # moves only as a request ends
     },
+    parts=("dp_rank", "is_streaming"),
     image="lmsysorg/sglang",
 )

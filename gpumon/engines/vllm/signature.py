@@ -14,7 +14,8 @@ SIGNATURE = Signature(
         "vllm:num_requests_waiting": "waiting",
         "vllm:num_preemptions_total": "preemptions",
         "vllm:generation_tokens_total": "generated",
-        "vllm:engine_sleep_state": "awake",
+        "vllm:engine_sleep_state sleep_state awake": "awake",
     },
+    parts=("engine",),
     image=r"vllm/vllm-openai[\w-]*",
 )

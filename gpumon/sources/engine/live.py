@@ -12,22 +12,26 @@ from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.decode.redact import allowed_env, redact_line
+from gpumon.decode.secrets import Secrets
 from gpumon.decode.text import plain
-from gpumon.records import Exit, Host, Line, Notice, Processes, Record, Setup, Started
+from gpumon.records import Exit, Host, Line, Metrics, Notice, Processes, Record, Setup, Started
 from gpumon.run.launch import Launch
 from gpumon.sources.console import write_text
 from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.lines import Lines
-from gpumon.sources.engine.printable import Secrets, bug_text, printable
+from gpumon.sources.engine.printable import bug_text, printable
 from gpumon.sources.engine.signals import Signals
 from gpumon.sources.machine.ports import Clues
 from gpumon.sources.machine.sampler import Sampler
 from gpumon.sources.model_files import local_setup
+from gpumon.sources.secrets import learn_secrets
 
 Steps = Generator[None, None, None]  # a procedure that yields whenever it has to wait for the next poll
 
 _LAST_SAMPLE_WAIT = 1.0  # the driver may hang
 _SETUP_WAIT = 3.0  # and so may the disk that the model is on
+_LONGEST_START = 1800.0
+_LONGEST_SILENT_START = 120.0  # after which a command that has shown no engine is taken to be something else
 
 
 class Live:
@@ -98,17 +102,22 @@ class Live:
     def drop_screen(self) -> None:
         """The screen has failed, and the plain loop takes over."""
 
+    def leave_metrics_alone(self) -> None:
+        self._sampler.leave_metrics_alone()
+
     def unpolled_notices(self) -> list[str]:
         return [record.text for record in self._outbox if isinstance(record, Notice)]
 
     def learn(self, launch: Launch) -> None:
-        """Takes in what the log has told: the engine's processes, its port and its model."""
+        """Takes in what the log has told: the engine's processes, its port, its load and its model."""
         if not launch.logged_pids <= self._logged_pids:
             self._logged_pids |= launch.logged_pids
             self._sampler.add_logged_pids(launch.logged_pids)
         is_engine = bool(launch.engine or (launch.start and launch.start.attached))
         serves_http = is_engine and launch.saw("http_ready", "ready")
         self._sampler.set_port_clues(Clues(launch.port, is_engine, serves_http, self._published))
+        self._sampler.set_logged_load(_logged_load(launch))
+        self._sampler.set_starting(_is_starting(launch, self.now))
         if self._nameless and launch.model:
             self._setups.append(in_background(partial(local_setup, self.now, self._nameless, launch.model)))
             self._nameless = None
@@ -141,7 +150,7 @@ class Live:
     def _begin(
         self, t: float, command: Command, env: Mapping[str, str], pid: int | None, *, attached: bool = False
     ) -> None:
-        self._secrets.learn(command.argv, env)
+        learn_secrets(self._secrets, command, env)
         self._outbox.append(Started(t, printable(command.argv), allowed_env(env), pid, attached))
         self._setups = [in_background(partial(local_setup, self.now, command))]
         self._nameless = None if command.model else command
@@ -168,3 +177,17 @@ class Live:
             yield
         except Exception as error:
             self.notice(f"{loss}, because of {bug_text(error)}")
+
+
+def _logged_load(launch: Launch) -> Metrics | None:
+    """An engine that has logged no load has had no request."""
+    if stats := launch.latest("stats"):
+        values = stats.values
+        return Metrics(stats.t or 0.0, values.get("kv_usage"), values.get("running"), values.get("waiting"))
+    return Metrics(-math.inf) if launch.engine else None
+
+
+def _is_starting(launch: Launch, now: float) -> bool:
+    if launch.start is None or launch.ready or launch.exit or (launch.start.attached and not launch.engine):
+        return False
+    return now - launch.start.t < (_LONGEST_START if launch.engine else _LONGEST_SILENT_START)

@@ -13,9 +13,11 @@ from gpumon.sources.machine.visible import visible_gpus
 from gpumon.units import MIB
 
 PERIOD = 0.1  # leaves 50 ms of slack for a spike of 150 ms
+STARTING_PERIOD = 0.03  # and this 20 ms for one of 50 ms, as profiling and graph capture make
 SILENCE_LIMIT = 5.0
 NOT_ANSWERING = "the NVIDIA driver is not answering"
 
+_SHORTEST_REST = 0.02
 _HEARTBEAT = 1.0
 _REOPEN_PERIOD = 10.0
 _UNIFIED_STEP = 16 * MIB  # host memory never stands quite still
@@ -25,6 +27,7 @@ class DeviceWatch:
     def __init__(self, clock: Callable[[], float], emit: Callable[[Record], None], moved: Callable[[], None]) -> None:
         self.readings: dict[Device, int | None] = {}  # replaced whole, so other threads may read it
         self.lists_host_pids = False
+        self.period = PERIOD
         self.answered = Event()  # the first sample, or why there is none, has been sent
         self.sweeps_asked = self.sweeps_done = 0  # a sweep passes from here to the lists, and on to the processes
         self._clock = clock
@@ -55,13 +58,17 @@ class DeviceWatch:
             self.answered.set()
             if (sweeps, self.readings) != before:
                 self._moved()
-        return max(PERIOD - (time.monotonic() - began), PERIOD / 5)
+        return max(self.period - (time.monotonic() - began), _SHORTEST_REST)
 
     def set_engine(self, env: Mapping[str, str], *, containerized: bool) -> None:
         with self._lock:
             self._engine_env, self._containerized = dict(env), containerized
             if self._machine:
                 self.announce()
+
+    @property
+    def visible(self) -> tuple[int, ...] | None:
+        return self._machine.visible if self._machine else None
 
     @property
     def silence(self) -> float:
@@ -111,7 +118,7 @@ class DeviceWatch:
         readings = {device: self._steadied(device, device.used()) for device in self._devices}
         moved = readings != self.readings
         self.readings = readings
-        if moved or forced or now - self._sent_at > _HEARTBEAT - PERIOD / 2:
+        if moved or forced or now - self._sent_at > _HEARTBEAT - self.period / 2:
             self._sent_at = now
             with self._lock:
                 self._problem = self._asked_at = None

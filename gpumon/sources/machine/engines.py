@@ -32,7 +32,7 @@ def top_process(pid: int) -> psutil.Process:
     It is the process itself if no engine can be recognised around it. Raises psutil.NoSuchProcess.
     """
     process = psutil.Process(pid)
-    if top := _top_above(process):
+    if top := top_above(process):
         return top
     below = _engines_among(process.children(recursive=True))
     return psutil.Process(below[0].pid) if len(below) == 1 else process
@@ -42,13 +42,14 @@ def _engines_among(processes: Iterable[psutil.Process]) -> list[FoundEngine]:
     found: dict[int, FoundEngine] = {}
     for process in processes:
         engine = _engine_of(process)
-        if engine and (top := _top_above(process)) and top.pid not in found:
+        if engine and (top := top_above(process)) and top.pid not in found:
             words = tuple(map(plain, redact_argv(arguments_of(top))))
             found[top.pid] = FoundEngine(top.pid, engine, parse_command(words).model, tuple(filter(None, words)))
     return [found[pid] for pid in sorted(found)]
 
 
-def _top_above(process: psutil.Process) -> psutil.Process | None:
+def top_above(process: psutil.Process) -> psutil.Process | None:
+    """The top process of the engine that this one belongs to, if any."""
     line = [process]
     with suppress(psutil.Error):
         line += process.parents()

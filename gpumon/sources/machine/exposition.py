@@ -8,23 +8,24 @@ from gpumon.engines.signature import Figure, signatures
 from gpumon.records import Metrics
 
 _FIGURES = {name: figure for signature in signatures().values() for name, figure in signature.metrics.items()}
-_WANTED = re.compile(rf"\n((?:{'|'.join(_FIGURES)})[{{ ].*)")
+_PARTS = [label for signature in signatures().values() for label in signature.parts]
+_WANTED = re.compile(rf"\n((?:{'|'.join(key.split()[0] for key in _FIGURES)})[{{ ].*)")
 
 
 def parse_metrics(t: float, page: str) -> Metrics | None:
     """None if the page is not an engine's. Data-parallel replicas are added up; their ranks repeat each other."""
     from prometheus_client.parser import text_string_to_metric_families
 
-    replicas: defaultdict[Figure, dict[str | None, float]] = defaultdict(dict)
+    replicas: defaultdict[Figure, dict[tuple[str | None, ...], float]] = defaultdict(dict)
     for line in _WANTED.findall(f"\n{page}"):  # parsing the whole page, mostly histograms, would cost 100 times more
         try:
             sample = next(iter(text_string_to_metric_families(line))).samples[0]
         except (ValueError, IndexError, StopIteration):
             continue
-        is_figure = math.isfinite(sample.value) and 0 <= sample.value < 2**53
-        if is_figure and sample.name in _FIGURES and sample.labels.get("sleep_state", "awake") == "awake":
-            values = replicas[_FIGURES[sample.name]]
-            replica = sample.labels.get("engine") or sample.labels.get("dp_rank")
+        keys = [sample.name, *(f"{sample.name} {label} {value}" for label, value in sample.labels.items())]
+        figure = next(filter(None, map(_FIGURES.get, keys)), None)
+        if figure and math.isfinite(sample.value) and 0 <= sample.value < 2**53:
+            values, replica = replicas[figure], tuple(map(sample.labels.get, _PARTS))
             values[replica] = max(sample.value, values.get(replica, 0.0))
     if not replicas:
         return None

@@ -57,6 +57,13 @@ def arguments_of(process: psutil.Process) -> list[str]:
         return []
 
 
+def environment_of(process: psutil.Process) -> dict[str, str]:
+    try:
+        return process.environ()
+    except (psutil.Error, OSError):
+        return {}
+
+
 def is_python(process: psutil.Process) -> bool:
     return any(_PYTHON.fullmatch(PurePath(word).name) for word in arguments_of(process)[:1])
 

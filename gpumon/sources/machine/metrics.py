@@ -1,5 +1,6 @@
 """Polls /metrics, at the engine's HTTP port and nowhere else."""
 
+import math
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -14,14 +15,17 @@ from gpumon.sources.machine.exposition import parse_metrics
 from gpumon.sources.machine.listener import Listener
 from gpumon.sources.machine.ports import Clues, find_http
 
-PERIOD = 3.0  # every poll adds an access line to the engine's log
+PERIOD = 3.0
+RARE_PERIOD = 60.0  # every poll adds an access line to the engine's log
 TIME_LIMIT = 5.0
 SIZE_LIMIT = 8 << 20
 
+_NEARLY_FULL = 0.85
+_STATS_OVERDUE = 15.0  # a busy engine logs its load at least every 10 s
 _SHORTEST_SEARCH_REST = 1.0
 _LONGEST_SEARCH_REST = 10.0
 _LONGEST_REST = 60.0
-_REST_WHEN_ABSENT = 600.0  # SGLang without --enable-metrics
+_REST_WHEN_ABSENT = 600.0  # the engine's metrics are switched off
 
 
 class MetricsWatch:
@@ -29,24 +33,41 @@ class MetricsWatch:
         self, clock: Callable[[], float], emit: Callable[[Record], None], engine: Callable[[], Sequence[psutil.Process]]
     ) -> None:
         self.clues = Clues()
+        self.logged: Metrics | None = None  # the load according to the log; None without a log
+        self.period = PERIOD
+        self.latest: Metrics | None = None
         self._clock = clock
         self._emit = emit
         self._engine = engine
         self._listener: Listener | None = None
-        self._last: Metrics | None = None
+        self._preempting = False
         self._searched_for: object = None
-        self._search_rest = self._search_due = self._rest = self._due = 0.0
+        self._search_rest = self._search_due = self._rest = self._polled_at = 0.0
 
     def step(self) -> float:
         listener = self._find_listener(time.monotonic())
         if listener != self._listener:
-            self._listener, self._rest, self._due, self._last = listener, PERIOD, 0.0, None
+            self._listener, self._rest, self._polled_at, self.latest = listener, self.period, -math.inf, None
         if listener is None:
             return _SHORTEST_SEARCH_REST
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._due():
             self._rest = self._poll(listener.address, listener.port)
-            self._due = time.monotonic() + self._rest
-        return min(self._due - time.monotonic(), PERIOD)
+            self._polled_at = time.monotonic()
+        return min(self._due() - time.monotonic(), PERIOD)
+
+    def _due(self) -> float:
+        return self._polled_at + max(self._rest, RARE_PERIOD if self._log_suffices() else 0)
+
+    def _log_suffices(self) -> bool:
+        """Engines log their load while they are busy, but many releases log no preemptions."""
+        logged, polled = self.logged, self.latest
+        if logged is None or polled is None or self._preempting:
+            return False
+        recent = [reading for reading in (logged, polled) if reading.t > max(logged.t, polled.t) - PERIOD]
+        if any((reading.kv_usage or 0) >= _NEARLY_FULL for reading in recent):
+            return False
+        busy = any(reading.running or reading.waiting for reading in recent)
+        return not busy or self._clock() - logged.t < _STATS_OVERDUE
 
     def _find_listener(self, now: float) -> Listener | None:
         engine, clues = self._engine(), self.clues
@@ -68,14 +89,17 @@ class MetricsWatch:
         if status != 200:
             return _REST_WHEN_ABSENT
         if metrics := parse_metrics(self._clock(), page):
-            self._last = _with_throughput(metrics, self._last)
-            self._emit(self._last)
-            return PERIOD
+            last, self.latest = self.latest, _with_throughput(metrics, self.latest)
+            self._preempting = last is not None and metrics.preemptions != last.preemptions
+            self._emit(self.latest)
+            return self.period
         return min(2 * self._rest, _LONGEST_REST)
 
 
 def _with_throughput(metrics: Metrics, last: Metrics | None) -> Metrics:
-    if last is None or last.generated is None or metrics.generated is None or metrics.t <= last.t:
+    if metrics.throughput is not None or last is None or metrics.t <= last.t:
+        return metrics
+    if last.generated is None or metrics.generated is None:
         return metrics
     return replace(metrics, throughput=round(max(metrics.generated - last.generated, 0) / (metrics.t - last.t), 1))
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from threading import Lock
 
-from gpumon.records import Host, Machine, Memory, Metrics, Notice, Processes, Record
+from gpumon.records import Host, Machine, Memory, Metrics, Neighbour, Notice, Processes, Record
 
 LIMIT = 4096
 _BATCH = 256
@@ -47,7 +47,7 @@ def _thinned(records: list[Record]) -> list[Record]:
     for position, record in enumerate(records):
         if isinstance(record, Machine) and thinned and isinstance(thinned[-1], Machine):
             thinned[-1] = record
-        elif position in kept or isinstance(record, Machine | Notice):
+        elif position in kept or isinstance(record, Machine | Neighbour | Notice):
             thinned.append(record)
     return thinned
 

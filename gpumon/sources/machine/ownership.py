@@ -10,8 +10,17 @@ import psutil
 
 from gpumon.records import Role
 from gpumon.sources.machine.cgroup import container_of
+from gpumon.sources.machine.engines import command_of, top_above
 from gpumon.sources.machine.family import Family
-from gpumon.sources.machine.identity import engine_of_title, find, has_worker_title, inner_pid, is_ray_title, kin_of
+from gpumon.sources.machine.identity import (
+    engine_of_title,
+    environment_of,
+    find,
+    has_worker_title,
+    inner_pid,
+    is_ray_title,
+    kin_of,
+)
 
 # Programs that hand the work to a daemon or another machine, so that it runs outside their tree.
 _DELEGATORS = {"docker", "docker-compose", "podman", "nerdctl", "ctr", "kubectl", "srun", "ssh", "systemd-run"}
@@ -111,10 +120,17 @@ class Ownership:
             return False
         if inner_pid(process) in self._logged:
             return True
+        if engine_of_title(name) and self._is_a_second_engine(process):
+            return False
         out_of_sight = (self._delegated or target.containerized) and not self._container
         if self._is_younger(process) and (out_of_sight or engine_of_title(name)):
             return True
         return self._is_from_the_same_job(process, name)
+
+    def _is_a_second_engine(self, process: psutil.Process) -> bool:
+        """It has an engine's command line above it, and the family has another."""
+        top, members = top_above(process), self.family.members
+        return bool(top and top.pid not in members and command_of(top) and any(map(command_of, members.values())))
 
     def _is_from_the_same_job(self, process: psutil.Process, name: str) -> bool:
         """A worker that lost its parent, or a trainer that the engine's own script or Slurm job started."""
@@ -122,9 +138,9 @@ class Ownership:
         same_group = kin is not None and kin.group == self._group
         if same_group and engine_of_title(name):
             return True
-        env = _environment(process)
+        env = environment_of(process)
         job = env.get("SLURM_JOB_ID")
-        if job and self._target.top and job == _environment(self._target.top).get("SLURM_JOB_ID"):
+        if job and self._target.top and job == environment_of(self._target.top).get("SLURM_JOB_ID"):
             return True
         return "LOCAL_RANK" in env and _same_user(process, self._target.top)  # set by torchrun and its like
 
@@ -145,13 +161,6 @@ def _descends_from_us(process: psutil.Process) -> bool:
         return any(parent.pid == os.getpid() for parent in process.parents())
     except psutil.Error:
         return False
-
-
-def _environment(process: psutil.Process) -> dict[str, str]:
-    try:
-        return process.environ()
-    except (psutil.Error, OSError):
-        return {}
 
 
 def _same_user(process: psutil.Process, top: psutil.Process | None) -> bool:

@@ -50,6 +50,10 @@ class ProcessWatch:
         self._sent = Processes(float("-inf"), ())
         self._peaks: dict[tuple[int, int | None], int] = {}
 
+    @property
+    def rows(self) -> tuple[Process, ...]:
+        return self._sent.rows
+
     def step(self) -> float:
         now, sweeps, holders = self._clock(), self._holders.sweeps_done, self._holders.holders
         pids = set() if self._devices.lists_host_pids else {pid for listed in holders.values() for pid in listed}

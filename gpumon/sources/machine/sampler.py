@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from gpumon.records import Host, Notice, Record
+from gpumon.records import Host, Metrics, Notice, Record
 from gpumon.sources.machine import host
-from gpumon.sources.machine.devices import DeviceWatch
+from gpumon.sources.machine.devices import PERIOD, STARTING_PERIOD, DeviceWatch
 from gpumon.sources.machine.holders import HolderWatch
 from gpumon.sources.machine.identity import find
 from gpumon.sources.machine.metrics import MetricsWatch
+from gpumon.sources.machine.neighbours import NeighbourWatch
 from gpumon.sources.machine.outbox import Outbox
 from gpumon.sources.machine.ownership import Target
 from gpumon.sources.machine.ports import Clues
@@ -29,7 +30,8 @@ class Sampler:
         emit = self._outbox.put
         self._devices = DeviceWatch(clock, emit, moved=lambda: self._holder_worker.wake())
         self._holders = HolderWatch(self._devices, changed=lambda: self._process_worker.wake())
-        self._processes = ProcessWatch(clock, emit, self._devices, self._holders)
+        self._processes = ProcessWatch(clock, self._send_processes, self._devices, self._holders)
+        self._neighbours = NeighbourWatch(clock, emit)
         self._metrics = MetricsWatch(clock, emit, engine=lambda: self._processes.engine)
         self._host: Host | None = None
 
@@ -37,7 +39,9 @@ class Sampler:
         self._holder_worker = Worker("the GPUs' processes", self._holders.step, self._warn)
         self._process_worker = Worker("processes", self._processes.step, self._warn)
         self._metrics_worker = Worker("/metrics", self._metrics.step, self._warn)
+        self._neighbour_worker = Worker("other engines", self._find_neighbours, self._warn)
         self._workers = (
+            self._neighbour_worker,
             self._device_worker,
             self._holder_worker,
             self._process_worker,
@@ -95,6 +99,17 @@ class Sampler:
             self._metrics.clues = clues
             self._metrics_worker.wake()
 
+    def set_logged_load(self, load: Metrics | None) -> None:
+        """What the log last said of the load. None where there is no log to say it."""
+        self._metrics.logged = load
+
+    def set_starting(self, starting: bool) -> None:
+        """While an engine starts, its spikes are short and they decide its budget."""
+        self._devices.period = STARTING_PERIOD if starting else PERIOD
+
+    def leave_metrics_alone(self) -> None:
+        self._metrics_worker.stop()
+
     def engine_pids(self) -> set[int]:
         """The engine's live processes at the last sweep. Ray's workers and a container's are among them."""
         return {process.pid for process in self._processes.engine}
@@ -108,6 +123,13 @@ class Sampler:
         self._devices.sweeps_asked += 1
         self._device_worker.wake()
         self._process_worker.wake()  # which keeps the engine's pids fresh even if the driver hangs
+
+    def _send_processes(self, record: Record) -> None:
+        self._outbox.put(record)
+        self._neighbour_worker.wake()
+
+    def _find_neighbours(self) -> None:
+        self._neighbours.update(self._processes.target.top, self._processes.rows, self._devices.visible)
 
     def _sample_host(self) -> float:
         if self._host is None:

@@ -83,7 +83,9 @@ def test_still_memory_is_sent_once_a_second(stepped):
     assert [round(record.t) for record in stepped.run(5) if isinstance(record, Memory)] == [0, 1, 2, 3, 4]
 
 
-def test_no_spike_of_150_ms_falls_between_samples(nvml, stepped):
+@pytest.mark.parametrize(("period", "spike"), [(devices.PERIOD, 0.15), (devices.STARTING_PERIOD, 0.05)])
+def test_no_spike_falls_between_samples(nvml, stepped, period, spike):
+    stepped.watch.period = period
     nvml.set_gpus(*[80 * GIB] * 8)
     times = []
     for size in range(1, 20):
@@ -91,7 +93,7 @@ def test_no_spike_of_150_ms_falls_between_samples(nvml, stepped):
         sample = stepped.run(0.001)[-1]
         assert sample.used[size % 8] == size * GIB
         times.append(sample.t)
-    assert max(later - earlier for earlier, later in pairwise(times)) < 0.15
+    assert max(later - earlier for earlier, later in pairwise(times)) < spike
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import math
 import os
 import select
 import socket
@@ -71,8 +72,8 @@ class Stepped:
     ("name", "expected"),
     [
         ("vllm-0.32.0-preempting", Metrics(0, 0.8095238095238095, 5, 0, 7, asleep=False, generated=1959)),
-        ("sglang-1.0.1-retracting", Metrics(0, 0.88, 6, 0, 1, throughput=61.6)),
-        ("sglang-1.0.1-idle", Metrics(0, 0.0, 0, 0, 0, throughput=0)),
+        ("sglang-1.0.1-retracting", Metrics(0, 0.88, 6, 0, 1, generated=8, throughput=61.6)),
+        ("sglang-1.0.1-idle", Metrics(0, 0.0, 0, 0, 0, generated=80, throughput=0)),
     ],
 )
 def test_real_pages(name, expected):
@@ -127,6 +128,38 @@ def test_throughput_is_the_rise_in_generated_tokens(server, monkeypatch):
     server.answer(OK + page("vllm-0.32.0-preempting").replace(" 1959.0", " 2259.0"))
     stepped.run(1)
     assert [(record.t, record.throughput) for record in stepped.records] == [(0, None), (3, 100)]
+
+
+IDLE, BUSY, FULL = (0.0, 0, 0), (0.4, 5, 0), (0.95, 5, 2)
+
+
+def load_page(usage, running, waiting, preemptions=0):
+    names = ("kv_cache_usage_perc", "num_requests_running", "num_requests_waiting", "num_preemptions_total")
+    return OK + "".join(f"vllm:{n} {v}\n" for n, v in zip(names, (usage, running, waiting, preemptions), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("load", "log", "polls"),
+    [(IDLE, "silent", 2), (BUSY, "stats", 2), (FULL, "stats", 40), (BUSY, "silent", 40), (IDLE, None, 40)],
+)
+def test_polls_are_rare_while_the_log_suffices(server, monkeypatch, load, log, polls):
+    server.answer(load_page(*load))
+    stepped = Stepped(monkeypatch, server.process)
+    for second in range(0, 120, 12):
+        stepped.watch.logged = {"stats": Metrics(second, *load), "silent": Metrics(-math.inf), None: None}[log]
+        stepped.run(12)
+    assert len(server.visits()) == polls
+
+
+def test_a_stats_line_of_a_full_cache_brings_the_preemptions_at_once(server, monkeypatch):
+    server.answer(load_page(*BUSY))
+    stepped = Stepped(monkeypatch, server.process)
+    stepped.watch.logged = Metrics(0, *BUSY)
+    stepped.run(9)
+    server.answer(load_page(*BUSY, preemptions=4))
+    stepped.watch.logged = Metrics(9, *FULL)
+    stepped.run(14)
+    assert [(record.t, record.preemptions) for record in stepped.records] == [(0, 0), (9, 4), (12, 4)]
 
 
 def test_a_strangers_port_is_not_polled(cast, server, monkeypatch):
