@@ -1,6 +1,6 @@
 import pytest
 
-from gpumon.model.cards import CARDS, card_of_size, find_card
+from gpumon.model.cards import CARDS, card_of_size, common_cards, find_card, other_sizes, split_count
 from gpumon.units import GIB
 
 
@@ -27,6 +27,16 @@ from gpumon.units import GIB
         ("Jetson Thor", "Jetson Thor"),
         ("MI30x 192GB", "MI300X"),
         ("AMD Instinct MI355X", "MI355X"),
+        ("NVIDIA GH200 120GB", "GH200 96GB"),
+        ("NVIDIA GH200 144G HBM3e", "GH200 144GB"),
+        ("NVIDIA RTX 5000 Ada Generation", "RTX 5000 Ada"),
+        ("NVIDIA GeForce RTX 4080 Laptop GPU", "RTX 4080 Laptop"),
+        ("RTX 5880", "RTX 5880 Ada"),
+        ("r9700", "Radeon AI PRO R9700"),
+        ("AMD Radeon RX 9070 XT", "RX 9070 XT"),
+        ("gfx1151", "Strix Halo"),
+        ("Intel Arc Pro B70", "Arc Pro B70"),
+        ("Ascend 910B2", "Ascend 910B"),
     ],
 )
 def test_names_are_matched_loosely(text, name):
@@ -37,14 +47,14 @@ def test_every_card_is_found_by_its_own_name():
     assert [find_card(card.name) for card in CARDS] == list(CARDS)
 
 
-@pytest.mark.parametrize("text", ["", "gpu", "H1000", "RTX 4080 Laptop", "RTX 3060 Ti", "Orin Nano", "0GB"])
+@pytest.mark.parametrize("text", ["", "gpu", "H1000", "RTX A4000 Laptop", "RTX 3050 Ti", "RTX 6000", "0GB"])
 def test_another_card_is_not_taken_for_a_known_one(text):
     assert find_card(text) is None
 
 
 @pytest.mark.parametrize(
     ("text", "logged_gib"),
-    [("H100", 79.11), ("H200", 139.80), ("RTX 4090", 23.52), ("RTX 5090", 31.36), ("T4", 14.56), ("MI355X", 287.98)],
+    [("H100", 79.19), ("H200", 139.80), ("RTX 4090", 23.52), ("RTX 5090", 31.36), ("T4", 14.56), ("MI355X", 287.98)],
 )
 def test_totals_are_just_under_what_engines_logged(text, logged_gib):
     assert logged_gib - 0.1 < find_card(text).total / GIB <= logged_gib
@@ -65,3 +75,43 @@ def test_a_nominal_size_loses_the_reserve_and_a_measured_one_does_not():
     assert card_of_size(80 * GIB).total / GIB == pytest.approx(79.15, abs=0.1)
     assert card_of_size(32 * GIB).total / GIB == pytest.approx(31.36, abs=0.1)
     assert card_of_size(int(15.92 * GIB)).total == int(15.92 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("text", "gib", "compute"),
+    [
+        ("NVIDIA RTX6000-Ada-16Q", 15.77, (8, 9)),
+        ("GRID A100D-40C", 39.4, (8, 0)),
+        ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", 4.75, (8, 0)),
+        ("NVIDIA H200 MIG 2g.35gb", 32.5, (9, 0)),
+    ],
+)
+def test_a_slice_has_its_own_size(text, gib, compute):
+    assert (find_card(text).total / GIB, find_card(text).compute) == (pytest.approx(gib, abs=0.05), compute)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [("A100", ["A100 40GB"]), ("H100", ["H100 NVL"]), ("H100 NVL", []), ("A100 80GB", []), ("L4", []), ("gpu", [])],
+)
+def test_a_bare_name_may_mean_another_size(text, names):
+    assert [card.name for card in other_sizes(text)] == names
+
+
+@pytest.mark.parametrize(
+    ("text", "split"),
+    [
+        ("2xH100", (2, "H100")),
+        ("8 x RTX 4090", (8, "RTX 4090")),
+        ("MI300X x4", (4, "MI300X")),
+        ("MI300X", (None, "MI300X")),
+        ("7900 XTX", (None, "7900 XTX")),
+    ],
+)
+def test_a_name_may_carry_a_count(text, split):
+    assert split_count(text) == split
+
+
+def test_the_common_cards_are_of_one_vendor_and_ascend():
+    assert {card.vendor for card in common_cards()} == {"nvidia"}
+    assert [card.nominal_gb for card in common_cards("amd")] == [24, 32, 64, 192, 256, 288]
