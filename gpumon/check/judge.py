@@ -31,18 +31,29 @@ class Limits:
 def judge_run(
     name: str, run: Run, limits: Limits, *, damage: str | None, find_smallest: bool
 ) -> Iterator[CheckedLaunch]:
-    for number, launch in enumerate(run.launches, 1):
-        exam = examine(run, launch)
-        report = describe(run, number, exam)
-        own = replace(report, gpus=engine_gpus(report, run.hardware.machine.visible))
-        judgements = (
-            judge_launch(report, launch),
-            *([Judgement("recording", "undecided", damage)] if damage else []),
-            *_judge_limits(own, Resizer(exam), limits),
-            *(judge_card(run, number, card) for card in limits.cards),
-        )
+    for number in run.numbered:
+        report, judgements = _judge(run, number, limits, damage)
         status = worst(judgement.status for judgement in judgements)
         yield CheckedLaunch(name, status, judgements, smallest_card(run, number) if find_smallest else None, report)
+
+
+def gravity(limits: Limits, run: Run, number: int) -> int:
+    """Of an old launch of a restart loop, which is forgotten only if it passed or many did worse."""
+    _, judgements = _judge(run, number, limits, None)
+    return ("passed", "undecided", "failed").index(worst(judgement.status for judgement in judgements))
+
+
+def _judge(run: Run, number: int, limits: Limits, damage: str | None) -> tuple[Report, tuple[Judgement, ...]]:
+    launch = run.launch(number)
+    exam = examine(run, launch)
+    report = describe(run, number, exam)
+    own = replace(report, gpus=engine_gpus(report, run.hardware.machine.visible))
+    return report, (
+        judge_launch(report, launch),
+        *([Judgement("recording", "undecided", damage)] if damage else []),
+        *_judge_limits(own, Resizer(exam), limits),
+        *(judge_card(run, number, card) for card in limits.cards),
+    )
 
 
 def _judge_limits(report: Report, resizer: Resizer, limits: Limits) -> Iterator[Judgement]:

@@ -19,7 +19,9 @@ _MARKS: dict[Status, tuple[str, Tone]] = {
 def outline_check(result: CheckResult) -> list[Block]:
     counts = Counter(judgement.status for launch in result.launches for judgement in launch.judgements)
     tally = ", ".join(f"{counts[status]} {status}" for status in ("failed", "undecided", "passed") if counts[status])
-    subtitle = f"{words.count_text(counts.total(), 'check')} on {words.count_text(len(result.launches), 'launch')}"
+    launches = sum(each.report.runs for each in result.launches if each.report.run == each.report.runs)
+    shown = f"{len(result.launches)} of " if len(result.launches) < launches else ""
+    subtitle = f"{words.count_text(counts.total(), 'check')} on {shown}{words.count_text(launches, 'launch')}"
     return [
         Title(f"Memory check {result.status.upper()}", _MARKS[result.status][1], f"{subtitle}: {tally}"),
         *map(_launch, result.launches),

@@ -8,10 +8,11 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from gpumon.check.github import annotations
-from gpumon.check.judge import Limits, judge_run
+from gpumon.check.judge import Limits, gravity, judge_run
 from gpumon.check.junit import render_junit
 from gpumon.check.outline import outline_check
 from gpumon.check.result import EXIT_STATUS, CheckedLaunch, CheckResult, worst
@@ -25,7 +26,7 @@ from gpumon.run.hints import Hints
 from gpumon.schema import Report
 from gpumon.sources.console import write_encodable
 from gpumon.sources.files import load_run
-from gpumon.sources.recording import damage
+from gpumon.sources.recording import damage, gap
 from gpumon.units import parse_size
 
 EXAMPLES = """\
@@ -74,8 +75,8 @@ def run(args: Namespace) -> int:
     find_smallest = bool(limits.cards) and len(args.files) > 1
     launches: list[CheckedLaunch] = []
     for name in args.files:
-        loaded = load_run([name], hints)
-        launches += judge_run(name, loaded, limits, damage=damage(loaded.notices), find_smallest=find_smallest)
+        loaded = load_run([name], hints, partial(gravity, limits))
+        launches += judge_run(name, loaded, limits, damage=gap(loaded.notices), find_smallest=find_smallest)
         inputs.tell_notes(name, loaded)
     result = CheckResult(status=worst(launch.status for launch in launches), launches=tuple(launches))
     blocks = outline_check(result)
