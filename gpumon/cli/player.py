@@ -44,7 +44,7 @@ def play(
         speed = args.speed or (max(whole.now / within, 1.0) if within else 1.0)
         with closing(Playback(lambda: _records(path, whole), whole.now, speed)) as playback:
             if number is not None:
-                playback.seek(whole.launches[number - 1].started_at or 0.0)
+                playback.seek(whole.launch(number).started_at or 0.0)
             _show(Monitor(playback, new_run(hints)), title)
     try:
         print_result(args, analysis.report, outline(analysis.report, whole))

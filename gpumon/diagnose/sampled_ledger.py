@@ -17,7 +17,7 @@ def follow_samples(run: Run, launch: Launch, entries: tuple[Entry, ...]) -> tupl
     if not (entries and serving and gpu and gpu.total) or gpu.problem or not (used := hardware.used[gpu.index].last):
         return entries
     logged = {entry.item: entry for entry in entries}
-    sizes = {item: entry.gib for item, entry in logged.items() if item != "free"}
+    sizes: dict[Item, float] = {item: entry.gib for item, entry in logged.items() if item != "free"}
     # Where the driver lists no neighbour, as under WSL, those that the engine found at its start are taken to stay.
     if (others := hardware.used_by_others[gpu.index]).peak():
         sizes = {"others": 0.0, **sizes} | {"others": gib(others.last or 0)}

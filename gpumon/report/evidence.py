@@ -29,7 +29,7 @@ def evidence(report: Report, run: Run | None) -> Iterator[Block]:
 
 def _quotes(report: Report, run: Run) -> list[Line]:
     """A number alone does not name a line: each file counts from 1, and a progress bar may share its line."""
-    numbers, launch = set(report.diagnosis.evidence), run.launches[report.run - 1]
+    numbers, launch = set(report.diagnosis.evidence), run.launch(report.run)
     messages = {(event.line, event.message[:_COMPARED]) for event in launch.events if event.line in numbers}
     kept = (run.log[index].line for index in range(len(run.log)))
     candidates = [line for line in kept if line.number in numbers]

@@ -6,7 +6,7 @@ from gpumon.report import words
 from gpumon.report.document import Bar, Block, Command, Paragraph, Point, Section, Steps, Table, Title, Tone
 from gpumon.report.evidence import evidence
 from gpumon.report.palette import ITEM_COLORS
-from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib
+from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib, stacked
 from gpumon.run.run import Run
 from gpumon.schema import Finding, Fix, Plan, Report
 from gpumon.version import __version__
@@ -144,7 +144,7 @@ def _ledger(report: Report) -> list[Block]:
             Bar(entry.gib / scale if has_proportions(report) else 0, ITEM_COLORS[entry.item]),
             words.origin_text(entry),
         )
-        for entry in report.ledger
+        for entry in stacked(report.ledger)
     ]
     return [Table("<><<", ("Item", "Size", "", "Origin"), rows, headed=False)] if rows else []
 
@@ -165,8 +165,10 @@ def _fix_details(fix: Fix, report: Report) -> Iterator[Block]:
         yield Paragraph(words.cost_text(fix.cost))
     if fix.note:
         yield Paragraph(words.sentence(fix.note))
-    if fix.ledger and words.ledger_text(fix.ledger) != words.ledger_text(report.ledger):
-        yield Paragraph(f"Predicted: {words.ledger_text(fix.ledger)}", "muted")
+    if fix.ledger and (predicted := words.ledger_text(stacked(fix.ledger))) != words.ledger_text(
+        stacked(report.ledger)
+    ):
+        yield Paragraph(f"Predicted: {predicted}", "muted")
     if fix.command:
         yield Command(fix.command)
 

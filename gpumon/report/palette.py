@@ -1,5 +1,7 @@
 """The colours that the screen, the text and the picture share. All are for a dark background."""
 
+from typing import Literal
+
 from gpumon.schema import Item, Outcome, PhaseName
 
 BACKGROUND = "#0f131a"
@@ -22,6 +24,24 @@ ITEM_COLORS: dict[Item, str] = {
     "state": "#e88bc0",
     "graphs": "#a98bf0",
     "free": "#394456",
+}
+
+# Of the timeline. Without a ledger there is only what the engine holds, or with no engine what is in use.
+Layer = Item | Literal["kv_in_use", "engine", "in_use"]
+
+# From the bottom of the stack up.
+LAYER_COLORS: dict[Layer, str] = {
+    "others": ITEM_COLORS["others"],
+    "in_use": ITEM_COLORS["weights"],
+    "engine": ITEM_COLORS["weights"],
+    "weights": ITEM_COLORS["weights"],
+    "draft": ITEM_COLORS["draft"],
+    "state": ITEM_COLORS["state"],
+    "kv_in_use": "#b9f5d8",
+    "kv": ITEM_COLORS["kv"],
+    "graphs": ITEM_COLORS["graphs"],
+    "activations": ITEM_COLORS["activations"],
+    "overhead": ITEM_COLORS["overhead"],
 }
 
 # A phase has the colour of what it allocates.

@@ -1,9 +1,10 @@
 """Figures that several views work out from a report."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from gpumon.report.palette import LAYER_COLORS
 from gpumon.report.words import phase_seconds
-from gpumon.schema import GpuPeak, Item, PhaseName, Report
+from gpumon.schema import Entry, GpuPeak, Item, PhaseName, Report
 
 
 def ledger_sizes(report: Report, *, assumed: bool = True) -> dict[Item, float]:
@@ -12,6 +13,12 @@ def ledger_sizes(report: Report, *, assumed: bool = True) -> dict[Item, float]:
         if assumed or entry.origin != "assumed":
             sizes[entry.item] = round(sizes.get(entry.item, 0.0) + entry.gib, 4)
     return sizes
+
+
+def stacked(ledger: Iterable[Entry]) -> tuple[Entry, ...]:
+    """In the order of the timeline's layers, and then what is free."""
+    order = [*LAYER_COLORS, "free"]
+    return tuple(sorted(ledger, key=lambda entry: order.index(entry.item)))
 
 
 def phase_times(report: Report) -> dict[PhaseName, float | None]:
@@ -39,11 +46,3 @@ def overflow_gib(report: Report) -> float | None:
     sizes = ledger_sizes(report)
     excess = sum(sizes.values()) - report.capacity_gib if report.capacity_gib and not sizes.get("free") else 0
     return excess if excess > 0.01 else None
-
-
-def budget_line(report: Report) -> tuple[str, float] | None:
-    """The label and level of the budget's end on a picture of the whole GPU: on top of what others hold."""
-    if not report.budget_gib:
-        return None
-    others = ledger_sizes(report).get("others", 0)
-    return "others + budget" if others >= 0.05 else "budget", report.budget_gib + others

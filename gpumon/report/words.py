@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 
 from gpumon.engines.registry import ENGINES, dialect_of
+from gpumon.records import Gpu
+from gpumon.report.palette import Layer
 from gpumon.schema import (
     Avoid,
     Cause,
@@ -58,6 +60,13 @@ ITEM_LABELS: dict[Item, str] = {
     "state": "state",
     "graphs": "graphs",
     "free": "free",
+}
+
+LAYER_LABELS: dict[Layer, str] = {
+    **dict[Layer, str](ITEM_LABELS.items()),
+    "kv_in_use": "cache in use",
+    "engine": "engine",
+    "in_use": "in use",
 }
 
 CAUSE_LABELS: dict[Cause, str] = {
@@ -204,6 +213,11 @@ def limits_text(report: Report) -> str:
     """`capacity 79.18 GiB, budget 71.26 GiB`, as far as they are known."""
     limits = {"capacity": report.capacity_gib, "budget": report.budget_gib}
     return ", ".join(f"{name} {gib_text(size)}" for name, size in limits.items() if size is not None)
+
+
+def gpu_name(gpu: Gpu) -> str:
+    """`RTX 4090`, for where room is short."""
+    return gpu.name.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
 def rank_text(rank: Rank) -> str:

@@ -36,9 +36,9 @@ class Analyses:
         spent = time.thread_time()
         known, self._earlier = self._earlier, {}
         attempts = []
-        for number, launch in list(enumerate(run.launches[:-1], 1))[-_LAUNCHES_SHOWN:]:
+        for number, launch in list(run.numbered.items())[-_LAUNCHES_SHOWN:-1]:
             key = launch, launch.last_logged_at  # another container's launch may still be logging
             self._earlier[key] = known.get(key) or analyse(run, number)
             attempts.append(Attempt(number, launch, self._earlier[key]))
-        self.attempts = [*attempts, Attempt(len(run.launches), run.launches[-1], self._monitor.analysis())]
+        self.attempts = [*attempts, Attempt(run.launch_count, run.launches[-1], self._monitor.analysis())]
         self._rest_until = began + min((time.thread_time() - spent) * _REST, _REFRESH_S)

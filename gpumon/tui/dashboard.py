@@ -101,8 +101,12 @@ class Dashboard(App[_Result]):
     def action_cursor(self, columns: int) -> None:
         axis, timeline = self.state.axis, self.panels["timeline"]
         if isinstance(timeline, ChartPanel):
-            step = timeline.window.step if axis.timed else max(timeline.window.step, 1)
-            self.state.point_at(axis.last if axis.cursor is None else axis.cursor + columns * step)
+            window, cursor = timeline.window, axis.cursor
+            if cursor is None:
+                self.state.point_at(axis.last)
+                return
+            step = window.position(window.offset(cursor) + columns) - cursor
+            self.state.point_at(cursor + (step if axis.timed or abs(step) > abs(columns) else columns))
 
     def action_zoom(self, factor: float) -> None:
         self.state.axis.zoom(factor)

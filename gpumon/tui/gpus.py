@@ -6,11 +6,11 @@ from textual import events
 
 from gpumon.records import Gpu
 from gpumon.report.palette import ITEM_COLORS
+from gpumon.report.words import gpu_name
 from gpumon.tui import theme
 from gpumon.tui.charts import BLOCKS, eighths, gauge
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, fit, gap, span, width_of
-from gpumon.tui.trace import short_name
 from gpumon.units import GIB
 
 _NEARLY_FULL = 0.97
@@ -50,7 +50,7 @@ class Gpus(Panel):
         number = f"{'GPU ' if width > 30 else ''}{gpu.index:>{digits}} "
         left = [span("▸" if focused else " ", theme.KEY), span(number, theme.KEY if focused else theme.MUTED)]
         if width >= _WITH_NAME:
-            left += fit([span(short_name(gpu))], min(max(len(short_name(each)) for each in hardware.gpus), 28) + 2)
+            left += fit([span(gpu_name(gpu))], min(max(len(gpu_name(each)) for each in hardware.gpus), 28) + 2)
         used = hardware.used[gpu.index].last
         if gpu.problem or used is None or not gpu.total:
             return fit([*left, span(f"✖ {gpu.problem}", theme.BAD) if gpu.problem else span("?", theme.MUTED)], width)

@@ -44,7 +44,7 @@ class Header(Panel):
             return []
         if self.state.stopping:
             return [span("◐ stopping", theme.WARNING + theme.BOLD)]
-        style, launches = theme.ink(OUTCOME_COLORS[report.outcome]) + theme.BOLD, len(self.state.run.launches)
+        style, launches = theme.ink(OUTCOME_COLORS[report.outcome]) + theme.BOLD, self.state.run.launch_count
         number = f"launch {report.run}" + (f" of {launches}" if report.run < launches else "")
         status = [span(f"{_GLYPHS[report.outcome]} {status_text(report)}", style)]
         return joined([[span(number)] if launches > 1 else [], status])

@@ -62,8 +62,8 @@ WATCH = Layout(
     order=("header", "notice", "gpus", "timeline", "serving", "ledger", "diagnosis", "log", "keys"),
     claims=(
         *("header", "keys", "notice", "diagnosis", "timeline", "gpus", "ledger", "serving", "log"),
-        *("diagnosis", "timeline", *["diagnosis"] * 4, "gpus", "ledger", "timeline"),
-        *("log", "ledger", "serving", *["diagnosis"] * 12, *["timeline"] * 3, "serving"),
+        *("diagnosis", "timeline", "serving", *["diagnosis"] * 3, "gpus", "timeline", "ledger", "diagnosis"),
+        *("log", "serving", "timeline", "timeline", "ledger", *["diagnosis"] * 12, *["timeline"] * 3, "serving"),
         *("log", *["timeline"] * 5, "log", *["timeline"] * 5),
     ),
     filler="log",

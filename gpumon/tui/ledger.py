@@ -4,25 +4,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from gpumon.report.palette import ITEM_COLORS
+from gpumon.report.totals import stacked
 from gpumon.report.words import ITEM_LABELS, limits_text, rank_text
-from gpumon.schema import Entry, Item
+from gpumon.schema import Entry
 from gpumon.tui import theme
 from gpumon.tui.area_chart import GUTTER, gutter
 from gpumon.tui.charts import Cell, row_of, write
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, first_that_fits, gap, heading, joined, span
 
-_TEXTURES: dict[Item, str] = {
-    "others": "░",
-    "weights": "█",
-    "draft": "▞",
-    "overhead": "▄",
-    "activations": "▀",
-    "kv": "▓",
-    "state": "▒",
-    "graphs": "▚",
-    "free": "·",
-}
 _ROUNDING_GIB = 0.05
 
 
@@ -63,6 +53,7 @@ def _total(entries: Sequence[Entry]) -> float:
 
 @lru_cache(maxsize=8)
 def _draw(entries: tuple[Entry, ...], capacity: float | None, scale: float, width: int, coloured: bool) -> list[Row]:
+    entries = stacked(entries)
     shown = [entry for entry in entries if entry.gib > 0]
     over = _total(shown) - capacity if capacity else 0.0
     cells = _bar(shown, scale, width, coloured)
@@ -92,15 +83,17 @@ def _bar(entries: list[Entry], scale: float, width: int, coloured: bool) -> list
         if entry.item == "free":
             cells += [("·", theme.FAINT)] * room
             continue
-        style = theme.pill(ITEM_COLORS[entry.item]) if coloured else theme.TEXT
-        cells += [(" " if coloured else _TEXTURES[entry.item], style)] * room
-        if len(label) + (0 if coloured else 4) <= room:
-            write(cells, start + (0 if coloured else 2), label, style)
+        fill, texture = theme.ink(ITEM_COLORS[entry.item], theme.FILL), "█" if coloured else theme.TEXTURES[entry.item]
+        cells += [(texture, fill)] * room
+        if texture == "█" and len(label) <= room:
+            write(cells, start, label, theme.engraved(fill))
+        elif len(label) + 4 <= room:
+            write(cells, start + 2, label, theme.TEXT)
     return cells
 
 
 def _key(entry: Entry, decimals: int, coloured: bool) -> Row:
-    glyph = "■" if coloured and entry.item != "free" else _TEXTURES[entry.item]
+    glyph = "■" if coloured and entry.item != "free" else theme.TEXTURES[entry.item]
     figure = f"{'~' if entry.origin == 'assumed' else ''}{entry.gib:.{decimals if abs(entry.gib) >= 0.1 else 2}f}"
     return [
         span(glyph, theme.MUTED if entry.item == "free" else theme.ink(ITEM_COLORS[entry.item])),

@@ -124,11 +124,6 @@ class ChartPanel(Panel):
     def window(self) -> Window:
         return self.state.axis.window(self.place.width - GUTTER)
 
-    @property
-    def shaded(self) -> bool:
-        """With only 256 colours, a gradient turns into stripes of other hues."""
-        return self.app.console.color_system == "truecolor"
-
     def column_of(self, position: float | None, window: Window) -> int | None:
         column = -1 if position is None else window.column(position)
         return column if 0 <= column < window.columns else None

@@ -1,18 +1,24 @@
 """What moves while the engine serves, on the timeline's axis."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
-from rich.style import Style
-
-from gpumon.report.palette import ITEM_COLORS, PHASE_COLORS
+from gpumon.report import palette
 from gpumon.run.series import Series
 from gpumon.tui import theme
-from gpumon.tui.area_chart import AreaChart, draw_chart, gutter
+from gpumon.tui.area_chart import gutter
 from gpumon.tui.axis import Window
 from gpumon.tui.charts import BLANK, BLOCKS, Cell, eighths, row_of
 from gpumon.tui.panel import ChartPanel
 from gpumon.tui.rows import Row, first_that_fits, heading, joined, span
-from gpumon.tui.trace import columns
+
+
+class _Sparkline(NamedTuple):
+    name: str
+    series: Series
+    colour: str
+    rank: int  # the lowest keep their rows when room is short
+    full: float | None = None  # else it is scaled to its own peak
 
 
 class Serving(ChartPanel):
@@ -20,58 +26,65 @@ class Serving(ChartPanel):
 
     def heights(self, width: int) -> tuple[int, ...]:
         load = self.state.run.load
-        return (5, 6, 8) if self.state.axis.timed and (load.kv_usage or load.running or load.waiting) else ()
+        if not (self.state.axis.timed and (load.kv_usage or load.running or load.waiting)):
+            return ()
+        return tuple(1 + min(len(self._sparklines()), most) for most in (0, 2, 4, 6))
 
     def draw(self, width: int, height: int) -> list[Row]:
-        load, window, rows = self.state.run.load, self.window, height - 4
+        window, lines = self.window, self._sparklines()
         cursor = self.column_of(self.state.axis.cursor, window)
-        scale = ("KV",) if rows == 1 else ("0", *[""] * (rows - 2), "KV 100%")
-        levels = eighths(self._columns(load.kv_usage, window), 1.0, rows)
-        colours = (ITEM_COLORS["kv"],) * window.columns
-        strips = {
-            "running": self._spark(load.running, window, theme.ink(PHASE_COLORS["serving"], 0.8)),
-            "waiting": self._spark(load.waiting, window, theme.WARNING),
-            "preempt": self._preemptions(window),
-        }
-        if cursor is not None:
-            for cells in strips.values():
+        ranks = sorted(line.rank for line in lines)[: height - 1]
+        rows = [heading("Serving", [], width, first_that_fits(self._headlines(), width - 11))]
+        for line in (line for line in lines if line.rank in ranks):
+            cells = self._cells(line, window)
+            if cursor is not None:
                 cells[cursor] = ("│" if cells[cursor] is BLANK else cells[cursor][0], theme.STRONG)
-        return [
-            heading("Serving", [], width, first_that_fits([self._figures(True), self._figures(False)], width - 12)),
-            *draw_chart(
-                AreaChart(rows, levels, colours, scale, cursor=cursor, coloured=self.coloured, shaded=self.shaded)
-            ),
-            *([*gutter(name, "│"), *row_of(cells)] for name, cells in strips.items()),
-        ]
+            rows.append([*gutter(line.name, "│"), *row_of(cells)])
+        return rows
 
-    def _columns(self, series: Series, window: Window) -> list[float | None]:
-        ended_at = self.state.run.launches[-1].ended_at
-        return columns(series, window, self.state.axis.last if ended_at is None else ended_at)
-
-    def _spark(self, series: Series, window: Window, style: Style) -> list[Cell]:
-        top = (series.peak(window.start, window.end) or 1) * 8 / 7  # an eighth short, to stand clear of the row above
-        return [(BLOCKS[level], style) if level else BLANK for level in eighths(self._columns(series, window), top, 1)]
-
-    def _preemptions(self, window: Window) -> list[Cell]:
-        total = self.state.run.load.preemptions
-        totals = [total.at(window.start - 1e-6), *self._columns(total, window)]
-        return [("▲", theme.BAD) if (after or 0) > (before or 0) else BLANK for before, after in pairwise(totals)]
-
-    def _figures(self, with_peaks: bool) -> Row:
-        load, cursor = self.state.run.load, self.state.axis.cursor
-        figures = (
-            ("KV", load.kv_usage, ".0%"),
-            ("running", load.running, ".0f"),
-            ("waiting", load.waiting, ".0f"),
-            ("preempted", load.preemptions, ".0f"),
+    def _sparklines(self) -> list[_Sparkline]:
+        """A queue and preemptions get a row once there have been any."""
+        run, gpu = self.state.run, self.state.gpu
+        load = run.load
+        lines = (
+            _Sparkline("util", run.hardware.utilization[gpu.index] if gpu else Series(), palette.ACCENT, 5, 100),
+            _Sparkline("tokens", load.throughput, palette.ITEM_COLORS["draft"], 3),
+            _Sparkline("KV", load.kv_usage, palette.ITEM_COLORS["kv"], 4, 1),
+            _Sparkline("running", load.running, palette.PHASE_COLORS["serving"], 2),
+            _Sparkline("waiting", load.waiting if load.waiting.peak() else Series(), palette.WARNING, 0),
+            _Sparkline("preempt", load.preemptions if load.preemptions.peak() else Series(), palette.BAD, 1),
         )
-        ended = cursor is None and self.state.run.launches[-1].ended_at is not None
-        parts = []
+        return [line for line in lines if line.series]
+
+    def _cells(self, line: _Sparkline, window: Window) -> list[Cell]:
+        ended_at = self.state.run.launches[-1].ended_at
+        peaks = window.peaks(line.series, self.state.axis.last if ended_at is None else ended_at)
+        if line.series is self.state.run.load.preemptions:
+            totals = pairwise([line.series.at(window.start - 1e-6), *peaks])
+            return [("▲", theme.BAD) if (after or 0) > (before or 0) else BLANK for before, after in totals]
+        top = line.full or max(filter(None, peaks), default=1)
+        ink = theme.ink(line.colour, 0.8)
+        # An eighth short, to stand clear of the row above.
+        return [(BLOCKS[level], ink) if level else BLANK for level in eighths(peaks, top * 8 / 7, 1)]
+
+    def _headlines(self) -> list[Row]:
+        """The figures at the cursor, now, or once the engine has ended at their peaks. The fullest wording first."""
+        load, axis = self.state.run.load, self.state.axis
+        figures = (
+            ("tokens/s", load.throughput, ",.0f"),
+            ("KV", load.kv_usage, ".0%"),
+            ("running", load.running, ",.0f"),
+            ("waiting", load.waiting, ",.0f"),
+            ("preempted", load.preemptions, ",.0f"),
+        )
+        ended = axis.cursor is None and self.state.run.launches[-1].ended_at is not None
+        full, brief = [], []
         for name, series, form in figures:
-            value = series.last if cursor is None else series.at(cursor)
-            if value is not None:
-                peak = series.peak(self.state.axis.first) or 0
+            if (value := series.last if axis.cursor is None else series.at(axis.cursor)) is not None:
+                peak = series.peak(axis.first) or 0
                 value = peak if ended else value
-                aside = f" (peak {peak:{form}})" if with_peaks and cursor is None and peak > value else ""
-                parts.append([span(f"{name} ", theme.MUTED), span(f"{value:{form}}"), span(aside, theme.MUTED)])
-        return [span("peaks: ", theme.MUTED), *joined(parts)] if ended else joined(parts)
+                aside = f" (peak {peak:{form}})" if axis.cursor is None and peak > value else ""
+                brief.append([span(f"{name} ", theme.MUTED), span(f"{value:{form}}")])
+                full.append([*brief[-1], span(aside, theme.MUTED)])
+        lead = [span("peaks: ", theme.MUTED)] if ended else []
+        return [[*lead, *row] for row in (joined(full), joined(brief), joined(brief, "  "), joined(brief[:-1], "  "))]

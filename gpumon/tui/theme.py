@@ -34,6 +34,24 @@ STRONG = TEXT + BOLD
 KEY = ACCENT + BOLD
 SELECTED = Style(bgcolor="#2b2d33", bold=True)
 
+FILL = 0.84  # the strength of ink in large areas
+
+# What tells the ledger's items and the timeline's layers apart where there is no colour.
+TEXTURES: dict[palette.Layer, str] = {
+    "others": "░",
+    "in_use": "█",
+    "engine": "█",
+    "weights": "█",
+    "draft": "▞",
+    "state": "▚",
+    "kv_in_use": "▓",
+    "kv": "▒",
+    "graphs": "#",
+    "activations": "+",
+    "overhead": ":",
+    "free": "·",
+}
+
 
 @cache
 def ink(colour: str, strength: float = 1.0) -> Style:
@@ -42,8 +60,9 @@ def ink(colour: str, strength: float = 1.0) -> Style:
 
 
 @cache
-def pill(colour: str) -> Style:
-    return ink(colour) + Style(reverse=True)
+def tag(colour: str) -> Style:
+    """Coloured text on a tint, which stands back from the chart above it."""
+    return ink(colour) + Style(bgcolor=ink(colour, 0.24).color)
 
 
 @cache
@@ -53,6 +72,6 @@ def engraved(fill: Style) -> Style:
 
 
 @cache
-def over(fill: Style) -> Style:
-    """For a bright glyph on top of a filled cell."""
-    return STRONG + Style(bgcolor=fill.color)
+def on(glyph: Style, fill: Style) -> Style:
+    """For a glyph on top of a cell that is filled with another ink."""
+    return glyph + Style(bgcolor=fill.color)

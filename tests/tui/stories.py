@@ -2,7 +2,9 @@
 
 import math
 
-from gpumon.records import Exit, Gpu, Line, Machine, Memory, Metrics, Process, Processes, Started
+from msgspec.structs import replace
+
+from gpumon.records import Exit, Gpu, Line, Machine, Memory, Metrics, Process, Processes, Sensors, Started
 from gpumon.units import GIB
 
 COMMAND = ("vllm", "serve", "acme/Chat-8B", "--max-model-len", "32768")
@@ -18,6 +20,7 @@ class Story:
     """Each method adds to `records`, moves the clock on, and returns the story."""
 
     def __init__(self, gpus=1, **machine):
+        self.neighbour = 0.5
         cards = tuple(Gpu(index, "NVIDIA L4", total=22 * GIB) for index in range(gpus))
         self.records = [Machine(0.0, cards, **machine)]
         self.t = 0.0
@@ -39,12 +42,30 @@ class Story:
         before, self._used = self._used, gib
         for second in range(1, seconds + 1):
             own = int((before + (gib - before) * second / seconds) * GIB)
-            others = [int((1.5 if gpu == 5 else 0.5) * GIB) for gpu in range(self._gpus)]
+            others = [int((self.neighbour + (gpu == 5)) * GIB) for gpu in range(self._gpus)]
             rows = [Process(900 + gpu, gpu, "trainer.py", "other", size) for gpu, size in enumerate(others)]
             rows += [Process(4200 + gpu, gpu, "VLLM::Worker", "engine", own) for gpu in range(self._gpus) if own]
             self.records += [Memory(self.t, tuple(own + size for size in others)), Processes(self.t, tuple(rows))]
             self.t += 1
         return self
+
+    def beside(self, gib):
+        """From now on the neighbour holds this much."""
+        self.neighbour = gib
+        return self.hold(self._used)
+
+    def sleeps(self, seconds=20):
+        self.records.append(Metrics(self.t, 0, 0, 0, asleep=True))
+        self.hold(1.4).hold(1.4, seconds).hold(18.9)
+        self.records.append(Metrics(self.t, 0, 0, 0, asleep=False))
+        return self.hold(18.9, 10)
+
+    def attached(self):
+        """The same run, had gpumon only come now: the log is there, but no samples."""
+        machine, *rest = self.records
+        lines = [replace(each, t=each.t - self.t) for each in rest if isinstance(each, Line)]
+        self.records, self.t = [Started(-self.t, COMMAND, pid=4100, attached=True), machine, *lines], 0.0
+        return self.hold(self._used)
 
     def loads(self):
         self.records.append(Started(self.t, COMMAND, pid=4100))
@@ -64,11 +85,16 @@ class Story:
         self.say("Capturing CUDA graphs (decode, FULL):   0%|          | 0/35 [00:00<?, ?it/s]").hold(18.9, 9)
         self.say("Graph capturing finished in 9 secs, took 0.80 GiB").hold(18.9, 2)
         self.say("Starting vLLM API server 0 on http://127.0.0.1:8000").print("INFO:     Application startup complete.")
+        return self.works(seconds)
+
+    def works(self, seconds):
         preempted = 0
         for second in range(seconds):
             demand = 1.25 * math.sin(second / seconds * 2.6) ** 2
             preempted += demand > 1.2
             waiting = int(max(demand - 1, 0) * 40)
-            self.records.append(Metrics(self.t, min(demand, 1.0), int(min(demand, 1) * 32), waiting, preempted))
+            load = min(demand, 1.0)
+            self.records.append(Metrics(self.t, load, int(load * 32), waiting, preempted, throughput=load * 1500))
+            self.records.append(Sensors(self.t, (round(load * 96),) * self._gpus))
             self.hold(18.9)
         return self

@@ -47,9 +47,9 @@ async def test_help_opens_scrolls_and_closes():
 async def test_zoom_and_gpu_choice():
     async with watching(played(Story(8).loads().serves().records)) as user:
         await user.press("plus", "plus")
-        assert "weights" not in "".join(user.panel("timeline"))
+        assert "weights" not in user.panel("timeline")[-2]
         await user.press("minus", "minus", "g", "g", "g")
-        assert "weights" in "".join(user.panel("timeline"))
+        assert "weights" in user.panel("timeline")[-2]
         assert user.panel("timeline")[0].startswith("GPU 0")
 
 

@@ -60,7 +60,7 @@ async def test_a_spike_of_150_ms_shows_at_any_zoom(zoom):
 async def test_attempts_follow_each_other_and_the_cursor_picks_one():
     async with watching(played(Story().loads().fails().hold(0, 3).loads().serves().records), (160, 45)) as user:
         timeline = "\n".join(user.panel("timeline"))
-        assert timeline.count("weights") == 2
+        assert user.panel("timeline")[-2].count("weights") == 2
         assert "✖" in timeline
         assert "launch 2" in timeline
         assert "SERVING" in user.rows[0]

@@ -40,6 +40,15 @@ class Axis:
         t = min(max(t, self.start), self.end)
         return next(stretch for stretch in self.stretches if t <= stretch.end).x(t)
 
+    def edges(self) -> list[float]:
+        """Where each pixel begins, and the last one ends."""
+        starts = (
+            each.start + (each.end - each.start) * pixel / (each.right - each.left)
+            for each in self.stretches
+            for pixel in range(round(each.right - each.left))
+        )
+        return [*starts, self.end + 1e-6]
+
     def ticks(self) -> Iterator[tuple[float, str]]:
         last = -math.inf
         for stretch in self.stretches:

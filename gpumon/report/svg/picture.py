@@ -5,7 +5,7 @@ from gpumon.report import outline, palette, words
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
 from gpumon.report.svg.page import draw_blocks
 from gpumon.report.svg.timeline import draw_timeline
-from gpumon.report.totals import has_proportions, overflow_gib
+from gpumon.report.totals import has_proportions, overflow_gib, stacked
 from gpumon.run.run import Run
 from gpumon.schema import Report
 
@@ -32,7 +32,7 @@ def render_run(run: Run, analysis: Analysis) -> str:
 
 
 def _draw_bar(canvas: Canvas, report: Report) -> None:
-    entries = [entry for entry in report.ledger if entry.gib > 0]
+    entries = [entry for entry in stacked(report.ledger) if entry.gib > 0]
     scale = (RIGHT - LEFT) / (max(sum(entry.gib for entry in entries), report.capacity_gib or 0) or 1)
     top, x = canvas.y + 6, float(LEFT)
     canvas.box(LEFT, top, RIGHT - LEFT, _BAR_HEIGHT, palette.BACKGROUND, rx=4)
@@ -52,7 +52,7 @@ def _draw_bar(canvas: Canvas, report: Report) -> None:
 
 
 def _draw_legend(canvas: Canvas, report: Report) -> None:
-    for index, entry in enumerate(report.ledger):
+    for index, entry in enumerate(stacked(report.ledger)):
         row, column = divmod(index, _LEGEND_COLUMNS)
         x, y = LEFT + column * (RIGHT - LEFT) / _LEGEND_COLUMNS, canvas.y + row * 66
         canvas.box(x, y + 5, 10, 10, palette.ITEM_COLORS[entry.item], rx=2.5)

@@ -1,22 +1,25 @@
-"""Draws a launch's memory over time, in the colours of its phases."""
+"""Draws a launch's memory over time, stacked by what holds it, above its phases."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.report import palette, words
+from gpumon.report.layers import Column, Mark, MemoryStack, marks
+from gpumon.report.palette import LAYER_COLORS, Layer
 from gpumon.report.svg.axis import Axis, round_step
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
-from gpumon.report.totals import budget_line, engine_gpus, phase_times
+from gpumon.report.totals import engine_gpus, phase_times
 from gpumon.run.run import Run
 from gpumon.run.series import Series
 from gpumon.schema import Report
-from gpumon.units import GIB, duration_text
+from gpumon.units import GIB, duration_text, size_text
 
 _PLOT_LEFT = LEFT + 52
-_HEIGHT = 230
+_HEIGHT = 260
 _STRIP_HEIGHT = 44
+_ON_A_LAYER = Font(12, palette.BACKGROUND, bold=True)
 
 Step = tuple[float, float, float]  # left, right and value
 
@@ -27,8 +30,7 @@ class _Subject:
 
     heading: str
     aside: str
-    memory: Series
-    others: Series | None = None
+    stack: MemoryStack
     peers: Sequence[Series] = ()
     capacity_gib: float | None = None
 
@@ -37,25 +39,31 @@ def draw_timeline(canvas: Canvas, run: Run, analysis: Analysis) -> bool:
     """Says whether the phases are in it. They are not when it has no times, or nothing to draw."""
     report = analysis.report
     subject = _subject(run, analysis)
-    if not subject.memory:
+    if not subject.stack:
         return False
-    axis = _axis(run, analysis, subject.memory)
+    axis = _axis(run, analysis, subject.stack)
     with canvas.panel(subject.heading, subject.aside):
         canvas.y += 24
-        _Plot(canvas, axis, subject, report).draw(analysis.failed_at)
-        if any(value for _, _, value in _steps(axis, run.load.kv_usage)):
-            _draw_cache_use(canvas, axis, run.load.kv_usage)
+        chart = _Chart(canvas, axis, subject, report)
+        chart.draw(list(marks(run, [analysis])))
+        usage = _steps(axis, run.load.kv_usage)
+        if "kv_in_use" not in chart.layers and any(value for _, _, value in usage):
+            _draw_cache_use(canvas, usage)
         for x, label in axis.ticks():
             canvas.text(x, canvas.y + 13, label, SMALL, text_anchor="middle")
         canvas.y += 24
-        if axis.timed:
-            _draw_phase_legend(canvas, report)
+        _draw_legend(canvas, "Layers", [(LAYER_COLORS[each], words.LAYER_LABELS[each], "") for each in chart.layers])
+        times = phase_times(report).items() if axis.timed else ()
+        phases = [("", words.PHASE_LABELS[name], "" if time is None else duration_text(time)) for name, time in times]
+        _draw_legend(canvas, "Phases", phases)
     return axis.timed
 
 
 def _subject(run: Run, analysis: Analysis) -> _Subject:
     report, hardware = analysis.report, run.hardware
-    sampled = [gpu for gpu in engine_gpus(report, hardware.machine.visible) if gpu.peak_gib is not None]
+    cards = {gpu.index: gpu for gpu in hardware.gpus}
+    usable = engine_gpus(report, hardware.machine.visible)
+    sampled = [gpu for gpu in usable if gpu.peak_gib is not None and gpu.index in cards]
     if sampled:
         gpu = min(sampled, key=lambda gpu: (gpu.total_gib or 0) - (gpu.peak_gib or 0))
         peers = [hardware.used[peer.index] for peer in sampled if peer is not gpu]
@@ -64,72 +72,84 @@ def _subject(run: Run, analysis: Analysis) -> _Subject:
             f"peak {words.gib_text(gpu.peak_gib)}",
             f"the tightest of {len(sampled)}; thin lines are the rest" if peers else "",
         )
-        aside = " · ".join(filter(None, details))
-        others = hardware.used_by_others[gpu.index]
-        return _Subject(f"GPU {gpu.index}", aside, hardware.used[gpu.index], others, peers, gpu.total_gib)
+        stack = MemoryStack.of_gpu(run, [analysis], cards[gpu.index])
+        return _Subject(f"GPU {gpu.index}", " · ".join(filter(None, details)), stack, peers, gpu.total_gib)
     if not analysis.logged_memory and hardware.host_used_by_engine:
-        return _Subject("Host memory", "of the engine's processes; no GPU was sampled", hardware.host_used_by_engine)
+        return _Subject("Host memory", "no GPU was sampled", MemoryStack.of_host(run))
     aside = "drawn from the log's figures, not sampled"
-    return _Subject("Memory", aside, analysis.logged_memory, capacity_gib=report.capacity_gib)
+    return _Subject("Memory", aside, MemoryStack.of_log(run, [analysis]), capacity_gib=report.capacity_gib)
 
 
-def _axis(run: Run, analysis: Analysis, memory: Series) -> Axis:
-    report, launch = analysis.report, run.launches[analysis.report.run - 1]
-    marks = [t for phase in report.phases for t in (phase.start_s, phase.end_s) if t is not None]
-    timed = bool(marks) or launch.started_at is not None or memory is not analysis.logged_memory
-    start = launch.started_at if launch.started_at is not None else min(marks, default=memory.times[0])
+def _axis(run: Run, analysis: Analysis, stack: MemoryStack) -> Axis:
+    report, launch, memory = analysis.report, run.launch(analysis.report.run), stack.series
+    sampled = memory.times[0] >= stack.sampled_from
+    times = [t for phase in report.phases for t in (phase.start_s, phase.end_s) if t is not None]
+    timed = bool(times) or launch.started_at is not None or sampled
+    start = launch.started_at if launch.started_at is not None else min(times, default=memory.times[0])
     if timed:
-        end = max([run.now if launch.ended_at is None else launch.ended_at, *marks, analysis.failed_at or 0])
+        end = max([run.now if launch.ended_at is None else launch.ended_at, *times, analysis.failed_at or 0])
     else:
         start = min([start, *(event.line for event in launch.events[:1])])
         end = max([memory.times[-1] + 1, analysis.failed_at or 0, *(event.line for event in launch.events[-1:])])
     ready = next((phase.start_s for phase in report.phases if phase.name == "serving"), None)
     # A log's last figure often comes with its last line, and would have no width.
-    if memory is analysis.logged_memory:
+    if not sampled:
         end = max(end, memory.times[-1] + (end - start) * 0.02)
     return Axis(start, end, _PLOT_LEFT, RIGHT, ready=ready, timed=timed)
 
 
-def _steps(axis: Axis, series: Series) -> Iterator[Step]:
-    """The peak of each pixel's span, so that no spike is lost; equal neighbours are joined."""
-    for stretch in axis.stretches:
-        left = stretch.left
-        for value, columns in groupby(series.columns(stretch.start, stretch.end, round(stretch.right - left))):
-            right = left + len(list(columns))
-            if value is not None:
-                yield left, right, value
-            left = right
+def _steps(axis: Axis, series: Series) -> list[Step]:
+    """The peak of each pixel's span, so that no spike is lost."""
+    return _joined([series.peak(start, end) for start, end in pairwise(axis.edges())])
 
 
-def _draw_area(canvas: Canvas, steps: Sequence[Step], floor: float, scale: float, color: str, opacity: float) -> None:
-    if not steps:
-        return
+def _joined(pixels: Sequence[float | None]) -> list[Step]:
+    """Equal neighbours make one step."""
+    steps, left = [], float(_PLOT_LEFT)
+    for value, run in groupby(pixels):
+        right = left + len(list(run))
+        if value is not None:
+            steps.append((left, right, value))
+        left = right
+    return steps
+
+
+def _outline(steps: Sequence[Step], floor: float, scale: float) -> str:
     edge = "".join(f"V{floor - value * scale:.1f}H{right:.1f}" for _, right, value in steps)
-    left, first = steps[0][0], floor - steps[0][2] * scale
-    if opacity:
-        canvas.shape("path", d=f"M{left:.1f} {floor:.1f}{edge}V{floor:.1f}Z", fill=color, fill_opacity=opacity)
-    canvas.shape(
-        "path", d=f"M{left:.1f} {first:.1f}{edge}", fill="none", stroke=color, stroke_width=0.7 + 2.5 * opacity
-    )
+    return f"M{steps[0][0]:.1f} {floor - steps[0][2] * scale:.1f}{edge}"
 
 
-class _Plot:
+def _area(steps: Sequence[Step], floor: float, scale: float) -> str:
+    return f"{_outline(steps, floor, scale)}V{floor:.1f}H{steps[0][0]:.1f}Z"
+
+
+def _extent(column: Column, layer: Layer) -> tuple[float, float]:
+    """Its bottom and its top, also where it has no height."""
+    order = list(LAYER_COLORS)
+    bottom = sum(size for each, size in column.layers if order.index(each) < order.index(layer))
+    return bottom, bottom + dict(column.layers).get(layer, 0)
+
+
+class _Chart:
     def __init__(self, canvas: Canvas, axis: Axis, subject: _Subject, report: Report) -> None:
         self._canvas, self._axis, self._subject, self._report = canvas, axis, subject, report
-        self._steps = list(_steps(axis, subject.memory))
-        peak = max((value for _, _, value in self._steps), default=0) / GIB
+        self._columns = subject.stack.columns(axis.edges())
+        drawn = {column for column in self._columns if column}
+        peak = max((max(column.total, column.budget or 0) for column in drawn), default=0) / GIB
         self._highest = max(subject.capacity_gib or peak * 1.12, peak, 0.1)
-        self._top, self._floor = canvas.y, canvas.y + _HEIGHT
+        self._top, self._floor, self._scale = canvas.y, canvas.y + _HEIGHT, _HEIGHT / self._highest / GIB
+        present = {layer for column in drawn for layer, size in column.layers if size * self._scale >= 0.3}
+        self.layers = [layer for layer in LAYER_COLORS if layer in present]
 
-    def draw(self, failed_at: float | None) -> None:
+    def draw(self, marks: Sequence[Mark]) -> None:
         self._grid()
         self._memory()
         self._limits()
         for stretch in self._axis.stretches[1:]:
-            self._canvas.line(stretch.left, self._top, stretch.left, self._floor, palette.MUTED, stroke_dasharray="1 4")
+            self._canvas.line(stretch.left, self._top, stretch.left, self._floor, palette.TEXT, stroke_dasharray="1 4")
             self._canvas.text(stretch.left + 8, self._top - 10, "time is compressed from here on", SMALL)
-        if failed_at is not None:
-            self._failure(failed_at)
+        for mark in marks:
+            (self._failure if mark.kind == "failure" else self._moment)(mark)
         self._canvas.y = self._floor
         self._bands()
 
@@ -154,36 +174,65 @@ class _Plot:
             self._canvas.text(_PLOT_LEFT - 9, y, f"{index * step:g} GiB" if index else "0", SMALL, text_anchor="end")
 
     def _memory(self) -> None:
-        canvas, scale = self._canvas, _HEIGHT / self._highest / GIB
-        for peer in self._subject.peers:
-            _draw_area(canvas, list(_steps(self._axis, peer)), self._floor, scale, palette.MUTED, 0)
-        spans = self._spans()
-        unphased = (_PLOT_LEFT, spans[0][0] if spans else RIGHT, palette.ACCENT, "")
-        for start, end, color, _ in (unphased, *spans):
-            steps = [(max(a, start), min(b, end), value) for a, b, value in self._steps if b >= start and a < end]
-            _draw_area(canvas, steps, self._floor, scale, color, 0.34)
-        others = list(_steps(self._axis, self._subject.others or Series()))
-        if held := [step for step in others if step[2]]:
-            _draw_area(canvas, others, self._floor, scale, palette.ITEM_COLORS["others"], 0.55)
-            left, _, size = held[0]
-            y = self._floor - (size * scale / 2 if size * scale > 18 else size * scale + 10)
-            canvas.text(min(left + 8, RIGHT - 100), y, "other processes", Font(11.5))
+        """From the top down: each layer reaches the floor and is covered by the next, which leaves no seams."""
+        canvas, drawn = self._canvas, {column for column in self._columns if column}
+        names = []
+        for layer in reversed(self.layers):
+            extent = {column: _extent(column, layer) for column in drawn}
+            extents = [extent[column] if column else None for column in self._columns]
+            tops = _joined([each and each[1] for each in extents])
+            canvas.shape("path", d=_area(tops, self._floor, self._scale), fill=LAYER_COLORS[layer])
+            names += [(*place, words.LAYER_LABELS[layer]) for place in self._room_for(layer, extents)]
+        if self._subject.stack.begins_with_the_log:
+            width = self._axis.x(self._subject.stack.sampled_from) - _PLOT_LEFT
+            canvas.box(_PLOT_LEFT, self._top, width, _HEIGHT, palette.PANEL, fill_opacity=0.3)
+            if width > SMALL.width(note := "from the log's figures") + 170:
+                canvas.text(_PLOT_LEFT + 160, self._top - 10, note, SMALL)
+        for steps in filter(None, (_steps(self._axis, peer) for peer in self._subject.peers)):
+            path = _outline(steps, self._floor, self._scale)
+            canvas.shape("path", d=path, fill="none", stroke=palette.TEXT, stroke_width=0.5, stroke_opacity=0.4)
+        for x, y, name in names:
+            canvas.text(x, y, name, _ON_A_LAYER, text_anchor="middle")
+
+    def _room_for(self, layer: Layer, extents: Sequence[tuple[float, float] | None]) -> Iterator[tuple[float, float]]:
+        """The middle of the place where its name has the most room above and below, if it fits anywhere."""
+        width = int(_ON_A_LAYER.width(words.LAYER_LABELS[layer])) + 12
+        known = [extent or (0, 0) for extent in extents]
+        boxes = {
+            left: (max(bottom for bottom, _ in under), min(top for _, top in under))
+            for left in range(0, len(known) - width, 8)
+            if (under := known[left : left + width])
+        }
+        most = max((top - bottom for bottom, top in boxes.values()), default=0)
+        if most * self._scale >= _ON_A_LAYER.size + 2:
+            roomy = [left for left, (bottom, top) in boxes.items() if top - bottom >= most * 0.95]
+            left = roomy[len(roomy) // 2]
+            yield _PLOT_LEFT + left + width / 2, self._floor - sum(boxes[left]) / 2 * self._scale
 
     def _limits(self) -> None:
-        capacity, budget = self._subject.capacity_gib, budget_line(self._report)
+        canvas, capacity = self._canvas, self._subject.capacity_gib
         if capacity:
             y = self._y(capacity)
-            self._canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.TEXT, stroke_opacity=0.7)
-            self._canvas.text(_PLOT_LEFT + 8, y - 10, f"capacity {words.gib_text(capacity)}", Font(12))
-        if capacity and budget:
-            name, level = budget
-            y, label = self._y(min(level, capacity)), f"{name} {words.gib_text(level)}"
-            self._canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.WARNING, stroke_dasharray="6 5", stroke_opacity=0.8)
-            self._canvas.text(_PLOT_LEFT + 8, y + 11, label, Font(12, palette.WARNING))
+            canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.TEXT, stroke_opacity=0.7)
+            canvas.text(_PLOT_LEFT + 8, y - 10, f"capacity {words.gib_text(capacity)}", Font(12))
+        if capacity and (steps := _joined([column and column.budget for column in self._columns])):
+            level, own = steps[0][2], (self._report.budget_gib or 0) * GIB
+            steps[0] = (_PLOT_LEFT, *steps[0][1:])
+            path = _outline(steps, self._floor, self._scale)
+            canvas.shape("path", d=path, fill="none", stroke=palette.WARNING, stroke_dasharray="6 5", stroke_width=1.3)
+            label = f"budget {size_text(own)}" + (", above the others" if level - own >= 0.05 * GIB else "")
+            y = self._y(level / GIB) + (-10 if level > capacity * GIB and self._y(capacity) < self._top + 45 else 11)
+            canvas.text(_PLOT_LEFT + (160 if level > capacity * GIB else 8), y, label, Font(12, palette.WARNING))
 
-    def _failure(self, t: float) -> None:
-        canvas, x = self._canvas, self._axis.x(t)
-        y = self._y(max((value for left, right, value in self._steps if left - 1 <= x <= right + 1), default=0) / GIB)
+    def _moment(self, mark: Mark) -> None:
+        x = self._axis.x(mark.position)
+        self._canvas.line(x, self._top, x, self._floor, palette.MUTED, stroke_dasharray="2 3")
+        self._canvas.text(x + 5, self._top + 10, mark.label, SMALL)
+
+    def _failure(self, mark: Mark) -> None:
+        canvas, x = self._canvas, self._axis.x(mark.position)
+        near = self._columns[max(round(x - _PLOT_LEFT) - 2, 0) : round(x - _PLOT_LEFT) + 1]
+        y = self._y(max((column.total for column in near if column), default=0) / GIB)
         canvas.line(x, self._top, x, self._floor, palette.BAD, stroke_width=1.5)
         canvas.shape("circle", cx=x, cy=y, r=9, fill=palette.BAD, stroke=palette.PANEL, stroke_width=2)
         cross = f"M{x - 3.3:.1f} {y - 3.3:.1f}l6.6 6.6m0 -6.6l-6.6 6.6"
@@ -192,38 +241,43 @@ class _Plot:
         canvas.text(
             at,
             self._top - (18 if y < self._top + 9 else 10),
-            "failed",
+            mark.label,
             Font(12, palette.BAD, bold=True),
             text_anchor="middle",
         )
 
     def _bands(self) -> None:
-        canvas, font, spans = self._canvas, Font(11.5, palette.BACKGROUND, bold=True), self._spans()
+        canvas, font, spans = self._canvas, Font(11.5, bold=True), self._spans()
         for left, right, color, label in spans:
-            canvas.box(left, canvas.y + 6, max(right - left - 1.5, 1), 20, color, rx=3)
+            canvas.box(left, canvas.y + 6, max(right - left - 1.5, 1), 20, color, rx=3, fill_opacity=0.24)
             if font.width(label) + 6 < right - left:
-                canvas.text((left + right) / 2, canvas.y + 16, label, font, text_anchor="middle")
+                canvas.text((left + right) / 2, canvas.y + 16, label, font, fill=color, text_anchor="middle")
         canvas.y += 27 if spans else 0
 
 
-def _draw_cache_use(canvas: Canvas, axis: Axis, usage: Series) -> None:
+def _draw_cache_use(canvas: Canvas, usage: Sequence[Step]) -> None:
+    """Where the stack has no cache to shade."""
     top, floor = canvas.y + 12, canvas.y + 12 + _STRIP_HEIGHT
     for y, label in ((top, "100%"), (floor, "0")):
         canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.RULE)
         canvas.text(_PLOT_LEFT - 9, y, label, SMALL, text_anchor="end")
-    _draw_area(canvas, list(_steps(axis, usage)), floor, _STRIP_HEIGHT, palette.ITEM_COLORS["kv"], 0.34)
+    canvas.shape("path", d=_area(usage, floor, _STRIP_HEIGHT), fill=palette.ITEM_COLORS["kv"], fill_opacity=0.5)
     canvas.text(_PLOT_LEFT + 8, (top + floor) / 2, "KV cache in use", SMALL)
     canvas.y = floor + 2
 
 
-def _draw_phase_legend(canvas: Canvas, report: Report) -> None:
+def _draw_legend(canvas: Canvas, title: str, keys: Sequence[tuple[str, str, str]]) -> None:
+    """Each key has a colour or none, a label and an aside."""
+    if not keys:
+        return
     font, x = Font(13), float(_PLOT_LEFT)
-    for name, seconds in phase_times(report).items():
-        label, time = words.PHASE_LABELS[name], "" if seconds is None else duration_text(seconds)
-        width = font.width(f"{label} {time}") + 30
+    canvas.text(_PLOT_LEFT - 9, canvas.y + 16, title, SMALL, text_anchor="end")
+    for color, label, aside in keys:
+        width = font.width(f"{label} {aside}") + 28
         if x + width > RIGHT:
             x, canvas.y = _PLOT_LEFT, canvas.y + 22
-        canvas.box(x, canvas.y + 11, 10, 10, palette.PHASE_COLORS[name], rx=2.5)
-        canvas.text(x + 16, canvas.y + 16, label, font, time)
+        if color:
+            canvas.box(x, canvas.y + 11, 10, 10, color, rx=2.5)
+        canvas.text(x + (16 if color else 0), canvas.y + 16, label, font, aside)
         x += width
-    canvas.y += 26 if report.phases else 0
+    canvas.y += 24
