@@ -13,6 +13,7 @@ from gpumon.schema import Item, Report
 _ROUNDING_GIB = 0.0101  # engines log two decimals
 _MORE_IS_BETTER: tuple[Item, ...] = ("kv", "free")
 _ALWAYS_LOGGED: tuple[Item, ...] = ("draft", "state", "graphs")  # so a baseline without the line had none
+_MOVE_WITH_LOAD: tuple[Item, ...] = ("overhead", "activations", "free")  # in a ledger that follows the samples
 
 
 def judge_baseline(report: Report, baseline: Report, tolerance: float) -> Iterator[Judgement]:
@@ -23,6 +24,8 @@ def judge_baseline(report: Report, baseline: Report, tolerance: float) -> Iterat
         yield Judgement("baseline", "undecided", f"The baseline {reason}.")
         return
     lines = [item for item in ITEM_LABELS if item in before or (item in after and item in _ALWAYS_LOGGED)]
+    if any((entry.item, entry.origin) == ("free", "sampled") for entry in (*baseline.ledger, *report.ledger)):
+        lines = [item for item in lines if item not in _MOVE_WITH_LOAD]
     judgements = [_judge_line(item, before.get(item, 0.0), after.get(item), tolerance) for item in lines]
     if tokens := baseline.facts.kv_tokens:
         judgements.append(_judge_tokens(tokens, report.facts.kv_tokens, tolerance))

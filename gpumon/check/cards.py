@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from gpumon.check.result import Judgement, SmallestCard, Status
+from gpumon.diagnose.examination import examine
 from gpumon.diagnose.transfer import on_card
-from gpumon.model.cards import CARDS, Card
+from gpumon.model.cards import Card, common_cards
 from gpumon.run.run import Run
 from gpumon.schema import Fix, Verdict
 
@@ -31,8 +32,10 @@ def judge_card(run: Run, number: int, card: Card) -> Judgement:
 
 
 def smallest_card(run: Run, number: int) -> SmallestCard:
+    """Of the common cards from the maker of the one that it ran on."""
+    own = examine(run, run.launch(number)).scene.platform.card
     found = SmallestCard(None, None)
-    for card in CARDS:
+    for card in common_cards(own.vendor if own else None):
         transfer = on_card(run, number, card)
         if transfer.verdict == "fits":
             return replace(found, as_it_is=card.name, missing=())

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from gpumon.check.baseline import judge_baseline
 from gpumon.check.cards import judge_card, smallest_card
-from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, judge_peak
+from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, judge_peak, judge_preemptions
 from gpumon.check.result import CheckedLaunch, Judgement, worst
 from gpumon.diagnose.analysis import describe
-from gpumon.diagnose.examination import examine
+from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.resize import Resizer
 from gpumon.model.cards import Card
 from gpumon.report.totals import engine_gpus
@@ -23,6 +23,7 @@ class Limits:
     max_peak: int | None
     min_headroom: int | None
     min_kv_tokens: int | None
+    max_preemptions: int | None
     baseline: Report | None
     tolerance: float  # in percent
     cards: tuple[Card, ...]
@@ -51,17 +52,20 @@ def _judge(run: Run, number: int, limits: Limits, damage: str | None) -> tuple[R
     return report, (
         judge_launch(report, launch),
         *([Judgement("recording", "undecided", damage)] if damage else []),
-        *_judge_limits(own, Resizer(exam), limits),
+        *_judge_limits(own, exam, limits),
         *(judge_card(run, number, card) for card in limits.cards),
     )
 
 
-def _judge_limits(report: Report, resizer: Resizer, limits: Limits) -> Iterator[Judgement]:
+def _judge_limits(report: Report, exam: Examination, limits: Limits) -> Iterator[Judgement]:
+    resizer = Resizer(exam)
     if limits.max_peak is not None:
         yield judge_peak(report, resizer, limits.max_peak)
     if limits.min_headroom is not None:
         yield judge_headroom(report, resizer, limits.min_headroom)
     if limits.min_kv_tokens is not None:
         yield judge_kv_tokens(report, resizer, limits.min_kv_tokens)
+    if limits.max_preemptions is not None:
+        yield judge_preemptions(report, exam, limits.max_preemptions)
     if limits.baseline is not None:
         yield from judge_baseline(report, limits.baseline, limits.tolerance)

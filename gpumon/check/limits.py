@@ -1,6 +1,7 @@
-"""Judges a launch's outcome, peak, headroom and cache."""
+"""Judges a launch's outcome, peak, headroom, cache and preemptions."""
 
 from gpumon.check.result import CheckName, Judgement
+from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.resize import Resizer
 from gpumon.report import words
 from gpumon.report.words import gib_text
@@ -71,6 +72,21 @@ def judge_kv_tokens(report: Report, resizer: Resizer, least: int) -> Judgement:
         summary = f"The cache holds {tokens:,} tokens, {least - tokens:,} short of {least:,}."
         return Judgement("min-kv-tokens", "failed", summary, resizer.to_hold(least))
     return Judgement("min-kv-tokens", "passed", f"The cache holds {tokens:,} tokens; {least:,} are required.")
+
+
+def judge_preemptions(report: Report, exam: Examination, most: int) -> Judgement:
+    launch = exam.scene.launch
+    count = launch.pressure.preemptions
+    found = f"{words.count_text(count, 'preemption')}; at most {most:,} allowed."
+    if count > most:
+        fixes = report.diagnosis.fixes if report.diagnosis.cause == "kv_pressure" else ()
+        return Judgement("max-preemptions", "failed", found, fixes)
+    if not launch.ready:
+        return Judgement("max-preemptions", "undecided", "The input does not show the engine serving.")
+    if launch.metered_preemptions or (exam.dialect and exam.dialect.logs_preemptions(launch)):
+        return Judgement("max-preemptions", "passed", found)
+    summary = "The count of preemptions is missing: this log would not show them all. A recording has it from /metrics."
+    return Judgement("max-preemptions", "undecided", summary)
 
 
 def _kept(check: CheckName, summary: str, report: Report) -> Judgement:

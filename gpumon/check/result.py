@@ -8,7 +8,9 @@ from msgspec import Struct
 from gpumon.schema import Change, Fix, Report
 
 Status = Literal["passed", "failed", "undecided"]
-CheckName = Literal["launch", "recording", "max-peak", "min-headroom", "min-kv-tokens", "baseline", "fits-on"]
+CheckName = Literal[
+    "launch", "recording", "max-peak", "min-headroom", "min-kv-tokens", "max-preemptions", "baseline", "fits-on"
+]
 
 EXIT_STATUS: dict[Status, int] = {"passed": 0, "failed": 1, "undecided": 2}
 

@@ -46,6 +46,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     limits.add_argument("--min-headroom", metavar="SIZE", help="the least that must be free at the peak")
     limits.add_argument("--min-kv-tokens", metavar="N", type=int, help="the least that the KV cache must hold")
     limits.add_argument(
+        "--max-preemptions", metavar="N", type=int, help="the most requests that may be preempted or retracted"
+    )
+    limits.add_argument(
         "--fits-on",
         metavar="GPU",
         action="append",
@@ -92,14 +95,16 @@ def run(args: Namespace) -> int:
 
 
 def _limits(args: Namespace, hints: Hints) -> Limits:
-    if args.min_kv_tokens is not None and args.min_kv_tokens < 0:
-        raise InputError("--min-kv-tokens cannot be negative")
+    for option, count in (("--min-kv-tokens", args.min_kv_tokens), ("--max-preemptions", args.max_preemptions)):
+        if count is not None and count < 0:
+            raise InputError(f"{option} cannot be negative")
     if args.tolerance is not None and args.baseline is None:
         raise InputError("--tolerance needs --baseline")
     return Limits(
         max_peak=None if args.max_peak is None else parse_size(args.max_peak),
         min_headroom=None if args.min_headroom is None else parse_size(args.min_headroom),
         min_kv_tokens=args.min_kv_tokens,
+        max_preemptions=args.max_preemptions,
         tolerance=_TOLERANCE if args.tolerance is None else _percent(args.tolerance),
         cards=tuple(map(_card, args.fits_on)),
         baseline=None if args.baseline is None else _baseline(args.baseline, hints),

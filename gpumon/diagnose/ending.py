@@ -12,14 +12,39 @@ from gpumon.schema import Outcome
 # What the other ranks say when one of them is gone.
 _ECHO = re.compile(
     r"NCCL|Dist\w+Error|EOFError|Connection\w*Error|BrokenPipe|Timeout|Cancelled|cancelled|gloo|ZMQError"
-    r"|Actor\w*Error|RayChannelError"
+    r"|Actor\w*Error|RayChannelError|exited (with code|unexpectedly)|[Ss]erver (process|failed to start)"
 )
+# Errors that a lack of memory is known to hide behind, and the words for a shortage that no row knows.
+_MAY_BE_MEMORY = re.compile(
+    r"(?i)(?<![\w-])(?<!pin )(memory|oom)(?![\w-]| (pool|format|layout|saver|access))"
+    r"|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
+    r"|(pool|slots?|workspace|cache|vram|hbm|budget)\b.*(exhausted|is full|too small|not fit|is free)"
+    r"|(not enough|insufficient|exceeds?|cannot fit|out of)\b.*(pool|slots?|workspace|vram|hbm)\b"
+)
+_PRINTED_SIGNALS = {
+    "bus_error": signal.SIGBUS,
+    "segfault": signal.SIGSEGV,
+    "illegal": signal.SIGILL,
+    "arithmetic": signal.SIGFPE,
+    "aborted": signal.SIGABRT,
+}
 _CRASH_TAKES_S = 30
 _POLITE = (-signal.SIGINT, -signal.SIGTERM)
 
 
 def is_echo(error: Event) -> bool:
     return bool(_ECHO.search(error.message))
+
+
+def may_be_memory(error: Event) -> bool:
+    """Of an error that no row knows: whether it would be rash to say that memory played no part."""
+    return bool(_MAY_BE_MEMORY.search(error.message))
+
+
+def printed_signal(launch: Launch) -> int | None:
+    """That a process crashed with, where that is the first sign of going down."""
+    words = (*launch.fatal.values, launch.fatal.name) if launch.fatal else ()
+    return next((_PRINTED_SIGNALS[word] for word in words if word in _PRINTED_SIGNALS), None)
 
 
 def root_error(launch: Launch) -> Error | None:
@@ -74,7 +99,7 @@ def is_running(launch: Launch) -> bool:
 
 def outcome(launch: Launch, root: Error | None, *, has_engine: bool) -> Outcome:
     status, recognised = exit_status(launch), root is not None and root.recognised
-    refused = root is not None and root.event.phase is not None  # by one of the engine's own checks
+    refused = root is not None and root.is_refusal
     if launch.fatal or refused or launch.saw("time_limit") or server_vanished(launch):
         return "failed"
     if launch.stop:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from gpumon.command.command import Command
 from gpumon.engines.dialect import Clues, Dialect
 from gpumon.engines.oom import Oom
 from gpumon.run.errors import Error
@@ -13,15 +14,23 @@ from gpumon.units import GIB
 _ANY_ENGINE: Clues = (
     ("graphs", r"torch/cuda/graphs\.py:"),
     ("start", r":(mem_get_info|set_device)$"),
-    ("weights", r"^shards_loading$"),
+    # Both engines build a model, and nothing else, inside `with torch.device(...)`.
+    ("weights", r"torch/utils/_device\.py:|/(modeling_\w+|nn/modules/\w+)\.py:__init__$|^shards_loading$"),
+    ("weights", r":(create_weights|process_weights_after_loading|\w*weights_iterator|\w*weight_loader\w*)$"),
+    ("profile", r"_inductor/(compile_fx|codegen)|InductorError|BackendCompilerFailed|autotuning code block"),
 )
-_RUNS_THE_MODEL = r":(_dummy\w*_run|forward)$"
+_RUNS_THE_MODEL = r":(_dummy\w*_run|forward\w*)$|_inductor/output_code\.py:"
 _PINS_HOST_MEMORY = r"offload_to_cpu$|memory_pool_host\.py|local_cpu_backend\.py|/cache_engine\.py:_allocate_kv_cache$"
 _DRAFTER = r"speculat|spec_decode"
+_PARAMETERS = re.compile(r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])")  # not the A3B of active experts
+_BITS = ((4, r"(?i)awq|gptq|gguf|bnb|int4|fp4|w4|4-?bit|q[2-6]|quant|gpt-oss"), (8, r"(?i)fp8|int8|w8|8-?bit|q8"))
+_NEARLY_ALL = 0.97
 
 
-def place(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom | None) -> PhaseName | None:
-    """Without a root error, the phase that it is in."""
+def place(
+    launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom | None, weights: int | None = None
+) -> PhaseName | None:
+    """Without a root error, the phase that it is in. `weights` is the least that they take on one GPU."""
     spans = [span.name for span in launch.phases.spans if span.name != "shutdown"]
     logged = root.phase if root and root.phase else next(reversed(spans), None)
     if root is None:
@@ -38,7 +47,38 @@ def place(launch: Launch, dialect: Dialect | None, root: Error | None, oom: Oom 
     if logged not in (None, "start"):
         return _moved_on(launch, frames, logged, oom)
     # A paste, or a quiet log level, may skip from the banner to the error.
-    return _hinted(launch, dialect, [*frames, root.event.message], names, oom) or (None if oom else logged)
+    hinted = _hinted(launch, dialect, [*frames, root.event.message], names, oom)
+    if hinted is None and oom and not _shows(_RUNS_THE_MODEL, frames) and _holds_only_weights(oom, weights):
+        return "weights"
+    return hinted or (None if oom else logged)
+
+
+def is_guess(launch: Launch, dialect: Dialect | None, root: Error) -> bool:
+    """Whether the phase rests on hints alone, so that it is only the likeliest."""
+    if launch.ready or root.phase not in (None, "start") or root.is_refusal:
+        return False
+    names = [event.name for event in launch.events]
+    return not (dialect and _first(dialect.phase_clues, root.frames + root.later_frames, names))
+
+
+def least_weights(command: Command | None, checkpoint: int | None, gpus: int) -> int | None:
+    """On one GPU. Without the checkpoint's size, a name such as Model-32B-AWQ gives it roughly."""
+    if command is None or command.flags.get("--cpu-offload-gb"):
+        return None
+    billions = _PARAMETERS.findall(command.model or "")
+    if checkpoint is None and billions:
+        bits = next((bits for bits, pattern in _BITS if re.search(pattern, command.model or "")), 16)
+        checkpoint = int(float(billions[-1]) * 1e9 * bits / 8)
+    quantized_on_load = 4 if command.flags.get("--quantization") else 1
+    return checkpoint and checkpoint // quantized_on_load // max(gpus, 1)
+
+
+def _holds_only_weights(oom: Oom, weights: int | None) -> bool:
+    """Less than the model, so it was still loading; or more than the GPU, which only Windows allows, and no cache
+    is ever sized to."""
+    if not oom.held or oom.after_graphs:
+        return False
+    return oom.held < _NEARLY_ALL * (weights or 0) or oom.held > (oom.total or oom.held) + GIB
 
 
 def pinning_failed(root: Error) -> bool:
@@ -83,7 +123,7 @@ def _hinted(
     launch: Launch, dialect: Dialect | None, own: list[str], names: list[str], oom: Oom | None
 ) -> PhaseName | None:
     if dialect is None:
-        return "weights" if launch.saw("shards_loading") else None
+        return _first(tuple(clue for clue in _ANY_ENGINE if clue[0] != "start"), own, names)
     others = launch.errors.all_frames()
     phase = _first(dialect.phase_clues, others) or _first(dialect.phase_hints + _ANY_ENGINE, own, others, names)
     rehearsing = _is_starting(launch) or _shows(r":_dummy\w*_run$", own)
@@ -93,4 +133,6 @@ def _hinted(
         return phase if phase == "profile" else "warmup"
     if phase is None and oom and oom.after_graphs:
         return "warmup" if rehearsing else "serving"
+    if phase is None and rehearsing and _shows(_RUNS_THE_MODEL, own):
+        return dialect.first_forward
     return phase

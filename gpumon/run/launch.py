@@ -7,13 +7,17 @@ from typing import Any
 from gpumon.decode.event import Event
 from gpumon.records import Exit, Metrics, Setup, Signal, Started
 from gpumon.run.errors import Errors, Speaker, speaker
-from gpumon.run.phases import Phases
-from gpumon.run.pressure import Pressure
+from gpumon.run.phases import AFTER_READY, Phases
+from gpumon.run.pressure import Backlog, Pressure
 from gpumon.schema import PhaseName
 
 _REPEATS_KEPT = 64  # of one event from one process; progress bars and refused requests recur without end
 _EVENTS_KEPT = 20_000
 _LOADING = ("weights", "draft")
+_FIRST_PHASES = ("start", "weights")
+_UNTIL_SIZED = (*_FIRST_PHASES, "profile", "kv_cache")
+_SAID_ONCE = ("weights_end", "kv_available")
+_SETTINGS = ("length", "utilization", "fraction")  # as a refusal repeats them
 
 # By engine. Each settles what a line means where that depends on earlier ones.
 Interpreters = Mapping[str, Callable[[Event, "Launch"], Event]]
@@ -30,6 +34,7 @@ class Launch:
         self.phases = Phases()
         self.errors = Errors()
         self.pressure = Pressure()
+        self.metered_preemptions = False  # by /metrics, which misses none
         self.logged_pids: set[int] = set()
         self.ready = False
         self.fatal: Event | None = None  # the first sign of going down, unless a stop came before it
@@ -39,6 +44,7 @@ class Launch:
         self.ended_at: float | None = None
         self.last_logged_at: float | None = None
         self.succeeded = False  # by another launch in the same log
+        self._readiness_is_hearsay = False  # only a line that any web application prints has said so
         self._latest: dict[str, Event] = {}
         self._heard: Counter[tuple[str, Speaker]] = Counter()
         self._most_heard: Counter[str] = Counter()
@@ -93,13 +99,19 @@ class Launch:
         if event.table not in self._interpreters or self._replaces(event):
             return False
         if self.saw("exited", "shell_killed"):
-            return event.kind in ("banner", "error") or event.phase in ("start", "weights")
+            return event.kind in ("banner", "error") or event.phase in _FIRST_PHASES
+        if self._readiness_is_hearsay and self._goes_on_starting(event):
+            return False
+        if self._contradicts_refusal(event) or (self.ready and event.kind == "error" and event.phase):
+            return True
         ended = bool(self.fatal or self.stop or any(error.recognised for error in self.errors.standing))
         if event.kind == "banner":
             return ended or self.phases.current not in (None, "start")
-        if event.phase in ("start", "weights") and event.kind == "info":
-            return self.ready or (ended and self.times_heard(event) > 0 and self._rank_failed(event))
-        return False
+        if event.kind != "info" or event.phase not in _UNTIL_SIZED:
+            return False
+        if self.ready:
+            return event.phase in _FIRST_PHASES or (event.name in _SAID_ONCE and self._has_other_figures(event))
+        return ended and self._begins_again(event)
 
     def add(self, event: Event) -> None:
         self.engine = self.engine or (event.table if event.table in self._interpreters else None)
@@ -109,6 +121,9 @@ class Launch:
             self.events = [event if old is self._latest[event.name] else old for old in self.events]
             self._latest[event.name] = event
             return
+        if self._readiness_is_hearsay and event.table == self.engine and self._goes_on_starting(event):
+            self.ready = self._readiness_is_hearsay = False
+            self.phases.take_back("serving")
         if self.engine:
             event = self._interpreters[self.engine](event, self)
         self._note_time(event)
@@ -126,26 +141,78 @@ class Launch:
     def add_metrics(self, metrics: Metrics) -> None:
         # SGLang answers /metrics before its warm-up request, so where there is a log, the log says when it is ready.
         if not self.saw("listening") or self.ready:
-            self._become_ready(metrics.t)
+            self._note_work(metrics.t, metrics.throughput or 0)
+        self.metered_preemptions |= metrics.preemptions is not None
         if self.ready and metrics.asleep is not None:
             self.phases.enter("sleep" if metrics.asleep else "serving", metrics.t)
-        self.pressure.add_reading(metrics.t, None, metrics.kv_usage or 0, metrics.running or 0, metrics.waiting or 0)
+        backlog = Backlog(metrics.kv_usage or 0, metrics.running or 0, metrics.waiting or 0, metrics.kv_usage)
+        self.pressure.add_reading(metrics.t, None, backlog)
         self.pressure.count_preemptions(metrics.t, None, metrics.preemptions or 0)
 
     def _become_ready(self, t: float | None) -> None:
-        if not (self.fatal or self.stop):
-            self.errors.outlive(None)
-            self.ready = True
-            if self.phases.current != "sleep":
-                self.phases.enter("serving", t)
+        if self.ready or self.fatal or self.stop or any(error.is_refusal for error in self.errors.standing):
+            return
+        self.ready = True
+        if self.phases.current != "sleep":
+            self.phases.enter("serving", t)
+
+    def _add_ready_line(self, event: Event) -> None:
+        if self.ready and not self._readiness_is_hearsay:
+            return
+        self._become_ready(event.t)
+        if self.ready:
+            self.errors.note_success()
+            self._readiness_is_hearsay = event.table != self.engine and not self.saw("engine_ready", "routes")
+
+    def _note_work(self, t: float | None, generated: float | None) -> None:
+        """A reading without the figure is of the kind that is only logged for a batch."""
+        if self.fatal or self.stop:
+            return
+        self._readiness_is_hearsay = False
+        self._become_ready(t)
+        if generated is None:
+            self.errors.note_success()
+        else:
+            self.errors.note_reading(busy=generated > 0)
 
     def _replaces(self, event: Event) -> bool:
         old = self._latest.get(event.name)
         same = old is not None and (old.line, old.node) == (event.line, event.node)
         return same and event.kind not in ("load", "frame")  # one JSON entry may hold a whole traceback
 
-    def _rank_failed(self, event: Event) -> bool:
-        return any(speaker(error.event) == speaker(event) for error in self.errors.standing)
+    def _goes_on_starting(self, event: Event) -> bool:
+        """Whether this is the next step of the start that was under way, and not a new one."""
+        if event.name == "start_failed":
+            return True
+        if event.phase is None or event.phase in AFTER_READY or self.saw(event.name):
+            return False
+        return event.phase != "start" or all(span.name in ("start", "serving") for span in self.phases.spans)
+
+    def _contradicts_refusal(self, event: Event) -> bool:
+        """A refused launch never serves, and its process neither gets further nor is refused for other settings."""
+        for refusal in (error.event for error in self.errors.standing if error.is_refusal):
+            if event.kind in ("ready", "load") or (event.name == "engine_ready" and event.rank == refusal.rank):
+                return True
+            if event.phase and speaker(event) == speaker(refusal):
+                settings = (name for name in _SETTINGS if name in event.values and name in refusal.values)
+                changed = event.kind == "error" and any(event.values[name] != refusal.values[name] for name in settings)
+                if changed or refusal.phase == "start" != event.phase:
+                    return True
+        return False
+
+    def _begins_again(self, event: Event) -> bool:
+        """Whether a process that has failed, or a new one by its name, repeats a step of the start."""
+        failed = {speaker(error.event) for error in self.errors.standing}
+        earlier = [old for old in self.named(event.name) if speaker(old) in failed]
+        if event.pid and event.pid not in self.logged_pids:
+            return any(old.rank == event.rank and old.node == event.node for old in earlier)
+        repeated = any(speaker(old) == speaker(event) for old in earlier)
+        return repeated and (event.phase in _FIRST_PHASES or self._has_other_figures(event))
+
+    def _has_other_figures(self, event: Event) -> bool:
+        """A report may quote a line once more, which begins nothing."""
+        earlier = [old.values for old in self.named(event.name) if old.rank == event.rank]
+        return bool(earlier) and event.values not in earlier
 
     def _note_time(self, event: Event) -> None:
         if event.t is not None:
@@ -157,7 +224,7 @@ class Launch:
             case "load":
                 self._add_load(event)
             case "ready":
-                self._become_ready(event.t)
+                self._add_ready_line(event)
             case "frame":
                 self.errors.add_frame(event)
             case "error" if not self.stop or event.table == "host":
@@ -179,20 +246,22 @@ class Launch:
         self._rank_phases[speaker(event)] = phase
         if self.fatal or self.stop:
             return
-        self.errors.outlive(speaker(event))
+        self.errors.note_progress(event)
         # A slow rank repeats what the others have said; that does not take the launch back.
         if self.times_heard(event) >= self._most_heard[event.name] and (phase != "start" or not self.phases.spans):
             self.phases.enter(phase, event.t)
 
     def _add_load(self, event: Event) -> None:
-        self._become_ready(event.t)
         values = event.values
+        self._note_work(event.t, values.get("generated"))
         if "kv_usage" in values:
             usage = max(values["kv_usage"], values.get("side_usage", 0))
             waiting = values["waiting"] + values.get("swapped", 0)
-            self.pressure.add_reading(event.t, event.line, usage, values["running"], waiting)
-        if thrown_back := values.get("preempted", event.name == "preemption"):
-            self._logged_preemptions[speaker(event)] += thrown_back
+            details = values["kv_usage"], values.get("state_usage"), values.get("window_usage"), values.get("tokens")
+            backlog = Backlog(usage, values["running"], waiting, *details, event.rank)
+            self.pressure.add_reading(event.t, event.line, backlog)
+        if preempted := values.get("preempted", event.name == "preemption"):
+            self._logged_preemptions[speaker(event)] += preempted
         total = values.get("preemptions", self._logged_preemptions[speaker(event)])
         self.pressure.count_preemptions(event.t, event.line, total)
 

@@ -37,6 +37,10 @@ class Phases:
         if len(self.spans) > _LIMIT:
             del self.spans[_START_UP_KEPT : _START_UP_KEPT + 2]
 
+    def take_back(self, name: PhaseName) -> None:
+        if self.current == name:
+            self.spans.pop()
+
     def _was_a_pause(self, resumed: PhaseName, t: float | None) -> bool:
         """The moment between two captures or two pools is no phase of its own."""
         if self.current not in ("warmup", "profile") or len(self.spans) < 2 or self.spans[-2].name != resumed:

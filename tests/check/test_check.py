@@ -217,7 +217,7 @@ def test_many_files_get_a_table_of_the_smallest_cards(capsys, tmp_path):
     write_recording(tmp_path / "large", kernel_test_run(peak=18))
     out = gpumon(capsys, "check", "small", "large", "cut.log", "--fits-on", "h100")[1]
     rows = [line.split(None, 1) for line in out.split("Smallest known card")[1].splitlines()[2:5]]
-    assert rows == [["small", "RTX 5060 Ti 8GB"], ["large", "A10"], ["cut.log", "unknown"]]
+    assert rows == [["small", "RTX 3060"], ["large", "L4"], ["cut.log", "unknown"]]
 
 
 @pytest.mark.parametrize(
@@ -288,3 +288,53 @@ def test_the_peak_of_a_run_that_was_cut_short_can_break_a_limit_but_not_keep_it(
     judgements = check("cut", "--max-peak", "21GB", "--min-headroom", "1GB")[1]
     assert [judgements[name]["status"] for name in ("max-peak", "min-headroom")] == ["undecided"] * 2
     assert check("cut", "--max-peak", "1GB")[0] == 1
+
+
+STATS = (
+    "Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: {} tokens/s, Running: 2 reqs, Waiting: 0 reqs, "
+)
+IDLE, BUSY = (f"{STATS.format(rate)}GPU KV cache usage: 9.0%" for rate in (0.0, 85.5))
+WORKER_OOM = "(Worker_TP1 pid=13) torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ([WORKER_OOM, IDLE, IDLE, IDLE], 1),
+        ([WORKER_OOM, IDLE, "Shutting down FastAPI HTTP server."], 1),
+        ([WORKER_OOM, BUSY, IDLE], 1),
+        ([WORKER_OOM, BUSY, BUSY], 0),
+        (["##[error]Process completed with exit code 137."], 1),
+        (["ERROR: Job failed: exit code 139"], 1),
+        (["##[error]Process completed with exit code 1."], 0),
+        (["##[error]Process completed with exit code 143."], 0),
+        (["{runner 4} step-2 >> Killed"], 1),
+        (["Fatal Python error: Aborted"], 1),
+        (["Prompt: 'Who', Generated text: Killed"], 0),
+    ],
+)
+def test_what_follows_a_good_start_can_fail_it(check, tmp_path, ending, status):
+    (tmp_path / "more.log").write_text(vllm_log() + "\n".join(ending) + "\n")
+    assert check("more.log")[0] == status
+
+
+def test_preemptions_are_limited_and_a_failure_gets_the_fixes(check, tmp_path):
+    retraction = "KV cache pool is full. Retract requests. #retracted_reqs: 2, #new_token_ratio: 0.1 -> 0.2\n"
+    (tmp_path / "busy.log").write_text("The server is fired up and ready to roll!\n" + retraction * 2)
+    assert check("busy.log", "--max-preemptions", "4")[0] == 0
+    status, judgements = check("busy.log", "--max-preemptions", "3")
+    assert (status, judgements["max-preemptions"]["summary"]) == (1, "4 preemptions; at most 3 allowed.")
+    assert judgements["max-preemptions"]["fixes"]
+
+
+@pytest.mark.parametrize(("version", "status"), [("0.12.0", 2), ("0.35.0", 0)])
+def test_a_log_that_would_not_show_preemptions_cannot_pass_for_having_none(check, tmp_path, version, status):
+    (tmp_path / "busy.log").write_text(f"{vllm_log().replace('0.12.0', version)}{BUSY}\n")
+    assert check("busy.log", "--max-preemptions", "0")[0] == status
+
+
+@pytest.mark.parametrize(("count", "status"), [(0, 0), (1, 1)])
+def test_a_recording_has_the_preemptions_from_the_metrics(check, tmp_path, count, status):
+    items = engine_run()
+    write_recording(tmp_path / "metered", [*items[:-2], records.Metrics(59, preemptions=count), *items[-2:]])
+    assert check("metered", "--max-preemptions", "0")[0] == status

@@ -2,6 +2,9 @@
 
 import pytest
 
+from gpumon.diagnose.placing import least_weights
+from gpumon.engines.registry import parse_command
+from gpumon.units import GIB
 from tests.diagnose.logs import (
     CRASHED,
     READY,
@@ -89,3 +92,44 @@ def test_a_load_that_fails_holding_more_than_it_found_free_is_the_second():
 def test_a_progress_bar_drawn_after_a_crash_does_not_undo_it(before, error, cause):
     found = report(*before, frame("_run_engine", "vllm/entrypoints/llm.py"), error, BAR)
     assert (found.outcome, found.diagnosis.cause, found.diagnosis.phase) == ("failed", cause, "serving")
+
+
+@pytest.mark.parametrize(
+    ("above", "phase"),
+    [
+        ([frame("__torch_function__", "torch/utils/_device.py")], "weights"),
+        ([frame("__init__", "transformers/models/new/modeling_new.py")], "weights"),
+        ([frame("forward_native", "vllm/v1/sample/ops/topk_topp_sampler.py")], "warmup"),
+        (["EngineCore failed to start.", frame("forward", "vllm/model_executor/models/llama.py")], "profile"),
+        (["Capturing batches (bs=8 avail_mem=0.1 GB):  9%|#", frame("forward", "sglang/srt/models/a.py")], "graphs"),
+    ],
+)
+def test_the_innermost_frames_or_a_bar_give_the_likeliest_phase(above, phase):
+    assert diagnosis(*above, oom()).phase == phase
+
+
+@pytest.mark.parametrize(
+    ("command", "gpus", "gib"),
+    [
+        ("vllm serve org/Model-32B-A3B", 2, 29.8),
+        ("vllm serve org/Model-1.5B-FP8", 1, 1.4),
+        ("vllm serve org/model-70b-awq", 1, 32.6),
+        ("vllm serve /models/mine", 1, None),
+        ("vllm serve org/Model-32B --cpu-offload-gb 20", 1, None),
+    ],
+)
+def test_a_models_name_gives_the_least_that_its_weights_take(command, gpus, gib):
+    size = least_weights(parse_command(command.split()), None, gpus)
+    assert (size and round(size / GIB, 1)) == gib
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("CUDA error (/src/launch.h:9): invalid argument", "invalid argument"),
+        ("torch._dynamo.exc.Unsupported: call_function", "Unsupported"),
+    ],
+)
+def test_an_error_need_not_be_named_error(line, error):
+    found = diagnosis(sglang_start(), *sglang_load(78, 20), line, "Rank 0 scheduler is dead.", "EOFError")
+    assert found.cause == "not_memory" and error in found.error

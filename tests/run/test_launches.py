@@ -1,3 +1,6 @@
+import pytest
+
+from gpumon import explain
 from gpumon.diagnose.analysis import analyse
 from tests.diagnose import logs
 
@@ -69,3 +72,45 @@ def test_the_environment_is_gathered_from_several_lines():
         "Config not found at E=8,N=4,device_name=NVIDIA_L4_X.json",
     )
     assert logs.bare(*lines).launches[-1].environment == {"torch": "2.8.0", "card": "NVIDIA L4"}
+
+
+def test_another_applications_ready_line_neither_splits_a_launch_nor_ends_its_start():
+    rest = "Initializing a V1 LLM engine (v0.27.1)", logs.loaded(9), logs.READY, logs.available(5.0)
+    found = logs.report(*logs.vllm_start("0.27.1", max_model_len=4096), logs.READY, *rest)
+    assert (found.runs, found.outcome, found.flags["--max-model-len"]) == (1, "starting", 4096)
+
+
+def core(pid, *lines):
+    return [f"(EngineCore pid={pid}) {line}" for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("lines", "runs"),
+    [
+        ([*core(7, logs.available(-2.0), logs.NO_KV), *core(9, logs.available(5.0))], 2),
+        ([logs.available(-2.0), logs.NO_KV, logs.available(5.0)], 2),
+        ([logs.free_check(14, 16, 0.92), logs.loaded(14), logs.NO_KV], 2),
+        ([logs.too_long(8192, 2.0, 1.0, 4096), logs.too_long(6000, 1.5, 1.0, 4096)], 2),
+        ([logs.loaded(9), "Available routes are:", logs.loaded(5)], 2),
+        ([logs.NO_POOL, "The server is fired up and ready to roll!"], 2),
+        ([logs.available(-2.0), logs.NO_KV, logs.available(-2.0), logs.NO_KV], 1),
+        ([*core(7, logs.free_check(14, 16, 0.92)), *core(8, logs.loaded(14))], 1),
+    ],
+)
+def test_launches_are_told_apart_without_their_banners(lines, runs):
+    assert logs.report(*lines).runs == runs
+
+
+def test_an_error_pasted_above_the_lines_that_led_to_it_still_stands(tmp_path):
+    (tmp_path / "paste").write_text(f"{logs.oom()}\n{logs.loaded(9)}\n")
+    assert explain(tmp_path / "paste").outcome == "failed"
+    assert logs.report(logs.NO_KV, logs.available(-1.0)).diagnosis.error == logs.NO_KV
+
+
+def test_a_line_that_ray_held_back_does_not_take_the_launch_back(tmp_path):
+    (tmp_path / "ray").write_text(
+        "(RayWorkerWrapper pid=5) INFO 03-27 10:00:09 [a.py:1] Capturing cudagraphs for decoding.\n"
+        "(RayWorkerWrapper pid=6) INFO 03-27 10:00:04 [a.py:1] # cuda blocks: 90, # CPU blocks: 8\n"
+        f"{logs.oom()}\n"
+    )
+    assert explain(tmp_path / "ray").diagnosis.cause == "graph_capture_oom"

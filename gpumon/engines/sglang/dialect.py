@@ -16,6 +16,10 @@ def _interpret(event: Event, launch: Launch) -> Event:
         return replace(event, phase="draft")  # no line says "draft": it is the second model that a rank loads
     if event.name == "weights_end" and not launch.times_heard(event) and _draft_loads_next(launch):
         return replace(event, phase="weights")
+    if event.name == "graphs_progress" and not launch.saw("graphs_begin"):
+        return replace(event, phase="warmup" if "done" in event.values else "graphs")
+    if event.name == "host_allocation" and launch.errors.last_frame(event).endswith(":run_scheduler_process"):
+        return replace(event, name="look_alike")  # the fault handler's signal stack, which some kernels refuse
     if event.name == "listening":
         return replace(event, phase="warmup")
     if event.name == "stats" and _is_own_request(event, launch):
@@ -62,7 +66,7 @@ DIALECT = Dialect(
         ("start", r":(init_torch_distributed|init_parallel_runtime)$"),
     ),
     phase_hints=(
-        ("graphs", r"graph_runner\.py:__init__$|^graphs_progress$"),
+        ("graphs", r"graph_runner\.py:__init__$"),
         ("kv_cache", r"/mem_cache/\w*pool\w*\.py:(__init__|<listcomp>)$"),
         ("warmup", r"/layers/attention/\w+\.py:__init__$|^warmup_begin$"),
         ("weights", r"/model_loader/|/(models|layers)/\S+:__init__$"),
@@ -71,6 +75,8 @@ DIALECT = Dialect(
         ("sleep", r"torch_memory_saver"),
         ("start", r"^distributed_begin$"),
     ),
+    first_forward="warmup",
     interpret=_interpret,
+    logs_preemptions=lambda launch: launch.saw("ready", "stats"),
     is_embedded=_is_embedded,
 )

@@ -1,5 +1,7 @@
 """What vLLM's events and tracebacks mean."""
 
+import re
+
 from msgspec.structs import replace
 
 from gpumon.decode.event import Event
@@ -12,10 +14,12 @@ def _interpret(event: Event, launch: Launch) -> Event:
         return replace(event, name="core_left", kind="info")
     if _is_trial_cache(event, launch):
         return replace(event, name="trial_cache", phase="profile")
+    if event.name in ("v0_profile", "v0_blocks") and launch.saw("graphs_begin"):
+        return replace(event, phase=None)  # Ray held it back
     ready = (
         event.name == "http_ready"
         # That line goes to stderr, which a saved log often lacks.
-        or (event.name == "routes" and (launch.start is None or launch.start.attached))
+        or (event.name == "routes" and (launch.start is None or launch.start.attached or launch.saw("http_ready")))
         # LLM() has no HTTP server, so it is ready when its engine is.
         or (event.name == "engine_ready" and not _is_server(launch))
         # A paste may begin at its progress bar. That is drawn once more after a crash, which it does not undo.
@@ -34,6 +38,14 @@ def _is_trial_cache(event: Event, launch: Launch) -> bool:
     """To profile its graphs, vLLM builds a small cache out of no memory, through the user's override flag."""
     from_nothing = event.name == "blocks_overridden" and event.values.get("profiled") == 0
     return from_nothing and not launch.saw("kv_available", "v0_profile")
+
+
+def _logs_preemptions(launch: Launch) -> bool:
+    """V0 logs the first and then every fiftieth. V1 zeroed its count before printing it, until 0.35."""
+    if launch.saw("v0_blocks"):
+        return not launch.saw("preemption")
+    version = launch.value("engine_config", "version") or launch.value("server_banner", "version") or ""
+    return launch.saw("stats") and tuple(map(int, re.findall(r"\d{1,6}", version)[:2])) >= (0, 35)
 
 
 def _is_server(launch: Launch) -> bool:
@@ -72,9 +84,13 @@ DIALECT = Dialect(
         ("weights", r":create_lora_weights$|^weights_read$"),
         ("kv_cache", r":initialize_from_config$|/cache_engine\.py:"),
         ("serving", r":(execute_model|sample_tokens|_execute_mm_encoder|_get_prompt_logprobs_dict)$|^core_lost$"),
-        ("profile", r"^encoder_(profile|cache)$|_inductor/(compile_fx|codegen)"),
+        ("profile", r"^encoder_(profile|cache)$"),
+        # Its warm-up, for the most sequences at once, is by far where the sampler most often runs out.
+        ("warmup", r"/topk_topp_\w+\.py:"),
         ("sleep", r"cumem_allocator"),
     ),
+    first_forward="profile",
     interpret=_interpret,
+    logs_preemptions=_logs_preemptions,
     is_embedded=_is_embedded,
 )
