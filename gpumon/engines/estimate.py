@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpumon.model.cards import Card
+from gpumon.model.checkpoint import Checkpoint, read_checkpoint
 from gpumon.model.shape import Shape, estimated_weights, read_shape
 from gpumon.records import Setup
 from gpumon.run.hints import Hints
@@ -22,6 +24,12 @@ class Estimate:
 
 def around(likely: float, below: float, above: float, *, floor: float = 0) -> Estimate:
     return Estimate(int(floor), int(max(likely - below, floor)), int(likely), int(likely + above))
+
+
+def largest(estimates: Iterable[Estimate]) -> Estimate:
+    """Of peaks that come one after another."""
+    parts = list(estimates)
+    return Estimate(*(max(getattr(part, end) for part in parts) for end in ("floor", "low", "likely", "high")))
 
 
 def exactly(size: int) -> Estimate:
@@ -46,9 +54,14 @@ class ModelOnCard:
     env: Mapping[str, str] = field(default_factory=dict)
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
 
+    @cached_property
+    def stored(self) -> Checkpoint | None:
+        return read_checkpoint(self.shape, self.checkpoint, self.tensors)
+
 
 def read_model(setup: Setup, hints: Hints) -> ModelOnCard:
     """On no card yet."""
     config = hints.model_config or setup.model_config
     checkpoint = hints.weights or setup.checkpoint or (estimated_weights(config) if config else None)
-    return ModelOnCard(read_shape(config) if config else None, checkpoint, setup.tensors or {})
+    tensors = {} if hints.weights else setup.tensors or {}
+    return ModelOnCard(read_shape(config) if config else None, checkpoint, tensors)

@@ -9,15 +9,31 @@ ENCODER_SECTIONS = ("vision_config", "audio_config")
 
 _OTHER_NAMES = {
     "dtype": ("torch_dtype",),
-    "hidden_size": ("n_embd", "n_embed"),
-    "intermediate_size": ("n_inner", "ffn_dim"),
-    "max_position_embeddings": ("n_positions", "seq_length"),
-    "num_attention_heads": ("n_head",),
-    "num_experts": ("num_local_experts", "n_routed_experts"),
-    "num_hidden_layers": ("n_layer", "num_layers"),
-    "num_nextn_predict_layers": ("mtp_num_hidden_layers",),
+    "hidden_size": ("n_embd", "n_embed", "d_model"),
+    "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size", "block_ff_dim"),
+    "max_position_embeddings": ("n_positions", "seq_length", "model_max_length"),
+    "num_attention_heads": ("n_head", "num_heads"),
+    "num_key_value_heads": ("num_attention_groups", "multi_query_group_num"),
+    "num_experts": ("num_local_experts", "n_routed_experts", "moe_num_experts"),
+    "num_experts_per_tok": ("num_experts_per_token", "top_k_experts", "moe_top_k", "moe_k"),
+    "n_shared_experts": ("num_shared_experts", "moe_num_shared_experts"),
+    "first_k_dense_replace": ("num_dense_layers", "moe_layer_start_index"),
+    "moe_intermediate_size": ("expert_intermediate_size", "expert_hidden_dim"),
+    "shared_expert_intermediate_size": (
+        "shared_intermediate_size",
+        "moe_shared_expert_intermediate_size",
+        "share_expert_dim",
+    ),
+    "decoder_sparse_step": ("interleave_moe_layer_step",),
+    "dense_intermediate_size": ("intermediate_size_mlp",),
+    "vocab_size": ("padded_vocab_size",),
+    "tie_word_embeddings": ("tie_embedding",),
+    "num_hidden_layers": ("n_layer", "num_layers", "depth"),
+    "num_nextn_predict_layers": ("mtp_num_hidden_layers", "num_mtp_layers"),
     "rope_scaling": ("rope_parameters",),
-    "head_dim": ("attention_head_dim",),
+    "head_dim": ("attention_head_dim", "kv_channels"),
+    "index_head_dim": ("indexer_head_dim", "sparse_index_dim"),
+    "index_kpool": ("indexer_compress_ratio",),
     "sliding_window_pattern": ("_sliding_window_pattern",),
     # Mamba2, as NemotronH and the others name it.
     "mamba_n_heads": ("mamba_num_heads",),
@@ -34,6 +50,9 @@ _SECTIONS = (
     "kv_cache_scheme",
     "rope_scaling",
     "rope_parameters",
+    "linear_attn_config",
+    "sparse_attention_config",
+    "dsa_config",
 )
 _MORE_FIELDS = """
     architectures model_type vocab_size tie_word_embeddings num_key_value_heads multi_query v_head_dim
@@ -45,10 +64,15 @@ _MORE_FIELDS = """
     moe_intermediate_size shared_expert_intermediate_size n_shared_experts first_k_dense_replace
     decoder_sparse_step mlp_only_layers moe_layer_freq
     rope_type type factor original_max_position_embeddings
-    quant_method kv_cache_quant_algo num_bits
+    quant_method quant_algo kv_cache_quant_algo num_bits bits
+    compress_ratios indexer_types index_topk_pattern index_topk_freq index_skip_topk_offset sparse_attention_freq
+    kda_layers short_conv_kernel_size linear_head_dim linear_num_heads conv_L_cache full_attn_idxs
+    hybrid_layer_pattern swa_num_key_value_heads mlp_layer_types moe_latent_size hidden_size_per_layer_input
+    index_n_heads ple_layer_ids embed_dim patch_size spatial_merge_size deepstack_visual_indexes
 """
 _FIELDS = {*_MORE_FIELDS.split(), *_OTHER_NAMES, *(name for names in _OTHER_NAMES.values() for name in names)}
 _NAME = re.compile(r"[\w.*+-]{1,200}", re.ASCII)
+_NUMBER = re.compile(r"[0-9]{1,10}(\.[0-9]{1,10})?([eE]\+?[0-9])?")
 _MOST_ITEMS = 1024
 _MOST_DEPTH = 3
 _LARGEST = 1 << 31
@@ -60,10 +84,15 @@ class UnsureError(Exception):
 
 def memory_fields(config: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     """The config without anything else, such as paths and prompts, so that it can go in a recording."""
-    kept = {name: value for name, value in config.items() if name in _FIELDS and _is_plain(value)}
+    if depth == 0 and isinstance(thinker := config.get("thinker_config"), dict):  # Qwen Omni's language model
+        config = {**thinker, "architectures": config.get("architectures")}
+    wanted = ((name, _as_meant(value)) for name, value in config.items() if name in _FIELDS)
+    kept = {name: value for name, value in wanted if _is_plain(value)}
     for name in _SECTIONS if depth < _MOST_DEPTH else ():
         if isinstance(config.get(name), dict):
             kept[name] = memory_fields(config[name], depth + 1)
+    if bits := _group_bits(config.get("config_groups")):
+        kept["bits"] = bits
     layers = config.get("per_layer_config")
     if isinstance(layers, dict) and depth < _MOST_DEPTH:
         numbered = {number: own for number, own in layers.items() if re.fullmatch(r"[0-9]{1,3}", str(number))}
@@ -73,6 +102,22 @@ def memory_fields(config: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
             if isinstance(own, dict)
         }
     return kept
+
+
+def _group_bits(groups: Any) -> int | None:
+    """The bits of a weight under compressed-tensors, where all its groups agree."""
+    try:
+        (bits,) = {group["weights"]["num_bits"] for group in groups.values()}
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+    return bits if bits in (4, 8) and type(bits) is int else None
+
+
+def _as_meant(value: Any) -> Any:
+    """Tools that rewrite a config leave counts as `4096.0` or `"4096"`."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _is_plain(value: object) -> bool:
@@ -112,6 +157,10 @@ class Fields:
     def section(self, name: str) -> dict[str, Any]:
         value = self._values.get(name)
         return value if isinstance(value, dict) else {}
+
+    def part(self, name: str) -> "Fields":
+        """A section's own fields."""
+        return Fields(self.section(name))
 
     def items(self, name: str) -> list[Any]:
         """A list, or a pattern of one letter a layer. Empty where it is absent."""

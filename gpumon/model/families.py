@@ -10,10 +10,12 @@ from gpumon.model.config import Fields
 
 @dataclass(frozen=True)
 class Family:
-    state: Literal["gated_delta", "mamba2"] | None = None
+    state: Literal["gated_delta", "kimi_delta", "mamba2", "convolution"] | None = None
     latent: bool = False  # multi-head latent attention
-    # The matrices of a feed-forward block, where the weights are laid out plainly enough to be counted.
-    mlp_matrices: int | None = None
+    # Which tokens a layer attends to is chosen by an indexer, with a cache of its own in this many bits.
+    index_bits: Literal[8, 16] | None = None
+    mlp_matrices: int = 3
+    plain: bool = False  # its weights are laid out plainly enough to be counted to within a percent
     defaults: Mapping[str, Any] = field(default_factory=dict)  # those of its class in transformers
 
 
@@ -21,40 +23,61 @@ _TIED = {"tie_word_embeddings": True}
 _GEMMA = {**_TIED, "head_dim": 256}
 _GATED_DELTA = {"full_attention_interval": 4, "attn_output_gate": True}
 
+_LLAMA = {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "vocab_size": 32000,
+}
+_GEMMA_3 = {
+    **_GEMMA,
+    "sliding_window_pattern": 6,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "vocab_size": 262_208,
+    "max_position_embeddings": 131_072,
+}
+
 _NAMES = {
-    "llama mistral ministral ministral3 mixtral phi3 granite olmo olmo2 internlm2 internlm3 exaone seedoss glm glm4"
-    " glm4moe": Family(mlp_matrices=3),
-    "qwen2 qwen3 qwen2moe qwen3moe qwen2vl qwen25vl qwen3vl qwen3vlmoe": Family(
-        mlp_matrices=3, defaults={"use_sliding_window": False}
+    "llama": Family(plain=True, defaults=_LLAMA),
+    "mistral": Family(plain=True, defaults={**_LLAMA, "intermediate_size": 14336, "num_key_value_heads": 8}),
+    "ministral ministral3 mixtral phi3 granite olmo olmo2 internlm2 internlm3 exaone seedoss glm glm4 glm4moe": Family(
+        plain=True
     ),
-    "apertus bloom ernie45 ernie45moe exaone4 glm4v glm4vmoe gptj granitemoe minicpm minimaxm2 nemotron olmoe opt"
-    " phimoe stablelm starcoder2": Family(),
-    "phi gptneox": Family(mlp_matrices=2),
-    "gpt2": Family(mlp_matrices=2, defaults=_TIED),
-    "gptbigcode": Family(mlp_matrices=2, defaults={**_TIED, "multi_query": True}),
-    "cohere smollm3": Family(mlp_matrices=3, defaults=_TIED),
-    "cohere2": Family(mlp_matrices=3, defaults={**_TIED, "sliding_window_pattern": 4}),
-    "olmo3": Family(mlp_matrices=3, defaults={"sliding_window_pattern": 4}),
+    "qwen2 qwen3 qwen2moe qwen3moe qwen2vl qwen25vl qwen3vl qwen3vlmoe qwen25omni qwen3omnimoe": Family(
+        plain=True, defaults={"use_sliding_window": False}
+    ),
+    "afmoe bailingmoe bailingmoev2 chatglm cohere2moe deepseek ernie45 ernie45moe exaone4 exaone45 exaonemoe glm4v"
+    " glm4vmoe granitemoe granitemoeshared hunyuandensev1 hunyuanmoev1 hyv3 laguna mimo mimov2 mimov2flash minicpm"
+    " minimaxm2 olmoe orion phi3v phi4mm phimoe solar stablelm step3p5": Family(),
+    "apertus bloom gptj nemotron opt starcoder2": Family(mlp_matrices=2),
+    "phi gptneox": Family(mlp_matrices=2, plain=True),
+    "gpt2": Family(mlp_matrices=2, plain=True, defaults=_TIED),
+    "gptbigcode": Family(mlp_matrices=2, plain=True, defaults={**_TIED, "multi_query": True}),
+    "cohere smollm3": Family(plain=True, defaults=_TIED),
+    "cohere2": Family(plain=True, defaults={**_TIED, "sliding_window_pattern": 4}),
+    "olmo3": Family(plain=True, defaults={"sliding_window_pattern": 4}),
     "gptoss": Family(defaults={"sliding_window_pattern": 2}),
-    "gemma": Family(mlp_matrices=3, defaults=_GEMMA),
-    "gemma2": Family(mlp_matrices=3, defaults={**_GEMMA, "sliding_window_pattern": 2}),
-    "gemma3": Family(
-        mlp_matrices=3,
-        defaults={
-            **_GEMMA,
-            "sliding_window_pattern": 6,
-            "num_attention_heads": 8,
-            "num_key_value_heads": 4,
-            "vocab_size": 262_208,
-            "max_position_embeddings": 131_072,
-        },
-    ),
-    "gemma4": Family(defaults={**_GEMMA, "sliding_window_pattern": 6}),
-    "llama4": Family(defaults={"attention_chunk_size": 8192}),
-    "deepseekv2 deepseekv3 deepseekv32 kimik2 glm4moelite": Family(latent=True, mlp_matrices=3),
-    "qwen3next": Family("gated_delta", mlp_matrices=3, defaults={**_GATED_DELTA, "num_nextn_predict_layers": 1}),
-    "qwen35 qwen35moe": Family("gated_delta", mlp_matrices=3, defaults=_GATED_DELTA),
-    "bamba falconh1 granitemoehybrid nemotronh": Family("mamba2"),
+    "gemma": Family(plain=True, defaults=_GEMMA),
+    "gemma2": Family(plain=True, defaults={**_GEMMA, "sliding_window_pattern": 2}),
+    "gemma3": Family(plain=True, defaults=_GEMMA_3),
+    "gemma3n": Family(defaults={**_GEMMA, "sliding_window_pattern": 5}),
+    "gemma4 gemma4unified": Family(defaults={**_GEMMA, "sliding_window_pattern": 6}),
+    "llama4": Family(defaults={"attention_chunk_size": 8192, "n_shared_experts": 1}),
+    "deepseekv2 deepseekv3 kimik2 glm4moelite mistrallarge3": Family(latent=True, plain=True),
+    "deepseekv32 glmmoedsa": Family(latent=True, index_bits=8, plain=True),
+    "deepseekv4": Family(latent=True, index_bits=8, defaults={"sliding_window": 128, "index_head_dim": 128}),
+    "minimaxm3 minimaxm3vl minimaxm3sparse": Family(index_bits=16, defaults={"index_head_dim": 128}),
+    "qwen3next": Family("gated_delta", plain=True, defaults={**_GATED_DELTA, "num_nextn_predict_layers": 1}),
+    "qwen35 qwen35moe": Family("gated_delta", plain=True, defaults=_GATED_DELTA),
+    "qwen4exp": Family("gated_delta", index_bits=16, defaults=_GATED_DELTA),
+    "olmohybrid": Family("gated_delta", defaults={"full_attention_interval": 4}),
+    "kimilinear": Family("kimi_delta", latent=True),
+    "glm5next": Family("kimi_delta", latent=True, index_bits=8),
+    "bamba falconh1 granitemoehybrid": Family("mamba2"),
+    "nemotronh": Family("mamba2", mlp_matrices=2),
+    "lfm2 lfm2moe": Family("convolution", defaults=_TIED),
 }
 FAMILIES = {name: family for names, family in _NAMES.items() for name in names.split()}
 

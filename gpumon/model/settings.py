@@ -19,6 +19,12 @@ def count(flags: Flags, flag: str, default: int = 1) -> int:
     return value if type(value) is int and value > 0 else default
 
 
+def amount(flags: Flags, flag: str) -> float:
+    """A flag that measures something; 0 where it is absent or no positive number."""
+    value = flags.get(flag)
+    return max(value, 0) if isinstance(value, int | float) else 0
+
+
 def element_bytes(dtype: Value) -> int | None:
     """None for "auto", and for types that are not a whole number of bytes."""
     return _ELEMENT_BYTES.get(str(dtype).removeprefix("torch."))

@@ -1,18 +1,18 @@
 """A model's sizes, from its config.json."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from gpumon.model.config import ENCODER_SECTIONS, Fields, UnsureError
 from gpumon.model.families import FAMILIES, Family, architecture, family_name
 from gpumon.model.layers import Attention, Layer, kv_heads, read_layers
-from gpumon.model.parameters import draft_parameters, embedding_parameters, layer_parameters
+from gpumon.model.parameters import Experts, Part, Vision, count_parameters, dense_width, read_experts, read_vision
 
 __all__ = ["Shape", "architecture", "estimated_weights", "read_shape"]
 
-_ENCODER_SHARE = 0.04  # of the weights, above which leaving a vision tower out would mislead
+_ENCODER_SHARE = 0.04  # of the weights, above which an error in the encoders' size would mislead
 _LARGE_ENCODER = 700_000_000  # parameters; the common towers have 400 to 700 million
 
 
@@ -24,6 +24,8 @@ class Context:
     original: int  # before the rotary embedding was scaled
     scaled: int  # as vLLM's _get_and_verify_max_len derives it in 0.12
     scaling: str
+    extended: int  # as SGLang's get_context_length derives it
+    positions: int  # in the rotary embedding's table
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,29 @@ class Shape:
     stored_bytes: int  # of an element in the checkpoint, quantization aside; both engines load 32 bits as 16
     state_dtype: str | None
     quantization: str | None
+    weight_bits: int | None  # where the config says
     cache_bits: int | None  # where the checkpoint asks for a quantized KV cache
-    embedding_parameters: int
     draft_layers: int
-    draft_parameters: int | None  # of one draft layer
-    parameters: int | None  # of the language model, without a draft
+    experts: Experts | None
+    vision: Vision | None
+    lookup_tables: bool  # of n-grams, which are a large part of the checkpoint and may stay in host memory
+    parts: Mapping[Part, int] = field(hash=False)  # parameters; empty where the config does not give them
+
+    @property
+    def embedding_parameters(self) -> int:
+        """The input embedding and the output head, which may be one matrix."""
+        return self.vocab * self.hidden * (2 if self.parts.get("head", 1) else 1)
+
+    @property
+    def draft_parameters(self) -> int | None:
+        """Of one draft layer."""
+        return self.parts["draft"] // self.draft_layers if self.parts and self.draft_layers else None
+
+    @cached_property
+    def parameters(self) -> int | None:
+        """Of the language model without a draft, where the config decides that within a percent."""
+        counted = self.parts and FAMILIES[self.family].plain
+        return sum(size for part, size in self.parts.items() if part not in ("draft", "encoder")) if counted else None
 
     @property
     def layers(self) -> int:
@@ -55,9 +75,13 @@ class Shape:
     def max_length(self) -> int | None:
         return self.context.scaled if self.context else None
 
-    @property
+    @cached_property
     def has_state(self) -> bool:
         return any(layer.state for layer in self.stack)
+
+    @property
+    def sparse_latent(self) -> bool:
+        return self.latent and FAMILIES[self.family].index_bits is not None
 
     @property
     def has_draft_head(self) -> bool:
@@ -97,9 +121,10 @@ def estimated_weights(config: Mapping[str, Any]) -> int | None:
     # Which tensors a quantized checkpoint leaves in 16 bits is its maker's choice.
     if not shape or not shape.parameters or shape.quantization:
         return None
-    if shape.multimodal and shape.parameters * _ENCODER_SHARE < _LARGE_ENCODER:
+    encoder = shape.parts["encoder"]
+    if shape.multimodal and not encoder and shape.parameters * _ENCODER_SHARE < _LARGE_ENCODER:
         return None
-    return 2 * shape.parameters
+    return 2 * (shape.parameters + encoder)
 
 
 def _shape(name: str, family: Family, fields: Fields) -> Shape:
@@ -108,21 +133,18 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
     causal = fields.get("is_causal") is not False and fields.get("use_bidirectional_attention") not in (True, "all")
     if not causal or not attention or not all(each.width for each in attention):
         raise UnsureError("layer_types")
-    parameters = draft = None
-    with suppress(UnsureError):
-        layers = sum(
-            layer_parameters(family, fields.of_layer(index), layer, index) for index, layer in enumerate(stack)
-        )
-        parameters = embedding_parameters(fields) + layers
-        draft = draft_parameters(family, fields, Layer(attention[0]))
+    draft_layers = min(fields.count("num_nextn_predict_layers", 0), len(stack))
+    try:
+        parts = count_parameters(name, family, fields, stack, draft_layers)
+    except UnsureError:
+        parts = {}
     quantization = fields.section("quantization_config")
-    hidden = fields.count("hidden_size")
     return Shape(
         family=name,
         stack=stack,
         vocab=fields.count("vocab_size"),
-        hidden=hidden,
-        intermediate=fields.count("intermediate_size", fields.count("moe_intermediate_size", 4 * hidden)),
+        hidden=fields.count("hidden_size"),
+        intermediate=dense_width(fields),
         heads=fields.count("num_attention_heads"),
         kv_heads=kv_heads(fields),
         latent=family.latent,
@@ -132,11 +154,13 @@ def _shape(name: str, family: Family, fields: Fields) -> Shape:
         stored_bytes=4 if fields.get("dtype") in ("float32", None) and not quantization else 2,
         state_dtype=str(fields.get("mamba_ssm_dtype") or "") or None,
         quantization=str(quantization.get("quant_method", "quantized")) if quantization else None,
+        weight_bits=_weight_bits(quantization),
         cache_bits=_cache_bits(quantization),
-        embedding_parameters=embedding_parameters(fields),
-        draft_layers=min(fields.count("num_nextn_predict_layers", 0), len(stack)),
-        draft_parameters=draft,
-        parameters=parameters,
+        draft_layers=draft_layers,
+        experts=read_experts(fields),
+        vision=read_vision(name, fields),
+        lookup_tables=bool(fields.get("ple_layer_ids")),
+        parts=parts,
     )
 
 
@@ -146,10 +170,20 @@ def _context(name: str, fields: Fields) -> Context | None:
     original = rope.count("original_max_position_embeddings", fields.count("original_max_position_embeddings", stated))
     scaling, factor = str(rope.get("rope_type") or rope.get("type")), rope.get("factor")
     # Some kinds of scaling are in the stated length already.
-    if name == "gemma3" or scaling in ("su", "longrope", "llama3") or not isinstance(factor, int | float):
+    if scaling in ("su", "longrope", "llama3") or not isinstance(factor, int | float):
         factor = 1
-    longest = int((original if scaling == "yarn" and factor > 1 else stated) * max(factor, 1))
-    return Context(stated, original, longest, scaling) if stated else None
+    positions = int((original if scaling == "yarn" and factor > 1 else stated) * max(factor, 1))
+    extended = stated if rope.get("original_max_position_embeddings") else int(stated * max(factor, 1))
+    scaled = stated if name == "gemma3" else positions
+    return Context(stated, original, scaled, scaling, extended, positions) if stated else None
+
+
+def _weight_bits(quantization: Mapping[str, Any]) -> int | None:
+    bits = quantization.get("bits")
+    if isinstance(bits, int) and 1 < bits <= 8:
+        return bits
+    named = f"{quantization.get('quant_method')} {quantization.get('quant_algo')}".lower()
+    return 4 if "fp4" in named else 8 if "fp8" in named else None
 
 
 def _cache_bits(quantization: Mapping[str, Any]) -> int | None:

@@ -44,15 +44,26 @@ def test_tensor_parallel_sizes(config, sizes):
         {"architectures": ["NovelForCausalLM"], "model_type": "llama"},
         {"layer_types": ["novel_attention"] * 32},
         {"layer_types": ["linear_attention"] * 32},
-        {"num_kv_shared_layers": 4},
+        {"num_kv_shared_layers": 32},
         {"is_causal": False},
         {"num_hidden_layers": 10**9},
-        {"num_key_value_heads": "8"},
+        {"num_key_value_heads": "eight"},
+        {"num_key_value_heads": 8.5},
         {"hidden_size": None},
     ],
 )
 def test_what_is_not_understood_is_not_guessed(changed):
     assert read_shape(configs.LLAMA_8B | changed) is None
+
+
+@pytest.mark.parametrize("written", [4096.0, "4096", "4096.0", "4.096e3"])
+def test_a_count_may_be_written_as_a_float_or_as_text(written):
+    assert read_shape(configs.LLAMA_8B | {"hidden_size": written}) == read_shape(configs.LLAMA_8B)
+
+
+def test_a_wrapped_llama_may_leave_its_sizes_unsaid():
+    shape = read_shape({"architectures": ["LlavaForConditionalGeneration"], "text_config": {"model_type": "llama"}})
+    assert (shape.layers, shape.kv_heads, round(shape.parameters / 1e9, 2)) == (32, 32, 6.74)
 
 
 def test_an_unknown_architecture_is_named():

@@ -6,7 +6,8 @@ With pipeline parallelism, each figure is that of the stage on which it is large
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpumon.model.layers import Layer
+from gpumon.engines.sglang.defaults import Era, attention_replicas
+from gpumon.model.layers import Attention, Layer
 from gpumon.model.settings import count, element_bytes, model_bytes
 from gpumon.model.shape import Shape
 from gpumon.schema import Value
@@ -15,7 +16,9 @@ Flags = Mapping[str, Value]
 
 _DEFAULT_WINDOW_RATIO = 0.8
 # These get a sliding-window pool by name (is_hybrid_swa_model). In 1.0 so does any other model that mixes the kinds.
-_WINDOW_POOL_FAMILIES = ("gptoss", "llama4", "gemma4")
+_WINDOW_POOL_FAMILIES = ("gptoss", "llama4", "gemma4", "gemma4unified", "mimov2", "mimov2flash", "step3p5", "laguna")
+_POOLED_WINDOW_RATIO = 0.1
+_POOLING_STATE_BYTES = 320  # a window token: DeepSeek V4's ring of 8 states, of 10 KiB each, for a page of 256
 _FP4_BYTES = 1 / 2 + 1 / 16  # with a scale for every 16 elements
 
 
@@ -26,21 +29,21 @@ class DraftHead:
     cell: int  # its KV bytes a token
 
 
-def cell_bytes(shape: Shape, flags: Flags) -> int:
+def cell_bytes(shape: Shape, flags: Flags, era: Era | None = None) -> int:
     """The budget that one token of `max_total_num_tokens` takes, without a draft's share.
 
     From ModelRunner.get_cell_size_per_token (0.5.10) and the pool configurators (1.0).
     """
-    tp, element, ratio = _attention_tp(flags), _kv_element_bytes(shape, flags), _window_ratio(shape, flags)
+    tp, element, ratio = attention_tp(flags), _kv_element_bytes(shape, flags), _window_ratio(shape, flags, era)
     return max(
-        round(sum(each.token_bytes(tp, element) * (ratio if each.local else 1) for each in attention))
-        for attention in ([layer.attention for layer in stage if layer.attention] for stage in _stages(shape, flags))
+        round(sum(_token_bytes(each, shape, tp, element, ratio) for each in attention))
+        for attention in (_with_cache(stage) for stage in _stages(shape, flags))
     )
 
 
 def slot_bytes(shape: Shape, flags: Flags) -> int:
     """One request's recurrent state: `mamba_cache_per_req` in configs/mamba_utils.py (0.5.10 and 1.0)."""
-    tp = _attention_tp(flags)
+    tp = attention_tp(flags)
     recurrent = element_bytes(flags.get("--mamba-ssm-dtype")) or element_bytes(shape.state_dtype) or 4
     return max(
         sum(state.conv_elements(tp) * 2 + state.recurrent_elements(tp) * recurrent for state in states)
@@ -55,13 +58,27 @@ def draft_head(shape: Shape, flags: Flags) -> DraftHead | None:
     tp, element = count(flags, "--tp-size"), model_bytes(flags)
     # Other quantizations often leave the head in 16 bits, so they are charged in full.
     layer = shape.draft_parameters * (1 if shape.quantization == "fp8" else element) // tp
-    cell = shape.draft_attention.token_bytes(_attention_tp(flags), _kv_element_bytes(shape, flags))
+    cell = shape.draft_attention.token_bytes(attention_tp(flags), _kv_element_bytes(shape, flags))
     return DraftHead(layer + shape.embedding_parameters * element // tp, layer, cell)
 
 
-def _attention_tp(flags: Flags) -> int:
-    replicas = count(flags, "--dp-size") if flags.get("--enable-dp-attention") else 1
-    return max(1, count(flags, "--tp-size") // max(replicas, count(flags, "--attn-dp-size")))
+def _with_cache(stage: tuple[Layer, ...]) -> list[Attention]:
+    """A layer that reads another's cache is given one of its own all the same."""
+    return [attention for layer in stage if (attention := layer.attention or layer.borrowed)]
+
+
+def _token_bytes(attention: Attention, shape: Shape, tp: int, element: float, window_ratio: float) -> float:
+    if attention.pooling is not None:  # DSV4PoolConfigurator
+        window = attention.packed_bytes + (_POOLING_STATE_BYTES if attention.index_bytes else 0)
+        pooled = (attention.packed_bytes + attention.index_bytes) / attention.pooling if attention.pooling else 0
+        return window_ratio * window + pooled
+    if shape.sparse_latent and element == 1:
+        return attention.packed_bytes + attention.index_bytes
+    return attention.token_bytes(tp, element) * (window_ratio if attention.local else 1)
+
+
+def attention_tp(flags: Flags) -> int:
+    return max(1, count(flags, "--tp-size") // attention_replicas(flags))
 
 
 def _kv_element_bytes(shape: Shape, flags: Flags) -> float:
@@ -75,12 +92,17 @@ def _kv_element_bytes(shape: Shape, flags: Flags) -> float:
     return element_bytes(dtype) or model_bytes(flags)
 
 
-def _window_ratio(shape: Shape, flags: Flags) -> float:
+def _window_ratio(shape: Shape, flags: Flags, era: Era | None) -> float:
     """The tokens that a windowed layer keeps for each token of a full one."""
-    if shape.family not in _WINDOW_POOL_FAMILIES or flags.get("--disable-hybrid-swa-memory"):
-        return 1  # for those others in 1.0 this overstates the cost, which is the safe side
+    pooled = shape.draft_attention.pooling is not None
+    mixed = era in (None, Era.V1_0) and not shape.draft_attention.local
+    if not (pooled or mixed or shape.family in _WINDOW_POOL_FAMILIES) or flags.get("--disable-hybrid-swa-memory"):
+        return 1
+    if shape.family == "llama4" and era is not None and era < Era.V0_5_10:
+        return 1  # its pool was opt-in
     ratio = flags.get("--swa-full-tokens-ratio")
-    return ratio if isinstance(ratio, int | float) and 0 < ratio <= 1 else _DEFAULT_WINDOW_RATIO
+    usual = _POOLED_WINDOW_RATIO if pooled else _DEFAULT_WINDOW_RATIO
+    return ratio if isinstance(ratio, int | float) and 0 < ratio <= 1 else usual
 
 
 def _stages(shape: Shape, flags: Flags) -> list[tuple[Layer, ...]]:

@@ -1,7 +1,10 @@
 """What SGLang chooses for the flags that it is not given, in each era of its arithmetic."""
 
+import re
 from enum import IntEnum
+from typing import Any
 
+from gpumon.command.values import json_object
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.model.settings import Flags, count
 from gpumon.schema import Value
@@ -29,25 +32,150 @@ _FIRST_RELEASES = (
 )
 
 
+_FRACTIONS_IN_0_4 = {1: 0.88, 2: 0.87, 4: 0.85, 8: 0.81}
+_MULTIMODAL_SCALE_IN_0_4 = 0.9
+_AITER_SCALE, _AITER_SHORT = 0.85, 8192
+_MEDIA_IS_OPT_IN = ("gemma3", "llama4")
+_PREFILL_GRAPH_STEPS = (
+    (4, 32, 4),
+    (48, 256, 16),
+    (288, 512, 32),
+    (576, 1024, 64),
+    (1280, 4096, 256),
+    (4608, 1 << 20, 512),
+)
+
+
 def era_of(release: tuple[int, ...]) -> Era | None:
     return next((era for first, era in _FIRST_RELEASES if release >= first), None)
 
 
 def default_flags(on: ModelOnCard, given: Flags, era: Era | None) -> dict[str, Value]:
-    """Mirrors _handle_gpu_memory_settings (0.5.3 to 1.0) for one replica; the fraction to within a hundredth or so."""
+    """Mirrors _handle_gpu_memory_settings and handle_mem_fraction_static, 0.4 to 1.0. See also `fraction_scale`."""
     if on.card is None:
         return {}
-    total, ranks = on.card.total, count(given, "--tp-size") * count(given, "--pp-size")
+    era = era or Era.V1_0
+    chunk, graphs = _tier(on.card.total, count(given, "--tp-size"), era)
+    if (requests := count(given, "--max-running-requests", 0) // attention_replicas(given)) and era >= Era.V0_5_23:
+        graphs = requests if era == Era.V1_0 else min(graphs, requests)
+    graph_limit = "--cuda-graph-max-bs" if era < Era.V0_5_16 else "--cuda-graph-max-bs-decode"
+    defaults: dict[str, Value] = {"--chunked-prefill-size": chunk, graph_limit: graphs}
+    flags = {**defaults, **{name: value for name, value in given.items() if value is not None}}
     if era == Era.V0_4:
-        return {"--mem-fraction-static": {1: 0.88, 2: 0.87, 4: 0.85, 8: 0.81}.get(ranks, 0.79)}
-    early = era is not None and era < Era.V0_5_16
-    small_chunk = 2048 if era is not None and era < Era.V0_5_23 else 4096
-    tiers = ((20, 2048, 8), (35, small_chunk, 80), (60, 4096, 128), (160, 8192, 256))
-    chunk, graphs = next((tier[1:] for tier in tiers if total < tier[0] * GIB), (16384, 512))
-    reserve = 512 + 1.5 * max(count(given, "--chunked-prefill-size", chunk), 2048) + 2 * graphs + 128 * ranks + 400
+        fraction = _FRACTIONS_IN_0_4.get(count(given, "--tp-size") * count(given, "--pp-size"), 0.79)
+    else:
+        fraction = round(1 - _reserve_mib(on, flags, era, on.card.total) * MIB / on.card.total, 3)
+        fraction = round(fraction * _vision_factor(on, flags), 3)
+    return {"--mem-fraction-static": fraction, **defaults}
+
+
+def fraction_scale(on: ModelOnCard, flags: Flags, era: Era | None) -> float:
+    """What the engine multiplies the fraction by, whether it was given or not."""
+    if era == Era.V0_4:
+        return _MULTIMODAL_SCALE_IN_0_4 if serves_media(on, flags) else 1
+    context = on.shape.context if on.shape else None
+    length = count(flags, "--context-length", context.extended if context else _AITER_SHORT + 1)
+    honoured = era in (None, Era.V1_0) and on.env.get("SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION") in ("1", "true")
+    return _AITER_SCALE if _uses_aiter(on, flags) and length > _AITER_SHORT and not honoured else 1
+
+
+def media_reserve(on: ModelOnCard, flags: Flags, era: Era | None) -> int:
+    """What the pools leave for images' features (mm_runtime_reservation_gb)."""
+    if (era is not None and era < Era.V0_5_23) or not serves_media(on, flags):
+        return 0
+    sizes = {"SGLANG_VLM_CACHE_SIZE_MB": 100}
+    if flags.get("--mm-feature-transport") in ("cuda_ipc", "cuda_vmm"):
+        sizes["SGLANG_MM_FEATURE_CACHE_MB"] = 1024
+    return MIB * sum(int(text) if (text := on.env.get(name, "")).isdecimal() else mib for name, mib in sizes.items())
+
+
+def attention_replicas(flags: Flags) -> int:
+    return max(count(flags, "--dp-size") if flags.get("--enable-dp-attention") else 1, count(flags, "--attn-dp-size"))
+
+
+def serves_media(on: ModelOnCard, flags: Flags) -> bool:
+    if (
+        on.shape is None
+        or not on.shape.multimodal
+        or flags.get("--language-only")
+        or flags.get("--language-model-only")
+    ):
+        return False
+    return on.shape.family not in _MEDIA_IS_OPT_IN or bool(flags.get("--enable-multimodal"))
+
+
+def decode_graph_limit(flags: Flags, default: int) -> int:
+    """The largest batch that is captured; 0 for none."""
+    config = _graph_config(flags, "decode")
+    backend = config.get("backend") or flags.get("--cuda-graph-backend-decode")
+    if flags.get("--disable-cuda-graph") or flags.get("--disable-decode-cuda-graph") or backend == "disabled":
+        return 0
+    listed = re.findall(r"\d{1,9}", str(flags.get("--cuda-graph-bs-decode") or flags.get("--cuda-graph-bs")))
+    limit = count(flags, "--cuda-graph-max-bs-decode", count(flags, "--cuda-graph-max-bs", default))
+    return count(config, "max_bs", max(map(int, listed), default=limit))
+
+
+def prefill_graph_sizes(on: ModelOnCard, flags: Flags, era: Era) -> int:
+    """How many are captured (generate_prefill_cuda_graph_batch_sizes)."""
+    config = _graph_config(flags, "prefill")
+    off = ("--disable-cuda-graph", "--disable-piecewise-cuda-graph", "--disable-prefill-cuda-graph")
+    backend = config.get("backend") or flags.get("--cuda-graph-backend-prefill")
+    if era < Era.V0_5_10 or (on.release or (1,)) < (0, 5, 10) or any(map(flags.get, off)) or backend == "disabled":
+        return 0
+    unsupported = flags.get("--speculative-algorithm") or flags.get("--enable-lora") or attention_replicas(flags) > 1
+    if (on.card and on.card.vendor == "amd") or (era == Era.V0_5_10 and (unsupported or serves_media(on, flags))):
+        return 0
+    limit = count(flags, "--piecewise-cuda-graph-max-tokens", count(flags, "--chunked-prefill-size", 8192))
+    limit = count(config, "max_bs", count(flags, "--cuda-graph-max-bs-prefill", limit))
+    return sum(len(range(first, min(last, limit) + 1, step)) for first, last, step in _PREFILL_GRAPH_STEPS)
+
+
+def _graph_config(flags: Flags, phase: str) -> dict[str, Any]:
+    config = (json_object(str(flags.get("--cuda-graph-config"))) or {}).get(phase)
+    return config if isinstance(config, dict) else {}
+
+
+def _tier(total: int, ranks: int, era: Era) -> tuple[int, int]:
+    """The prefill chunk and the largest decode graph."""
+    if era == Era.V0_4:
+        return (2048, 80 if ranks >= 4 else 8) if total < 25_000 * MIB else (8192, 256 if total > 96 * GIB else 160)
+    if total < 20 * GIB:
+        return 2048, 8
+    if total < 35 * GIB and era < Era.V0_5_23:
+        return 2048, 80 if ranks >= 4 else 16 if era == Era.V0_5_3 else 24
+    if total < 60 * GIB:
+        return 4096, 160 if ranks >= 4 else 128 if era == Era.V1_0 else 48 if total < 35 * GIB else 32
+    return (8192, 512 if ranks >= 4 else 256) if total < 160 * GIB else (16384, 512)
+
+
+def _reserve_mib(on: ModelOnCard, flags: Flags, era: Era, total: int) -> float:
+    chunk = count(flags, "--chunked-prefill-size", count(flags, "--max-prefill-tokens", 16384))
+    graphs, replicas = decode_graph_limit(flags, 0), attention_replicas(flags)
+    reserve = 512 + 1.5 * max(chunk, 2048) + 2 * graphs + 128 * count(flags, "--tp-size") * count(flags, "--pp-size")
+    if replicas > 1:
+        reserve += graphs * replicas * (4.5 if graphs > 300 else 3)
+    if sizes := prefill_graph_sizes(on, flags, era):
+        reserve += 1536 if on.shape and on.shape.latent else 8 * sizes
     reserve = max(reserve, 10240) if total > 60 * GIB else reserve
-    if given.get("--speculative-algorithm") and early:
-        reserve += 4096
-    fraction = round((1 - reserve * MIB / total) * (0.9 if on.shape and on.shape.multimodal else 1), 3)
-    graph_limit = "--cuda-graph-max-bs" if early else "--cuda-graph-max-bs-decode"
-    return {"--mem-fraction-static": fraction, "--chunked-prefill-size": chunk, graph_limit: graphs}
+    if (method := str(flags.get("--speculative-algorithm") or "").upper()) and era < Era.V0_5_16:
+        reserve += {"STANDALONE": 6144, "NGRAM": 0}.get(method, 2048 if era == Era.V0_5_3 else 4096)
+    return reserve + (2048 if era >= Era.V0_5_16 and flags.get("--moe-a2a-backend") == "deepep" else 0)
+
+
+def _vision_factor(on: ModelOnCard, flags: Flags) -> float:
+    """adjust_mem_fraction_for_vlm. It looks for `num_hidden_layers`, so it takes Qwen's `depth` for 24."""
+    if not serves_media(on, flags):
+        return 1
+    vision = on.shape.vision if on.shape else None
+    work = (24 if vision.largest_item else vision.layers) * vision.hidden**2 / (24 * 1024**2) if vision else 1
+    return 0.95 * max(0.8, min(1.05, 1 - 0.1 * (work - 1)))
+
+
+def _uses_aiter(on: ModelOnCard, flags: Flags) -> bool:
+    """It is the default on AMD's Instinct cards, for latent attention only with 16 or 128 heads a GPU."""
+    if backend := flags.get("--attention-backend"):
+        return backend == "aiter"
+    if on.card is None or on.card.vendor != "amd" or "MI" not in on.card.name:
+        return False
+    shape = on.shape
+    return not (shape and shape.latent) or shape.heads // count(flags, "--tp-size") in (16, 128)

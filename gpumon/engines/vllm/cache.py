@@ -5,6 +5,7 @@ are put in groups of equal size, every layer's page is made the same size, and a
 a group. All groups draw their blocks from one pool.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,22 +13,24 @@ from typing import Any
 
 from gpumon.command.values import json_object
 from gpumon.engines.vllm.blocks import Layout, Pages, divide_up
+from gpumon.engines.vllm.pooled import pooled_layout
 from gpumon.model.families import FAMILIES
 from gpumon.model.layers import Attention, Layer, State
 from gpumon.model.settings import count, element_bytes, model_bytes
 from gpumon.model.shape import Shape
 from gpumon.schema import Value
 
-__all__ = ["Layout", "cache_layout", "default_length"]
+__all__ = ["Layout", "cache_layout", "default_length", "longest_length"]
 
 Flags = Mapping[str, Value]
-Release = tuple[int, int]
+Release = tuple[int, ...]
 
 # The release from which each rule holds, read from the source on both sides of it.
 _WINDOWS_SAVE_BLOCKS = (0, 8)
 _KINDS_MIX = (0, 9)
 _STATE_IN_BLOCKS = (0, 10)
 _LONGROPE_DEFAULTS_SHORT = (0, 11)
+_UNEQUAL_PAGES_IN_A_GROUP = (0, 11)
 _NEAR_EQUAL_GROUPS = (0, 12)
 _CHECK_COUNTS_PADDING = (0, 14)
 _CHUNKS_SAVE_BLOCKS = (0, 14)
@@ -35,6 +38,7 @@ _STATE_PREFIX_CACHING = (0, 15)
 _FP8_FROM_CHECKPOINT = (0, 15)
 _WIDER_GROUP_SLACK = (0, 18)
 _TOKENS_FROM_CONCURRENCY = (0, 20)
+_CONNECTORS_KEEP_WINDOWS = (0, 24)
 _BATCHES_IN_FLIGHT = (0, 26)
 _STATE_CACHING_BY_DEFAULT = (0, 28)
 _CHECK_RESERVES_BLOCK = (0, 29)
@@ -43,6 +47,8 @@ _MAMBA2_CHECKPOINTS = (0, 32)
 _GATED_DELTA_CHECKPOINTS = (0, 34)
 _BLOCKS_OF_64 = (0, 34)
 
+# The connectors that are SupportsHMA. Any other turns the hybrid manager off.
+_HYBRID_CONNECTORS = re.compile(r"(Nixl|Mooncake|Offloading|SimpleCPUOffload|MoRIIO|DecodeBench)\w*")
 _NO_DRAFT_LAYERS = ("ngram", "ngram_gpu", "suffix", "medusa", "mlp_speculator")
 
 
@@ -56,17 +62,24 @@ def cache_layout(
     state_blocks = _state_blocks(shape, flags, release) if shape.has_state else 0
     if draft_layers is None or element is None or state_blocks is None:
         return None
+    in_flight = batched_tokens * _batches_in_flight(flags, release, cpu)
+    stages = _stages(shape.layers, draft_layers, count(flags, "--pipeline-parallel-size"))
+    if shape.draft_attention.pooling is not None:
+        return pooled_layout(shape, stages, in_flight, reserved_blocks=int(release >= _CHECK_RESERVES_BLOCK))
     stack = _as_managed([*shape.stack, *[Layer(shape.draft_attention)] * draft_layers], flags, release)
     tp, drafted = count(flags, "--tensor-parallel-size"), count(speculation, "num_speculative_tokens", 0)
-    costs = {layer.attention: _token_bytes(layer.attention, tp, element) for layer in stack if layer.attention}
+    costs = {layer.attention: _token_bytes(layer.attention, shape, tp, element) for layer in stack if layer.attention}
     state = next((layer.state for layer in stack if layer.state), None)
 
     block = count(flags, "--block-size", _default_block(shape, release, cpu))
     if state:
         # _align_hybrid_block_size: blocks grow until an attention page holds one request's state.
+        block = max(block, 128) if shape.latent else block
         block *= divide_up(_state_bytes(state, shape, flags, drafted, cpu), block * max(costs.values()))
+    elif release >= _UNEQUAL_PAGES_IN_A_GROUP and not any(attention.local for attention in costs):
+        sums = [sum(costs[each] for index in stage if (each := stack[index].attention)) for stage in stages]
+        return _stage_layout([(Pages(max(sums), block), [0])], range(1), block * max(sums), flags, release)
     page = block * max(costs.values())
-    in_flight = batched_tokens * _batches_in_flight(flags, release, cpu)
     kinds: dict[Pages, list[int]] = defaultdict(list)
     for index, layer in enumerate(stack):
         if layer.attention:
@@ -75,7 +88,6 @@ def cache_layout(
             kinds[Pages(0, block, extra_blocks=state_blocks + drafted)].append(index)
 
     groups = _groups(kinds, release)
-    stages = _stages(shape.layers, draft_layers, count(flags, "--pipeline-parallel-size"))
     layouts = (_stage_layout(groups, stage, page, flags, release) for stage in stages)
     return max(layouts, key=lambda layout: (layout.block_bytes, layout.bytes_per_token))
 
@@ -87,6 +99,14 @@ def default_length(shape: Shape, release: Release) -> int | None:
         return None
     if context.scaling == "longrope" and release >= _LONGROPE_DEFAULTS_SHORT:
         return context.original
+    return longest_length(shape, release)
+
+
+def longest_length(shape: Shape, release: Release) -> int | None:
+    """The most that --max-model-len may be."""
+    context = shape.context
+    if context is None:
+        return None
     return context.stated if context.scaling == "yarn" and release >= _YARN_IS_IN_STATED_LENGTH else context.scaled
 
 
@@ -106,7 +126,7 @@ def _stage_layout(
         groups=tuple((pages, block_bytes if padded else page * layers) for pages, layers in held),
         reserved_blocks=int(release >= _CHECK_RESERVES_BLOCK),
         context_shards=shards,
-        tokens_from_concurrency=release >= _TOKENS_FROM_CONCURRENCY,
+        tokens_from_concurrency=release >= _TOKENS_FROM_CONCURRENCY and release != (0, 20, 0),
     )
 
 
@@ -114,10 +134,8 @@ def _as_managed(stack: list[Layer], flags: Flags, release: Release) -> list[Laye
     """The layers, with those that the engine keeps at full length made so (unify_hybrid_kv_cache_specs)."""
     attention = {layer.attention for layer in stack if layer.attention}
     chunked = any(each.chunk for each in attention)
-    hybrid = (
-        release >= (_CHUNKS_SAVE_BLOCKS if chunked else _KINDS_MIX)
-        and not flags.get("--disable-hybrid-kv-cache-manager")
-        and not flags.get("--kv-transfer-config")
+    hybrid = release >= (_CHUNKS_SAVE_BLOCKS if chunked else _KINDS_MIX) and not flags.get(
+        "--disable-hybrid-kv-cache-manager", _connector_needs_full_layers(flags, release)
     )
     alike = len(attention) == 1 and release >= _WINDOWS_SAVE_BLOCKS
     if (hybrid or alike) and not flags.get("--disable-sliding-window"):
@@ -126,6 +144,14 @@ def _as_managed(stack: list[Layer], flags: Flags, release: Release) -> list[Laye
         replace(layer, attention=replace(layer.attention, window=None, chunk=None)) if layer.attention else layer
         for layer in stack
     ]
+
+
+def _connector_needs_full_layers(flags: Flags, release: Release) -> bool:
+    """KVConnectorFactory.supports_hma_config, for a connector and any that it wraps."""
+    if not (config := flags.get("--kv-transfer-config")):
+        return bool(flags.get("--kv-offloading-size")) and release < _CONNECTORS_KEEP_WINDOWS
+    names = set(re.findall(r'"kv_connector": *"(\w+)"', str(config))) - {"MultiConnector"}
+    return release < _CONNECTORS_KEEP_WINDOWS or not all(map(_HYBRID_CONNECTORS.fullmatch, names))
 
 
 def _attention_pages(attention: Attention, token_bytes: int, block: int, page: int, in_flight: int) -> Pages:
@@ -175,9 +201,9 @@ def _kv_element_bytes(shape: Shape, flags: Flags, release: Release) -> int | Non
     return 1 if dtype == "fp8_ds_mla" else element_bytes(dtype)
 
 
-def _token_bytes(attention: Attention, tp: int, element: int) -> int:
-    if attention.index_bytes and element == 1:
-        return 656 + attention.index_bytes  # fp8_ds_mla keeps scales, and the rotary part in 16 bits
+def _token_bytes(attention: Attention, shape: Shape, tp: int, element: int) -> int:
+    if shape.sparse_latent and element == 1:
+        return attention.packed_bytes + attention.index_bytes
     return attention.token_bytes(tp, element)
 
 
@@ -185,7 +211,7 @@ def _state_bytes(state: State, shape: Shape, flags: Flags, drafted: int, cpu: bo
     """MambaStateShapeCalculator, with the types from MambaStateDtypeCalculator, models/config.py, and CpuPlatform."""
     tp = count(flags, "--tensor-parallel-size")
     conv = element_bytes(flags.get("--mamba-cache-dtype")) or model_bytes(flags)
-    declared = shape.state_dtype or ("float32" if cpu or shape.family == "nemotronh" else None)
+    declared = shape.state_dtype or ("float32" if cpu or shape.family == "nemotronh" or shape.latent else None)
     recurrent = element_bytes(flags.get("--mamba-ssm-cache-dtype")) or element_bytes(declared) or conv
     return state.conv_elements(tp, drafted) * conv + state.recurrent_elements(tp) * recurrent
 
@@ -196,7 +222,9 @@ def _state_blocks(shape: Shape, flags: Flags, release: Release) -> int | None:
         return None
     if not flags.get("--enable-prefix-caching", release >= _STATE_CACHING_BY_DEFAULT):
         return 1
-    if FAMILIES[shape.family].state == "gated_delta":
+    if FAMILIES[shape.family].state == "convolution":
+        return 1 + (release >= _STATE_PREFIX_CACHING)
+    if FAMILIES[shape.family].state != "mamba2":
         return 1 + (release >= _STATE_PREFIX_CACHING) + (release >= _GATED_DELTA_CHECKPOINTS)
     # Mode "all", once the default for Mamba2, keeps a state for every block, in blocks of a size of its own.
     if flags.get("--mamba-cache-mode", "align" if release >= _STATE_CACHING_BY_DEFAULT else "all") == "all":
@@ -205,6 +233,8 @@ def _state_blocks(shape: Shape, flags: Flags, release: Release) -> int | None:
 
 
 def _default_block(shape: Shape, release: Release, cpu: bool) -> int:
+    if shape.family.startswith("minimaxm3"):
+        return 128  # its indexer chooses whole blocks
     if cpu:
         return 16 if shape.latent else 128
     # FlashMLA, the usual backend for latent attention, takes blocks of 64.
