@@ -67,7 +67,12 @@ def loaded_weights(on: ModelOnCard, loading: Loading) -> Estimate | None:
     repeated = 0 if checkpoint.parts["embedding"] or loading.experts * loading.stages == 1 else 0.08 * layers
     tables = checkpoint.tables / loading.tensor
     extra = _buffers(shape, loading)
-    return around(size + extra, error + extra / 2, error + extra / 2 + _MOST_UNEXPLAINED + repeated + tables, floor=max(size - doubt, 0))
+    return around(
+        size + extra,
+        error + extra / 2,
+        error + extra / 2 + _MOST_UNEXPLAINED + repeated + tables,
+        floor=max(size - doubt, 0),
+    )
 
 
 def quantizes_at_load(checkpoint: Checkpoint, method: str | None) -> bool:
