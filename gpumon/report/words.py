@@ -100,7 +100,7 @@ VERDICT_LABELS: dict[Verdict, str] = {
 _UNBREAKABLE = re.compile(r"(?:--\S+ (?=\d))?\S+(?: (?:[KMG]iB|s|min)\b\S*| (?:→|->) \S+)*")
 _ACTIONS = {
     "free-gpu": "free the GPU",
-    "smaller-model": "use a smaller or quantized checkpoint",
+    "smaller-model": "use a smaller checkpoint",
     "more-gpu-memory": "use more GPU memory",
     "more-host-memory": "give it more host memory",
     "more-shm": "enlarge /dev/shm",

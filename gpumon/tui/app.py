@@ -1,9 +1,7 @@
-"""The ways into the screen."""
+"""The way into the screen."""
 
 from gpumon.monitor import Monitor
 from gpumon.sources.playback import Playback
-from gpumon.tui.engines import FindEngines
-from gpumon.tui.overview_app import OverviewApp
 from gpumon.tui.replay_app import ReplayApp
 from gpumon.tui.watch_app import Leaving, WatchApp
 
@@ -13,8 +11,3 @@ def watch(monitor: Monitor, *, title: str | None = None) -> Leaving:
     source = monitor.source
     app = ReplayApp(monitor, source, title) if isinstance(source, Playback) else WatchApp(monitor, title)
     return app.show() or Leaving.LEFT_RUNNING
-
-
-def overview(monitor: Monitor, find_engines: FindEngines) -> int | None:
-    """Returns the pid to attach to, if the user chose one."""
-    return OverviewApp(monitor, find_engines).show()

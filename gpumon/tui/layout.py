@@ -70,15 +70,6 @@ WATCH = Layout(
     side="processes",
 )
 
-OVERVIEW = Layout(
-    order=("header", "notice", "gpus", "timeline", "engines", "processes", "keys"),
-    claims=(
-        *("header", "keys", "notice", "engines", "gpus", "processes", "gpus", "timeline", "engines", "gpus"),
-        *("processes", "timeline", *["processes"] * 4, *["timeline"] * 14),
-    ),
-    filler="processes",
-)
-
 
 def expanded(name: str) -> Layout:
     """One panel, under as much of the timeline as its cursor needs."""

@@ -3,13 +3,10 @@
 import shlex
 import subprocess
 
-from gpumon.monitor import Monitor
 from gpumon.records import Exit, Line, Signal
-from gpumon.sources.machine.engines import FoundEngine
 from gpumon.tui.dialogs import continued_lines
-from gpumon.tui.overview_app import OverviewApp
 from gpumon.tui.watch_app import Leaving
-from tests.tui.driving import Feed, Launched, played, using, watching
+from tests.tui.driving import Feed, Launched, played, watching
 from tests.tui.stories import Story
 
 
@@ -167,12 +164,3 @@ async def test_seeking_back_forgets_what_had_not_happened_yet():
         await user.press("right_curly_bracket")
         await user.sees("FAILED")
         assert user.app.state.run.log.seen == 7
-
-
-async def test_the_overview_lists_everything_and_attaches_with_enter():
-    engines = [FoundEngine(41, "vllm", "acme/a", ("vllm", "serve")), FoundEngine(52, "sglang", None, ("sglang",))]
-    async with using(OverviewApp(Monitor(Feed(Story(8).hold(9).records)), lambda: engines), (160, 60)) as user:
-        await user.sees("acme/a")
-        assert all(f"GPU {gpu}" in user.text and f"{4200 + gpu}" in user.text for gpu in range(8))
-        await user.press("down", "enter")
-        assert await user.has_left() == 52
