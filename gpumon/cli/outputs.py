@@ -12,7 +12,7 @@ from gpumon.diagnose.analysis import Analysis
 from gpumon.errors import InputError
 from gpumon.report.document import Block
 from gpumon.report.json_format import render_json
-from gpumon.report.outline import outline, provenance
+from gpumon.report.outline import outline
 from gpumon.report.text import print_text, render_text
 from gpumon.run.run import Run
 from gpumon.schema import Report
@@ -89,7 +89,10 @@ def write_reports(args: Namespace, run: Run, analysis: Analysis) -> None:
         return render_run(run, analysis)
 
     if args.report:
-        write_results(args, analysis.report, outline(analysis.report, run), picture, provenance(analysis.report))
+        from gpumon.report.environment import environment
+
+        report = analysis.report
+        write_results(args, report, outline(report, run), picture, environment(report, run))
 
 
 def write_results(

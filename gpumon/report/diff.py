@@ -149,7 +149,7 @@ def _flag_moves(a: Report, b: Report) -> Iterator[tuple[str, str]]:
         old, new = first.get(flag), second.get(flag)
         # Without a run's command, a flag that it does not show may be unknown rather than unset.
         if old != new and (old is not None or a.command) and (new is not None or b.command):
-            yield flag, f"{flag} {words.value_text(old)} → {words.value_text(new)}"
+            yield flag, f"{flag} {words.flag_value_text(flag, old)} → {words.flag_value_text(flag, new)}"
 
 
 def _model_move(a: Report, b: Report) -> Iterator[str]:

@@ -65,7 +65,7 @@ def _value_text(row: Row, value: Value) -> str:
     if value is None:
         return "-"
     if row.group in ("run", "flags") or isinstance(value, str):
-        return words.value_text(value)
+        return words.flag_value_text(row.name, value)
     if row.group == "phases":
         return duration_text(value)
     return f"{value:,}" if row.name == "kv_tokens" else words.gib_text(value)

@@ -34,6 +34,20 @@ class Command(Struct, frozen=True):
     text: str
 
 
+class Patch(Struct, frozen=True):
+    """A unified diff. Like a command, it is never wrapped."""
+
+    text: str
+
+    @property
+    def lines(self) -> list[tuple[str, Tone]]:
+        tones: dict[str, Tone] = {"+": "good", "-": "bad"}
+        return [
+            (line, "muted" if line.startswith(("+++ ", "--- ")) else tones.get(line[:1], "muted"))
+            for line in self.text.removesuffix("\n").split("\n")
+        ]
+
+
 class Excerpt(Struct, frozen=True):
     """Lines of a log, with their numbers."""
 
@@ -74,4 +88,4 @@ class Section(Struct, frozen=True):
     aside: str = ""
 
 
-Block = Title | Paragraph | Steps | Command | Excerpt | Table | Point | Section
+Block = Title | Paragraph | Steps | Command | Patch | Excerpt | Table | Point | Section

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from gpumon.decode.text import plain
-from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title
+from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Patch, Point, Section, Steps, Table, Title
 
 # A flag reads best as code. So does what GitHub would link even when escaped: a mention, an issue, an address.
 _CODE = re.compile(r"(?<![\w-])--[a-z][\w-]*(?:\.\w+)*|[^\s`|]*(?:@|://|www\.|#\d)[^\s`|]*")
@@ -35,6 +35,8 @@ def _block(block: Block) -> str:
             return _point(block)
         case Command():
             return _fenced("sh", block.text.split("\n"))
+        case Patch():
+            return _fenced("diff", [line for line, _ in block.lines])
         case Excerpt():
             lines = [f"{number}: {text}" if number else text for number, text in block.lines]
             return _fenced("text", [block.file, *lines] if block.file else lines)

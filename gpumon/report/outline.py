@@ -1,15 +1,28 @@
 """A report as a document: what every format for people says, and in which order."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from gpumon.report import words
-from gpumon.report.document import Bar, Block, Command, Paragraph, Point, Section, Steps, Table, Title, Tone
+from gpumon.report.document import (
+    Bar,
+    Block,
+    Command,
+    Excerpt,
+    Paragraph,
+    Patch,
+    Point,
+    Section,
+    Steps,
+    Table,
+    Title,
+    Tone,
+)
 from gpumon.report.evidence import evidence
 from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib, stacked
 from gpumon.run.run import Run
-from gpumon.schema import Finding, Fix, Plan, Report
-from gpumon.version import __version__
+from gpumon.schema import EarlierLaunch, Finding, Fix, Plan, Report
 
 _MOST_PHASES = 16
 _MOST_PROCESSES = 12
@@ -28,14 +41,6 @@ def outline(report: Report, run: Run | None = None) -> list[Block]:
     """With the run, evidence is quoted and not only numbered, and the run's notices are told."""
     memory = Section("Memory per GPU", _ledger(report) + ledger_remarks(report), aside=words.limits_text(report))
     return [*opening(report), phases(report), memory, *answer(report, run)]
-
-
-def provenance(report: Report) -> list[Block]:
-    """What the reader of a bug report needs, and whoever ran the command knows already."""
-    return [
-        Section("Command", [Command(report.command)] if report.command else []),
-        Paragraph(f"Written by gpumon {__version__}.", "muted"),
-    ]
 
 
 def opening(report: Report) -> list[Block]:
@@ -74,6 +79,7 @@ def answer(report: Report, run: Run | None) -> list[Block]:
         Section("Fixes", fix_points(diagnosis.fixes, report), aside="best first" if len(diagnosis.fixes) > 1 else ""),
         Section("Missing", [Point("•", text) for text in missing], aside="would sharpen the answer"),
         Section("Findings", [_finding(finding, diagnosis.fixes) for finding in report.findings]),
+        Section("Earlier launches", list(_earlier(report.earlier))),
         Section("Peaks", list(_peaks(report))),
         Section("Notes", [Point("•", text) for text in notes(run)] if run else []),
     ]
@@ -81,7 +87,7 @@ def answer(report: Report, run: Run | None) -> list[Block]:
 
 def fix_points(fixes: Sequence[Fix], report: Report) -> list[Block]:
     return [
-        Point(f"{number}.", words.changes_text(fix.changes), "good", fix.basis, list(_fix_details(fix, report)))
+        Point(f"{number}.", words.fix_text(fix), "good", fix.basis, list(_fix_details(fix, report)))
         for number, fix in enumerate(fixes, 1)
     ]
 
@@ -169,8 +175,27 @@ def _fix_details(fix: Fix, report: Report) -> Iterator[Block]:
         stacked(report.ledger)
     ):
         yield Paragraph(f"Predicted: {predicted}", "muted")
-    if fix.command:
-        yield Command(fix.command)
+    for caption, command in words.commands_of(fix):
+        yield from [Paragraph(caption)] * bool(caption)
+        yield Command(command)
+    if fix.patch:
+        yield Patch(fix.patch)
+
+
+def _earlier(launches: Sequence[EarlierLaunch]) -> Iterator[Block]:
+    """Launches that ended alike, with nothing changed between them, are told once."""
+    for _, alike in groupby(launches, key=lambda each: (each.outcome, each.summary, each.changes and each.run)):
+        first, *repeats = alike
+        body: list[Block] = [Paragraph(first.summary)]
+        if first.error and first.error not in first.summary:
+            body.append(Excerpt([(None, first.error)]))
+        if first.changes:
+            body.append(Paragraph(f"Changed for the next launch: {words.changes_text(first.changes)}", "good"))
+        if first.cost:
+            body.append(Paragraph(words.cost_text(first.cost)))
+        name = f"Launch{'es' * bool(repeats)} {', '.join(str(each.run) for each in (first, *repeats))}"
+        title = f"{name}: {words.CAUSE_LABELS[first.cause]}"
+        yield Point("•", title, "bad" if first.outcome == "failed" else "normal", first.outcome, body)
 
 
 def _finding(finding: Finding, fixes: Sequence[Fix]) -> Point:

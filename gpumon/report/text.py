@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from gpumon.decode.text import plain
-from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Point, Section, Steps, Table, Title
+from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Patch, Point, Section, Steps, Table, Title
 from gpumon.report.words import unbreakable
 from gpumon.sources.console import write_text
 
@@ -70,6 +70,8 @@ class _Typesetter:
             case Command():
                 # Only the first line is indented: the others may be inside quotes.
                 yield indent + self._painted("\n".join(map(plain, block.text.split("\n"))), _STYLES["command"])
+            case Patch():
+                yield from (indent + self._painted(plain(line), _STYLES[tone]) for line, tone in block.lines)
             case Excerpt():
                 yield from self._excerpt(block, indent)
             case Table():
@@ -147,7 +149,7 @@ def _usual_width(column: Sequence[str]) -> int:
 def _run_together(first: Block, second: Block) -> bool:
     if isinstance(first, Point) and isinstance(second, Point):
         return not first.body and not second.body
-    return isinstance(first, Paragraph) and isinstance(second, Paragraph | Command)
+    return isinstance(first, Paragraph) and isinstance(second, Paragraph | Command | Patch)
 
 
 def _true_color(color: str) -> str:

@@ -12,6 +12,7 @@ from gpumon.schema import (
     Change,
     Diagnosis,
     Entry,
+    Fix,
     Item,
     Phase,
     PhaseName,
@@ -156,6 +157,10 @@ def value_text(value: Value) -> str:
     return "unset" if value is None else str(value)
 
 
+def flag_value_text(flag: str, value: Value) -> str:
+    return value_text(_as_typed(flag, value))
+
+
 def change_text(change: Change) -> str:
     """`--max-model-len 8192 → 5072`, `add --enforce-eager`, `lower --max-num-seqs from 256` or `free the GPU`."""
     name, old, new = change.flag, _as_typed(change.flag, change.old), _as_typed(change.flag, change.new)
@@ -183,6 +188,24 @@ def _as_typed(flag: str, value: Value) -> Value:
 
 def changes_text(changes: Iterable[Change]) -> str:
     return ", ".join(map(change_text, changes))
+
+
+def fix_text(fix: Fix) -> str:
+    """Its changes in the order in which they are to be made: a neighbour's come first."""
+    if fix.neighbour is None:
+        return changes_text(fix.changes)
+    own = f"; then {changes_text(fix.changes)} here" if fix.changes else ""
+    return f"restart pid {fix.neighbour.pid} with {changes_text(fix.neighbour.changes)}{own}"
+
+
+def commands_of(fix: Fix) -> list[tuple[str, str]]:
+    """The commands to run, in their order. Where there is a neighbour, each has a caption."""
+    own = None if fix.patch else fix.command
+    if fix.neighbour is None:
+        return [("", own)] if own else []
+    first = f"First stop the other engine, pid {fix.neighbour.pid}, and start it again"
+    steps = ((f"{first}:", fix.neighbour.command), ("Then, once the other engine serves, this one:", own))
+    return [(caption, command) for caption, command in steps if command]
 
 
 def cost_text(*costs: str) -> str:

@@ -34,7 +34,8 @@ FIXES = [
     Binding("2", "fix(1)"),
     Binding("3", "fix(2)"),
     Binding("c", "copy", "copy the command with that fix"),
-    Binding("r", "relaunch", "relaunch with that fix"),
+    Binding("r", "relaunch", "relaunch with that fix; asks first if the engine is running"),
+    Binding("w", "write", "write that fix into the file that holds the flags; asks first"),
     Binding("d", "expand('diagnosis')", "expand the diagnosis"),
 ]
 
@@ -43,6 +44,8 @@ LOG = [
     Binding("n", "match(1)", "next or previous match; with no search, decoded line", key_display="n N"),
     Binding("N", "match(-1)"),
     Binding("e", "evidence", "next line of evidence"),
+    Binding("f", "decoded_only", "only the decoded lines, or all again"),
+    Binding("m", "polls", "show or hide the requests for /metrics"),
     Binding("l", "expand('log')", "expand the log"),
 ]
 

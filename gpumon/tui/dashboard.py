@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
+from rich.console import Console
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.geometry import Region
@@ -34,6 +35,8 @@ class Dashboard(App[_Result]):
     def __init__(self, state: ScreenState, panels: list[Panel]) -> None:
         # Under NO_COLOR, Textual would paint greys in place of the colours unless it is told to keep to ANSI.
         super().__init__(Terminal, ansi_color="NO_COLOR" in os.environ)
+        # Textual's report of an error prints every local variable, and a launcher's hold the command's secrets.
+        self.error_console = Console(quiet=True)
         self.state = state
         self.panels = {panel.NAME: panel for panel in (*panels, Help(state, self.help_sections()))}
         self.register_theme(theme.THEME)
@@ -71,8 +74,8 @@ class Dashboard(App[_Result]):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if self._terminated:
             signal.raise_signal(signal.SIGTERM)
-        if self._exception is not None:
-            raise self._exception
+        if self.return_code:  # Textual has no public name for the error. Without this one, only its text is lost
+            raise getattr(self, "_exception", None) or RuntimeError("an error that Textual did not name")
         return result
 
     def tick(self, drained: bool) -> None:
@@ -190,7 +193,3 @@ class Dashboard(App[_Result]):
         except Exception as error:
             self.state.blame(feature, error)
             return False
-
-    def _fatal_error(self) -> None:
-        # Textual's own report prints every local variable, and a launcher's hold the command's secrets.
-        self.panic()

@@ -5,9 +5,8 @@ from itertools import accumulate
 from rich.style import Style
 
 from gpumon.report.words import CAUSE_LABELS
-from gpumon.schema import Fix, Report
 from gpumon.tui import theme
-from gpumon.tui.diagnosis_text import Paragraph, Rank, paragraphs
+from gpumon.tui.diagnosis_text import Paragraph, Rank, Subject, paragraphs
 from gpumon.tui.panel import ScrollingPanel
 from gpumon.tui.rows import Row, fit, gap, key_hint, span, width_of
 
@@ -17,7 +16,7 @@ _LONGEST_LINE = 156  # cells; prose is hard to follow across a wider screen
 class DiagnosisPanel(ScrollingPanel):
     NAME = "diagnosis"
 
-    _written_for: tuple[Report, Fix | None, int] | None = None
+    _written_for: Subject | None = None
     _written: tuple[Paragraph, ...] = ()
 
     def heights(self, width: int) -> tuple[int, ...]:
@@ -46,16 +45,18 @@ class DiagnosisPanel(ScrollingPanel):
         state = self.state
         if state.report is None:
             return ()
-        if (subject := (state.report, state.fix, width)) != self._written_for:
-            self._written_for = subject
-            line = min(width - 4, _LONGEST_LINE)
-            self._written = tuple(paragraphs(state.report, state.early_warning, state.fix, line))
+        line = min(width - 4, _LONGEST_LINE)
+        subject = Subject(state.report, state.early_warning, state.fix, state.fitted, line, self.expanded)
+        if subject != self._written_for:
+            self._written_for, self._written = subject, tuple(paragraphs(subject))
         return self._written
 
     def _title(self) -> tuple[str, Style]:
         report = self.state.report
         if self.state.early_warning:
             return "Early warning: this launch cannot start", theme.BAD
+        if (fitted := self.state.fitted) and not self.state.fix:
+            return f"Fitted: {fitted.note}" if fitted.note else "Fitted", theme.GOOD
         if report is None or (report.diagnosis.cause in ("none", "unknown") and report.outcome != "failed"):
             return "Diagnosis", theme.GOOD if report and report.outcome in ("serving", "stopped") else theme.MUTED
         return CAUSE_LABELS[report.diagnosis.cause], theme.BAD if report.outcome == "failed" else theme.WARNING

@@ -3,12 +3,16 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from rich.style import Style
 
-from gpumon.report.words import avoid_text, change_text
+from gpumon.report.document import Patch
+from gpumon.report.words import avoid_text, change_text, commands_of, cost_text, fix_text
 from gpumon.schema import Change, Finding, Fix, Report
 from gpumon.tui import theme
-from gpumon.tui.rows import Row, flow, gap, joined, span, width_of, wrap
+from gpumon.tui.rows import Row, continued_lines, flow, gap, joined, span, width_of, wrap
+
+_INDENT = "    "
 
 
 class Rank(IntEnum):
@@ -22,7 +26,19 @@ class Paragraph(NamedTuple):
     rows: list[Row]
 
 
-def paragraphs(report: Report, warning: Finding | None, chosen: Fix | None, width: int) -> list[Paragraph]:
+class Subject(NamedTuple):
+    """All that the paragraphs depend on."""
+
+    report: Report
+    warning: Finding | None
+    chosen: Fix | None
+    fitted: Fix | None  # what `fit` arrived at
+    width: int
+    in_full: bool
+
+
+def paragraphs(subject: Subject) -> list[Paragraph]:
+    report, warning, chosen, fitted, width, _ = subject
     diagnosis = report.diagnosis
     found: list[Paragraph] = []
 
@@ -31,7 +47,10 @@ def paragraphs(report: Report, warning: Finding | None, chosen: Fix | None, widt
 
     if warning:
         found.append(Paragraph(Rank.ESSENTIAL, _finding(warning, "✖ ", theme.BAD + theme.BOLD, width)))
-    add(Rank.USEFUL if warning else Rank.ESSENTIAL, "", diagnosis.summary, theme.STRONG if chosen else theme.TEXT)
+    if fitted and not chosen:
+        found.append(Paragraph(Rank.ESSENTIAL, _fitted(fitted, subject)))
+    pressing = Rank.USEFUL if found else Rank.ESSENTIAL
+    add(pressing, "", diagnosis.summary, theme.STRONG if chosen else theme.TEXT)
     if diagnosis.error and diagnosis.error not in diagnosis.summary:
         # With no fix to offer, the engine's own words are the best lead that there is.
         add(Rank.DETAIL if chosen else Rank.USEFUL, "» ", diagnosis.error, theme.MUTED if chosen else theme.BAD)
@@ -42,13 +61,20 @@ def paragraphs(report: Report, warning: Finding | None, chosen: Fix | None, widt
         changes, terms = _fix(fix, number, selected, width)
         found.append(Paragraph(Rank.ESSENTIAL if selected else Rank.USEFUL, changes))
         found.append(Paragraph(Rank.ESSENTIAL if selected else Rank.DETAIL, terms))
-        if fix.note and selected:
-            add(Rank.USEFUL, "    ", fix.note, theme.MUTED)
+        if selected and fix.note:
+            add(Rank.USEFUL, _INDENT, fix.note, theme.MUTED)
+        if selected and (fix.neighbour or fix.patch or subject.in_full):
+            found.append(Paragraph(Rank.USEFUL, _how_to_apply(fix, subject, _INDENT)))
     for missing in diagnosis.missing:
         add(Rank.DETAIL, "? ", f"Missing: {missing}", theme.MUTED)
     for number, finding in enumerate(finding for finding in report.findings if finding != warning):
-        rank = Rank.DETAIL if chosen else Rank.USEFUL if number else Rank.ESSENTIAL
-        found.append(Paragraph(rank, _finding(finding, "• ", theme.TEXT, width)))
+        rank = Rank.DETAIL if chosen else Rank.USEFUL if number else pressing
+        repeats = any(fix.changes == finding.changes for fix in diagnosis.fixes)
+        found.append(
+            Paragraph(rank, _finding(replace(finding, changes=()) if repeats else finding, "• ", theme.TEXT, width))
+        )
+    if fitted and chosen:  # trouble since then matters more
+        found.append(Paragraph(Rank.DETAIL, _fitted(fitted, subject)))
     return [paragraph for paragraph in found if paragraph.rows]
 
 
@@ -56,11 +82,32 @@ def _fix(fix: Fix, number: int, selected: bool, width: int) -> tuple[list[Row], 
     """Its changes, and its basis and cost where they need rows of their own."""
     style = theme.GOOD + theme.BOLD if selected else theme.TEXT
     lead = [span(f"{'▸' if selected else ' '} {number} ", style if selected else theme.KEY)]
-    rows = _changes(fix.changes, style, width, lead)
-    terms = joined([[span(fix.basis, theme.MUTED)], [span(fix.cost, theme.MUTED)] if fix.cost else []])
-    if width_of(rows[-1]) + 3 + width_of(terms) <= width:
+    rows = (
+        wrap([span(fix_text(fix), style)], width, lead) if fix.neighbour else _changes(fix.changes, style, width, lead)
+    )
+    terms = joined([[span(fix.basis, theme.MUTED)], [span(cost_text(fix.cost), theme.MUTED)] if fix.cost else []])
+    if rows and width_of(rows[-1]) + 3 + width_of(terms) <= width:
         return [*rows[:-1], [*rows[-1], gap(3), *terms]], []
-    return rows, wrap(terms, width, [gap(4)])
+    return rows, wrap(terms, width, [span(_INDENT)])
+
+
+def _fitted(fix: Fix, subject: Subject) -> list[Row]:
+    rows = _changes(fix.changes, theme.GOOD + theme.BOLD, subject.width, [span("Changed: ")])
+    rows += wrap([span(cost_text(fix.cost))], subject.width) if fix.cost else []
+    return rows + _how_to_apply(fix, subject, "")
+
+
+def _how_to_apply(fix: Fix, subject: Subject, indent: str) -> list[Row]:
+    """Its commands, whole, and its patch. Of that, a panel that is not expanded has only the changed lines."""
+    rows = []
+    for caption, command in commands_of(fix):
+        rows += wrap([span(caption)], subject.width, [span(indent)]) if caption else []
+        for line in continued_lines(command, subject.width - len(indent)):
+            rows += wrap([span(line, theme.ACCENT)], subject.width, [span(indent)])
+    for line, tone in Patch(fix.patch).lines if fix.patch else ():
+        if subject.in_full or tone != "muted" or line.startswith("+++ "):
+            rows += wrap([span(line, theme.TONES[tone])], subject.width, [span(indent)])
+    return rows
 
 
 def _finding(finding: Finding, mark: str, style: Style, width: int) -> list[Row]:

@@ -1,7 +1,5 @@
 """What opens over the panels: two questions, the copied command, and the search."""
 
-import re
-from collections.abc import Sequence
 from typing import ClassVar, Literal, TypeVar
 
 from rich.text import Text
@@ -11,6 +9,7 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
+from gpumon.report.document import Patch
 from gpumon.report.words import changes_text, cost_text
 from gpumon.schema import Fix
 from gpumon.tui import theme
@@ -18,8 +17,6 @@ from gpumon.tui.rows import Row, span
 
 QuitChoice = Literal["stop", "leave"]
 _Answer = TypeVar("_Answer")
-
-_SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\S)+""")
 
 
 class Dialog(ModalScreen[_Answer]):
@@ -68,27 +65,23 @@ def _answer(key: str, meaning: str, aside: str = "") -> Row:
     return [span(f"{key:5}", theme.KEY), span(meaning), span(aside, theme.MUTED)]
 
 
-class CopiedCommand(Dialog[None]):
-    """For terminals that ignore the request to copy."""
+class WriteQuestion(Dialog[bool]):
+    BINDINGS: ClassVar[list[BindingType]] = [("y", "dismiss(True)"), ("n", "dismiss")]
 
-    BINDINGS: ClassVar[list[BindingType]] = [("c,enter", "dismiss")]
-
-    def __init__(self, lines: Sequence[str]) -> None:
-        aside = "If your terminal did not take it, select it with Shift held. Esc closes this."
-        rows = [[span(line, theme.GOOD)] for line in lines]
-        super().__init__("Sent to the clipboard", [*rows, [], [span(aside, theme.MUTED)]])
+    def __init__(self, patch: str) -> None:
+        rows = [[span(line, theme.TONES[tone])] for line, tone in Patch(patch).lines]
+        super().__init__("Change this file?", [*rows, [], _answer("y", "Write it"), _answer("esc", "Cancel")])
 
 
-def continued_lines(command: str, width: int) -> list[str]:
-    """Broken with backslashes, never inside quotes, so that it still runs when it is selected and pasted."""
-    lines = [""]
-    for word in _SHELL_WORD.findall(command):
-        if lines[-1] and len(lines[-1]) + len(word) + 3 > width:
-            lines[-1] += " \\"
-            lines.append(f"  {word}")
-        else:
-            lines[-1] += f" {word}" if lines[-1] else word
-    return lines
+class Copied(Dialog[bool]):
+    """Shows what was copied, for terminals that ignore the request. It answers whether to go on to the next."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [("c,enter", "dismiss(True)")]
+
+    def __init__(self, caption: str, text: list[Row], *, more: bool) -> None:
+        aside = span("If your terminal did not take it, select it with Shift held. Esc closes this.", theme.MUTED)
+        rows = [*([[span(caption)], []] if caption else []), *text, [], [aside]]
+        super().__init__("Sent to the clipboard", rows + [_answer("c", "Copy the next step")] * more)
 
 
 class Search(ModalScreen[str]):

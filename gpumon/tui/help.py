@@ -15,6 +15,7 @@ _MARKS = (
     ("•", "a line that gpumon understood"),
     ("◆ ✖", "evidence for the diagnosis; an error"),
     ("■ ▪", "a GPU's memory in use; what it was at its peak"),
+    ("╌", "where the engine's budget ends, on top of what others hold"),
     ("▲", "requests were preempted or retracted"),
     ("╳", "memory beyond the GPU's capacity"),
 )

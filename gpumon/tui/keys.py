@@ -36,7 +36,8 @@ def watch_hints(state: ScreenState) -> Hints:
     playing = playback is not None and not playback.finished
     offered = {
         ("r", "relaunch"): state.can_relaunch,
-        ("c", "copy command" if state.fix and state.fix.command else "copy fix"): fixes > 0,
+        ("c", _copy_hint(state)): state.offer is not None,
+        ("w", "write file"): state.can_write,
         (f"1-{fixes}", "fix"): fixes > 1,
         ("space", "play" if playback and playback.paused else "pause"): playing,
         ("<>", "speed"): playing,
@@ -44,9 +45,21 @@ def watch_hints(state: ScreenState) -> Hints:
         ("s", "skip"): playing,
         ("n", "next match"): bool(state.search),
     }
-    later = [("l", "log"), ("/", "search"), ("e", "evidence") if fixes else ("d", "diagnosis")]
+    later = [
+        ("l", "log"),
+        ("f", "all lines" if state.log_filter.decoded_only else "decoded lines"),
+        ("/", "search"),
+        ("e", "evidence") if fixes else ("d", "diagnosis"),
+    ]
     again = [("space", "replay")] if playback and not playing else []
     return [*(hint for hint, holds in offered.items() if holds), *chart_hints(state), *later, *again]
+
+
+def _copy_hint(state: ScreenState) -> str:
+    fix = state.offer
+    if fix and fix.patch and fix is not state.fitted:
+        return "copy patch"
+    return "copy command" if fix and fix.command else "copy fix"
 
 
 def chart_hints(state: ScreenState) -> Hints:

@@ -1,6 +1,8 @@
 """The engine's output, with the lines that gpumon understood picked out."""
 
 import re
+from functools import lru_cache
+from itertools import islice
 
 from rich.style import Style
 
@@ -8,6 +10,7 @@ from gpumon.decode.prefixes import take_apart
 from gpumon.report.words import count_text
 from gpumon.run.log import Log, LogEntry
 from gpumon.tui import theme
+from gpumon.tui.log_cursor import LogFilter
 from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, fit, heading, joined, span, wrap
 
@@ -28,8 +31,12 @@ class LogPanel(Panel):
         return (3, 5, 8, 12)
 
     def step(self, rows: int) -> None:
-        chosen = self.state.log_cursor.index
-        self.state.point_at_line(self._end - 1 + min(rows + 1, 0) if chosen is None else chosen + rows)
+        """The first step, in either direction, chooses the last line in view."""
+        state, chosen, step = self.state, self.state.log_cursor.index, 1 if rows > 0 else -1
+        if chosen is None:
+            chosen, rows, step = min(self._end, len(state.run.log)), min(rows, -1), -1
+        passed = list(islice(state.log_filter.shown(state.run.log, chosen + step, step), abs(rows)))
+        state.point_at_line(passed[-1] if passed else chosen)
 
     def draw(self, width: int, height: int) -> list[Row]:
         log, chosen, room = self.state.run.log, self.state.log_cursor.index, height - 1
@@ -38,13 +45,11 @@ class LogPanel(Panel):
         digits = len(str(self.state.log_cursor.last_number))
         opened = [] if chosen is None else self._in_full(log[chosen], digits, width, max(room * 2 // 3, min(room, 2)))
         count = room - max(len(opened) - 1, 0)
-        if chosen is not None:
-            self._end = min(max(self._end, chosen + 1), chosen + count)
-        else:
-            self._end = self._resting_end(log)
-        self._end = min(max(self._end, count), len(log))
+        self._end = min(self._resting_end(log) if chosen is None else max(self._end, chosen + 1), len(log))
+        in_view = _in_view(log, log.seen, self.state.log_filter, self._end, chosen, count)
+        self._end = in_view[-1] + 1 if in_view else self._end
         rows = [self._heading(log, width)]
-        for at in range(max(self._end - count, 0), self._end):
+        for at in in_view:
             rows += opened if at == chosen else [self._brief(log[at], digits, width)]
         return rows
 
@@ -67,9 +72,12 @@ class LogPanel(Panel):
         notes = [count_text(self.state.log_cursor.last_number, "line")]
         if log.seen > len(log):
             notes.append(f"{log.seen - len(log):,} from the middle not kept")
+        if self.state.log_filter.decoded_only:
+            notes.append("only those decoded")
         if self.state.search:
             notes.append(f"/{self.state.search}")
-        below = [span(f"{len(log) - self._end:,} below", theme.MUTED)] if self._end < len(log) else []
+        more = _any_shown(log, log.seen, self.state.log_filter, self._end)
+        below = [span(f"{len(log) - self._end:,} below", theme.MUTED)] if more else []
         return heading("Log", joined([span(note, theme.MUTED)] for note in notes), width, below)
 
     def _brief(self, entry: LogEntry, digits: int, width: int) -> Row:
@@ -98,3 +106,19 @@ class LogPanel(Panel):
         style, search = _MARKS.get(entry.kind, _DECODED)[1], self.state.search
         pieces = re.split(f"({re.escape(search)})", text, flags=re.IGNORECASE) if search else [text]
         return [span(piece, _MATCH if at % 2 else style) for at, piece in enumerate(pieces) if piece]
+
+
+# A filter may pass over thousands of lines, so these two are only worked out again when `seen` has moved.
+@lru_cache(maxsize=1)
+def _in_view(log: Log, seen: int, lines: LogFilter, end: int, chosen: int | None, count: int) -> list[int]:
+    """The last `count` lines before `end`, unless that would leave out the chosen one, or leave rows empty."""
+    indices = sorted({*islice(lines.shown(log, end - 1, -1), count), *([] if chosen is None else [chosen])})
+    if chosen is not None and len(indices) > count:
+        indices = [chosen] if indices[0] == chosen else indices[1:]
+    later = lines.shown(log, indices[-1] + 1 if indices else end, 1)
+    return [*indices, *islice(later, max(count - len(indices), 0))]
+
+
+@lru_cache(maxsize=1)
+def _any_shown(log: Log, seen: int, lines: LogFilter, start: int) -> bool:
+    return next(lines.shown(log, start, 1), None) is not None

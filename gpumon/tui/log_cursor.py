@@ -1,11 +1,28 @@
-"""The chosen line of the log, and how lines map to the axis."""
+"""Which lines of the log are shown, which one is chosen, and how lines map to the axis."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from gpumon.run.log import Log, LogEntry
 
 _LOOK_BACK = 200  # lines, for the timestamp that a traceback's lines lack
+# An access line does not say who asked, so a scraper's requests go with gpumon's. One that went wrong stays.
+_POLL = re.compile(r'"GET /metrics/? HTTP/[\d.]+" (?:200|307|404)\b')
+
+
+@dataclass(frozen=True)
+class LogFilter:
+    decoded_only: bool = False
+    polls: bool = False
+
+    def shown(self, log: Log, start: int, step: int) -> Iterator[int]:
+        """The indices of the lines that pass, from `start` on in the direction of `step`."""
+        for index in range(start, len(log) if step > 0 else -1, step):
+            entry = log[index]
+            if entry.kind is not None if self.decoded_only else self.polls or not _POLL.search(entry.line.text):
+                yield index
 
 
 class LogCursor:

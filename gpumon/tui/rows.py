@@ -13,6 +13,7 @@ from gpumon.tui import theme
 Row = list[Segment]
 
 _WORD = re.compile(r"\S+ *| +")
+_SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\S)+""")
 
 
 def span(text: str, style: Style = theme.TEXT) -> Segment:
@@ -83,6 +84,20 @@ def flow(parts: Iterable[Row], width: int, separator: str = "  ") -> list[Row]:
         else:
             rows.append(part)
     return rows
+
+
+def continued_lines(command: str, width: int) -> list[str]:
+    """Broken with backslashes, never inside quotes, so that it still runs when it is selected and pasted."""
+    lines, words = [""], _SHELL_WORD.findall(command)
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        pair = f"{word} {following}"
+        together = pair if word.startswith("-") and not following.startswith("-") and len(pair) + 4 <= width else word
+        if lines[-1] and len(lines[-1]) + len(together) + 3 > width:
+            lines[-1] += " \\"
+            lines.append(f"  {word}")
+        else:
+            lines[-1] += f" {word}" if lines[-1] else word
+    return lines
 
 
 def heading(title: str, detail: Row, width: int, right: Sequence[Segment] = ()) -> Row:

@@ -13,7 +13,7 @@ from gpumon.sources.engine.printable import error_text
 from gpumon.sources.playback import Playback
 from gpumon.tui.analyses import Analyses, Attempt
 from gpumon.tui.axis import Axis
-from gpumon.tui.log_cursor import LogCursor
+from gpumon.tui.log_cursor import LogCursor, LogFilter
 
 _STALE_S = 3.0  # the sampler reports at least once a second
 _MESSAGE_S = 5.0
@@ -31,6 +31,7 @@ class ScreenState:
         self.chosen_fix = 0
         self.expanded: str | None = None  # the id of the panel that has the room
         self.search = ""
+        self.log_filter = LogFilter()
         self.stopping = False
         self.faults: dict[str, str] = {}  # gpumon's own, by the feature that they cost
         self._message = ("", 0.0)
@@ -62,6 +63,21 @@ class ScreenState:
     def fix(self) -> Fix | None:
         fixes = self.report.diagnosis.fixes if self.report else ()
         return fixes[min(self.chosen_fix, len(fixes) - 1)] if fixes else None
+
+    @property
+    def fitted(self) -> Fix | None:
+        """All that `fit` changed, once it has succeeded. It belongs to the latest launch."""
+        latest = self.attempts and self.attempt is self.attempts[-1]
+        return self.monitor.fitted if latest and self.report and self.report.outcome != "failed" else None
+
+    @property
+    def offer(self) -> Fix | None:
+        """What the keys copy or write."""
+        return self.fix or self.fitted
+
+    @property
+    def can_write(self) -> bool:
+        return bool(self.monitor.file and self.offer and self.offer.patch)
 
     @property
     def early_warning(self) -> Finding | None:
@@ -142,7 +158,11 @@ class ScreenState:
         """Moves the cursor, and the log with it."""
         axis = self.axis
         axis.cursor = None if position is None else min(max(position, axis.first), axis.last)
-        self.log_cursor.choose(None if axis.cursor is None else self.log_cursor.index_at(axis.cursor, axis.timed))
+        if axis.cursor is None:
+            self.log_cursor.choose(None)
+            return
+        index = self.log_cursor.index_at(axis.cursor, axis.timed)
+        self.log_cursor.choose(next(self.log_filter.shown(self.run.log, index, -1), index))
 
     def point_at_line(self, index: int) -> None:
         """Chooses a line of the log, and moves the cursor with it."""

@@ -34,6 +34,7 @@ STRONG = TEXT + BOLD
 KEY = ACCENT + BOLD
 SELECTED = Style(bgcolor="#2b2d33", bold=True)
 
+TONES = {"normal": TEXT, "muted": MUTED, "good": GOOD, "warning": WARNING, "bad": BAD}
 FILL = 0.84  # the strength of ink in large areas
 
 # What tells the ledger's items and the timeline's layers apart where there is no colour.

@@ -1,19 +1,22 @@
 """The screen of one run: launched, attached to or replayed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from gpumon.errors import InputError
 from gpumon.monitor import Monitor
-from gpumon.report.words import changes_text
+from gpumon.report.document import Patch
+from gpumon.report.words import changes_text, commands_of, fix_text, sentence
 from gpumon.run.log import LogEntry
 from gpumon.schema import Fix
-from gpumon.tui import bindings, layout
+from gpumon.tui import bindings, layout, theme
 from gpumon.tui.dashboard import Dashboard
 from gpumon.tui.diagnosis import DiagnosisPanel
-from gpumon.tui.dialogs import CopiedCommand, QuitChoice, QuitQuestion, RelaunchQuestion, Search, continued_lines
+from gpumon.tui.dialogs import Copied, QuitChoice, QuitQuestion, RelaunchQuestion, Search, WriteQuestion
 from gpumon.tui.gpus import Gpus
 from gpumon.tui.header import Header
 from gpumon.tui.keys import Keys, watch_hints
@@ -21,6 +24,7 @@ from gpumon.tui.ledger import Ledger
 from gpumon.tui.log import LogPanel
 from gpumon.tui.notice import NoticeLine
 from gpumon.tui.processes import Processes
+from gpumon.tui.rows import continued_lines, span
 from gpumon.tui.serving import Serving
 from gpumon.tui.state import ScreenState
 from gpumon.tui.timeline import Timeline
@@ -60,13 +64,24 @@ class WatchApp(Dashboard[Leaving]):
             self.state.chosen_fix = index
 
     def action_copy(self) -> None:
-        fix, warning = self.state.fix, self.state.early_warning
-        text = (fix.command or changes_text(fix.changes)) if fix else changes_text(warning.changes if warning else ())
-        if not text:
+        fix, warning = self.state.offer, self.state.early_warning
+        if fix is None:
+            steps = [("", changes_text(warning.changes))] if warning and warning.changes else []
+        elif fix is self.state.fitted and fix.command:
+            steps = [("", fix.command)]
+        else:
+            steps = commands_of(fix) + ([("", fix.patch)] if fix.patch else []) or [("", fix_text(fix))]
+        if steps:
+            self._copy(steps, fix.patch if fix else None)
+        else:
             self.state.say("There is no fix to copy.")
-            return
-        self.copy_to_clipboard(text)
-        self.push_screen(CopiedCommand(continued_lines(text, self.size.width - 2)))
+
+    def action_write(self) -> None:
+        fix = self.state.offer
+        if fix and fix.patch and self.state.can_write:
+            self.push_screen(WriteQuestion(fix.patch), lambda agreed: self._write(fix) if agreed else None)
+        else:
+            self.state.say("There is no patch to write: it takes a fix, and a file that holds the flags.")
 
     def action_relaunch(self) -> None:
         state = self.state
@@ -94,6 +109,13 @@ class WatchApp(Dashboard[Leaving]):
         else:
             self._go_to(lambda entry: entry.kind is not None, step, "No line was decoded.")
 
+    def action_decoded_only(self) -> None:
+        self.state.log_filter = replace(self.state.log_filter, decoded_only=not self.state.log_filter.decoded_only)
+
+    def action_polls(self) -> None:
+        self.state.log_filter = replace(self.state.log_filter, polls=not self.state.log_filter.polls)
+        self.state.say(f"Requests for /metrics are {'shown' if self.state.log_filter.polls else 'hidden'}.")
+
     def action_evidence(self) -> None:
         evidence = self.state.report.diagnosis.evidence if self.state.report else ()
         self._go_to(lambda entry: entry.line.number in evidence, 1, "There is no evidence to show.")
@@ -114,6 +136,26 @@ class WatchApp(Dashboard[Leaving]):
         state.stopping = True
         if isinstance(self.screen, QuitQuestion):
             self.screen.dismiss()
+
+    def _copy(self, steps: Sequence[tuple[str, str]], patch: str | None) -> None:
+        """One command at a time: pasted together, two engines would start in one shell."""
+        (caption, text), *later = steps
+        self.copy_to_clipboard(text)
+        if text == patch:
+            rows = [[span(line, theme.TONES[tone])] for line, tone in Patch(text).lines]
+        else:
+            rows = [[span(line, theme.GOOD)] for line in continued_lines(text, self.size.width - 2)]
+        shown = Copied(caption, rows, more=bool(later))
+        self.push_screen(shown, lambda go_on: self._copy(later, patch) if go_on and later else None)
+
+    def _write(self, fix: Fix) -> None:
+        state = self.state
+        try:
+            state.say(sentence(state.monitor.file.write(fix)) if state.monitor.file else "")
+        except InputError as error:
+            state.say(sentence(str(error)))
+        state.analyse(at_once=True)
+        self.paint()
 
     def _relaunch(self, fix: Fix) -> None:
         state = self.state

@@ -18,9 +18,10 @@ from gpumon.diagnose.analysis import Analysis
 from gpumon.engines.registry import new_run
 from gpumon.report import words
 from gpumon.report.document import Paragraph, Table
+from gpumon.report.environment import environment
 from gpumon.report.json_format import render_json
 from gpumon.report.markdown import render_markdown
-from gpumon.report.outline import outline, provenance
+from gpumon.report.outline import outline
 from gpumon.report.svg.picture import render_run
 from gpumon.report.text import print_text, render_text
 from gpumon.run.series import Series
@@ -39,7 +40,7 @@ def shown_by_markdown(text):
 
 
 def markdown_structure(report):
-    tokens = MARKDOWN.parse(render_markdown([*outline(report), *provenance(report)]))
+    tokens = MARKDOWN.parse(render_markdown([*outline(report), *environment(report, new_run())]))
     inline = {child.type for token in tokens for child in token.children or ()}
     return [token.type for token in tokens], inline
 

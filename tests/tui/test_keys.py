@@ -4,7 +4,7 @@ import shlex
 import subprocess
 
 from gpumon.records import Exit, Line, Signal
-from gpumon.tui.dialogs import continued_lines
+from gpumon.tui.rows import continued_lines
 from gpumon.tui.watch_app import Leaving
 from tests.tui.driving import Feed, Launched, played, watching
 from tests.tui.stories import Story

@@ -9,6 +9,7 @@ from gpumon.report.document import (
     Command,
     Excerpt,
     Paragraph,
+    Patch,
     Point,
     Section,
     Steps,
@@ -64,6 +65,8 @@ def _draw(canvas: Canvas, block: Block, x: float) -> None:
             with canvas.backdrop(x, RIGHT, 8, palette.BACKGROUND):
                 for line in block.text.split("\n"):
                     canvas.paragraph(x + 12, line, Font(12.5, palette.ACCENT, mono=True), right=RIGHT - 12)
+        case Patch():
+            _patch(canvas, block, x)
         case Excerpt():
             _excerpt(canvas, block, x)
         case Table():
@@ -76,6 +79,17 @@ def _title(canvas: Canvas, title: Title) -> None:
     canvas.paragraph(MARGIN + 4, title.text, Font(26, _COLORS[title.tone], bold=True), right=right - 80)
     canvas.paragraph(MARGIN + 4, title.subtitle, Font(15, palette.MUTED))
     canvas.y += 18
+
+
+def _patch(canvas: Canvas, patch: Patch, x: float) -> None:
+    """Indentation matters in YAML. A line too long for the picture goes on below, as it cannot be scrolled."""
+    with canvas.backdrop(x, RIGHT, 8, palette.BACKGROUND):
+        for line, tone in patch.lines:
+            font = Font(12.5, _COLORS[tone], mono=True)
+            room = int((RIGHT - x - 24) / font.width("x"))
+            for at in range(0, len(line) or 1, room):
+                canvas.text(x + 12, canvas.y + font.leading / 2, line[at : at + room].replace(" ", "\N{NBSP}"), font)
+                canvas.y += font.leading
 
 
 def _excerpt(canvas: Canvas, excerpt: Excerpt, x: float) -> None:
