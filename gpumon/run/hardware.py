@@ -59,6 +59,11 @@ class Hardware:
         sized = [gpu for gpu in self.engine_gpus() if gpu.total]
         return min(sized, key=lambda gpu: (gpu.total or 0) - (self.used[gpu.index].peak() or 0), default=None)
 
+    def sensors(self, gpu: Gpu) -> tuple[int | None, ...]:
+        """Its latest utilization, power and temperature."""
+        figures = (series[gpu.index].last for series in (self.utilization, self.power, self.temperature))
+        return tuple(None if figure is None or gpu.problem else round(figure) for figure in figures)
+
     def unclaimed(self, gpu: int) -> float:
         """Memory in use that no listed process holds."""
         rows = [row.process for row in self.processes.values() if row.ended is None and row.process.gpu == gpu]

@@ -13,7 +13,7 @@ from gpumon.tui.panel import Panel
 from gpumon.tui.rows import Row, fit, gap, span, width_of
 from gpumon.units import GIB
 
-_NEARLY_FULL = 0.97
+NEARLY_FULL = 0.97
 _NARROWEST, _COMFORTABLE, _WITH_NAME = 9, 19, 70  # a cell's width
 
 
@@ -54,7 +54,7 @@ class Gpus(Panel):
         used = hardware.used[gpu.index].last
         if gpu.problem or used is None or not gpu.total:
             return fit([*left, span(f"✖ {gpu.problem}", theme.BAD) if gpu.problem else span("?", theme.MUTED)], width)
-        tone = theme.WARNING if used / gpu.total >= _NEARLY_FULL else theme.TEXT
+        tone = theme.WARNING if used / gpu.total >= NEARLY_FULL else theme.TEXT
         peak = hardware.used[gpu.index].peak() or 0
         own = theme.ink(ITEM_COLORS["weights"], 1.0 if focused else 0.7)
         if width < _COMFORTABLE - 3:  # an upright bar, which also parts the two numbers
@@ -66,6 +66,8 @@ class Gpus(Panel):
         right = [span(f" {used / GIB:{len(f'{gpu.total / GIB:.1f}')}.1f}", tone)]
         if width > 30:
             right.append(span(f"/{gpu.total / GIB:.0f} GiB", theme.MUTED))
+        if width > 30 and (busy := hardware.utilization[gpu.index].last) is not None:
+            right += [span(f"{busy:4.0f}%"), span(" busy", theme.MUTED)]
         if width >= _WITH_NAME:
             right += [gap(2), span(f"peak {peak / GIB:5.1f}" + ("  unified" if gpu.unified else ""), theme.MUTED)]
         others = min(hardware.used_by_others[gpu.index].last or 0, used) if self.state.report else 0

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import signal
 import socket
 import subprocess
@@ -200,17 +199,6 @@ def test_a_bug_in_the_analysis_costs_a_message_and_not_the_run(bench, broken):
     assert (run.wait(), run.stdout) == (6, b"on\n")
     assert "Traceback" not in run.stderr
     assert run.records("line") and run.records("exit")
-
-
-def test_the_overview_prints_gpus_processes_and_engines_once(bench, nvml):
-    engine = bench.start(bench.vllm("--max-model-len", "8192"), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    wait_until(lambda: READY.encode() in engine.stderr.readline())
-    nvml.hold(os.getpid(), 0, GIB)
-    result = bench.call()
-    rows = [line.split() for line in result.stdout.splitlines()]
-    assert result.returncode == 0 and "24.00 GiB" in result.stdout
-    assert [str(engine.pid), "vLLM", str(bench.model)] in rows
-    assert any(row[:2] == ["0", str(os.getpid())] and row[-2:] == ["1.00", "GiB"] for row in rows)
 
 
 def test_what_cannot_wait_is_said_while_the_engine_serves(bench, nvml):

@@ -7,23 +7,21 @@ from dataclasses import dataclass
 import psutil
 
 from gpumon.command.command import Command
-from gpumon.decode.redact import redact_argv
-from gpumon.decode.text import plain
 from gpumon.engines.registry import ENGINES, parse_command
-from gpumon.sources.machine.identity import arguments_of, engine_of_title, is_python, kin_of, name_of
+from gpumon.engines.signature import signatures
+from gpumon.sources.engine.printable import printable
+from gpumon.sources.machine.identity import arguments_of, engine_of_title, is_python, is_spawned, kin_of, name_of
+
+_DEFAULT_PORTS = {engine: signature.default_port for engine, signature in signatures().items()}
+_NOT_PLAIN_HTTP = {flag for signature in signatures().values() for flag in signature.not_plain_http}
 
 
 @dataclass(frozen=True)
 class FoundEngine:
-    pid: int  # of the top process
     engine: str
     model: str | None
-    command: tuple[str, ...]  # without secrets
-
-
-def find_engines() -> list[FoundEngine]:
-    """Every engine that this user can see, the oldest pid first. It reads all of /proc, so call it sparingly."""
-    return _engines_among(psutil.process_iter())
+    port: int | None
+    orphaned: bool  # all that is left of it are workers
 
 
 def top_process(pid: int) -> psutil.Process:
@@ -34,18 +32,30 @@ def top_process(pid: int) -> psutil.Process:
     process = psutil.Process(pid)
     if top := top_above(process):
         return top
-    below = _engines_among(process.children(recursive=True))
-    return psutil.Process(below[0].pid) if len(below) == 1 else process
+    below = engines_among(process.children(recursive=True))
+    return next(iter(below)) if len(below) == 1 else process
 
 
-def _engines_among(processes: Iterable[psutil.Process]) -> list[FoundEngine]:
-    found: dict[int, FoundEngine] = {}
+def engines_among(processes: Iterable[psutil.Process]) -> dict[psutil.Process, FoundEngine]:
+    """The engines that these belong to, by their top processes."""
+    found: dict[psutil.Process, FoundEngine] = {}
     for process in processes:
         engine = _engine_of(process)
-        if engine and (top := top_above(process)) and top.pid not in found:
-            words = tuple(map(plain, redact_argv(arguments_of(top))))
-            found[top.pid] = FoundEngine(top.pid, engine, parse_command(words).model, tuple(filter(None, words)))
-    return [found[pid] for pid in sorted(found)]
+        if engine and (top := top_above(process)) and top not in found:
+            model = parse_command(printable(arguments_of(top))).model
+            found[top] = FoundEngine(engine, model, http_port(top), is_orphan(top))
+    return found
+
+
+def is_orphan(process: psutil.Process) -> bool:
+    """A worker is started by a Python program or by Ray. An orphan goes to init, or to a reaper in another session."""
+    with suppress(psutil.Error):
+        if (engine_of_title(name_of(process)) or is_spawned(arguments_of(process))) and (parent := process.parent()):
+            python, related = is_python(parent), _same_session(parent, process)
+            if parent.pid == 1:
+                return not (related and (python or "python" in parent.exe()))  # a container's may be the engine
+            return not (python or related or name_of(parent).startswith("ray"))
+    return False
 
 
 def top_above(process: psutil.Process) -> psutil.Process | None:
@@ -66,9 +76,13 @@ def top_above(process: psutil.Process) -> psutil.Process | None:
 
 def _started_worker(parent: psutil.Process, child: psutil.Process) -> bool:
     """A program that calls LLM() has no engine's command line. Whoever adopted an orphan is in another session."""
+    embeds = is_python(parent) or name_of(parent).startswith("ray::")
+    return embeds and _same_session(parent, child) and not command_of(child)
+
+
+def _same_session(parent: psutil.Process, child: psutil.Process) -> bool:
     parents, childs = kin_of(parent), kin_of(child)
-    same_session = parents is not None and childs is not None and parents.session == childs.session
-    return same_session and not command_of(child) and (is_python(parent) or name_of(parent).startswith("ray::"))
+    return parents is not None and childs is not None and parents.session == childs.session
 
 
 def _engine_of(process: psutil.Process) -> str | None:
@@ -83,3 +97,22 @@ def command_of(process: psutil.Process) -> Command | None:
         return None
     command = parse_command(words)
     return command if command.engine and not command.container and not command.invocation.wrappers else None
+
+
+def http_port(process: psutil.Process) -> int | None:
+    """The port that an engine's own command line has it serve HTTP on, if that is certain."""
+    command = command_of(process)
+    if command is None or is_not_plain_http(process):
+        return None
+    port = command.flags.get("--port", None if command.config_file else _DEFAULT_PORTS.get(command.engine or ""))
+    return port if isinstance(port, int) else None
+
+
+def words_of(process: psutil.Process) -> list[str]:
+    return [part for word in arguments_of(process) for part in word.split("=", 1)]
+
+
+def is_not_plain_http(process: psutil.Process) -> bool:
+    if command := command_of(process):
+        return any(command.flags.get(flag) for flag in _NOT_PLAIN_HTTP)
+    return not _NOT_PLAIN_HTTP.isdisjoint(words_of(process))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,6 +18,7 @@ _NAME_LIMIT = 48
 _TITLE = re.compile(r"[\w.-]+::\S+")
 _PYTHON = re.compile(r"python[\d.]*", re.IGNORECASE)
 _ENGINE_TITLES = {engine: re.compile(signature.title) for engine, signature in signatures().items()}
+_SPAWNED = re.compile(r"from multiprocessing\.(?:spawn|forkserver) import")
 _NSPID = re.compile(r"^NSpid:\s*(.+)$", re.MULTILINE)
 _IGNORED = re.compile(r"^SigIgn:\s*([0-9a-f]+)$", re.MULTILINE)
 
@@ -68,29 +70,32 @@ def is_python(process: psutil.Process) -> bool:
     return any(_PYTHON.fullmatch(PurePath(word).name) for word in arguments_of(process)[:1])
 
 
+def is_spawned(arguments: Sequence[str]) -> bool:
+    """By `multiprocessing`, whose children's arguments say nothing of what they do."""
+    return any(map(_SPAWNED.match, arguments))
+
+
 def name_of(process: psutil.Process) -> str:
     """Its title, or its program's name. Never its arguments, which may hold secrets."""
     words = arguments_of(process) or [""]
-    name = ""
-    if title := _TITLE.match(words[0]):
-        name = title[0]
-    elif _PYTHON.fullmatch(PurePath(words[0]).name):
-        name = _python_program(words[1:])
+    title = _TITLE.match(words[0])
+    name = title[0] if title else "".join(PurePath(word).name for word in python_arguments(words)[:1])
     if not name:
         with suppress(psutil.Error):
             name = process.name().partition(" ")[0]  # a retitled process may have arguments even here
     return plain(name)[:_NAME_LIMIT]
 
 
-def _python_program(arguments: list[str]) -> str:
-    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        if word == "-m":
-            return following
-        if not word.startswith("-"):
-            return PurePath(word).name
+def python_arguments(words: list[str]) -> list[str]:
+    """The script or module that this command has Python run, and its arguments. Empty if it is not that plain."""
+    if not words or not _PYTHON.fullmatch(PurePath(words[0]).name):
+        return []
+    for at, word in enumerate(words[1:], 1):
+        if word == "-m" or not word.startswith("-"):
+            return words[at + (word == "-m") :]
         if not re.fullmatch(r"-[BEIOPSsu]+", word):  # any other option may take a value, or be followed by code
             break
-    return ""
+    return []
 
 
 def engine_of_title(name: str) -> str | None:

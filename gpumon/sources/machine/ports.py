@@ -7,13 +7,9 @@ from itertools import pairwise
 import psutil
 from msgspec.structs import replace
 
-from gpumon.engines.signature import signatures
-from gpumon.sources.machine.engines import command_of
-from gpumon.sources.machine.identity import arguments_of, has_worker_title, is_python
+from gpumon.sources.machine.engines import http_port, is_not_plain_http, words_of
+from gpumon.sources.machine.identity import has_worker_title, is_python
 from gpumon.sources.machine.listener import Listener, find_listener, listening_ports
-
-_DEFAULT_PORTS = {engine: signature.default_port for engine, signature in signatures().items()}
-_NOT_PLAIN_HTTP = {flag for signature in signatures().values() for flag in signature.not_plain_http}
 
 
 @dataclass(frozen=True)
@@ -27,7 +23,7 @@ class Clues:
 
 
 def find_http(engine: Sequence[psutil.Process], clues: Clues) -> Listener | None:
-    if not engine or any(map(_is_not_plain_http, engine)):
+    if not engine or any(map(is_not_plain_http, engine)):
         return None
     pids = [process.pid for process in engine]
     for port in _candidates(engine, clues):
@@ -39,15 +35,6 @@ def find_http(engine: Sequence[psutil.Process], clues: Clues) -> Listener | None
                 if listener := find_listener(port, pids, network_of=pid):
                     return replace(listener, address=address, port=outside)
     return None
-
-
-def http_port(process: psutil.Process) -> int | None:
-    """The port that an engine's own command line has it serve HTTP on, if that is certain."""
-    command = command_of(process)
-    if command is None or _is_not_plain_http(process):
-        return None
-    port = command.flags.get("--port", None if command.config_file else _DEFAULT_PORTS.get(command.engine or ""))
-    return port if isinstance(port, int) else None
 
 
 def _candidates(engine: Sequence[psutil.Process], clues: Clues) -> Iterator[int]:
@@ -63,15 +50,5 @@ def _candidates(engine: Sequence[psutil.Process], clues: Clues) -> Iterator[int]
 
 
 def _port_flags(process: psutil.Process) -> list[int]:
-    pairs = pairwise(_words_of(process))
+    pairs = pairwise(words_of(process))
     return [int(value) for flag, value in pairs if flag == "--port" and value.isdecimal() and len(value) <= 5]
-
-
-def _words_of(process: psutil.Process) -> list[str]:
-    return [part for word in arguments_of(process) for part in word.split("=", 1)]
-
-
-def _is_not_plain_http(process: psutil.Process) -> bool:
-    if command := command_of(process):
-        return any(command.flags.get(flag) for flag in _NOT_PLAIN_HTTP)
-    return not _NOT_PLAIN_HTTP.isdisjoint(_words_of(process))

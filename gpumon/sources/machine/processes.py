@@ -46,7 +46,7 @@ class ProcessWatch:
         self._ownership = Ownership()
         self._looks: dict[psutil.Process, _Look] = {}
         self._grounds: object = None
-        self._sweeps_done = 0
+        self.sweeps_done = 0
         self._sent = Processes(float("-inf"), ())
         self._peaks: dict[tuple[int, int | None], int] = {}
 
@@ -72,10 +72,11 @@ class ProcessWatch:
         self.engine_resident = sum(self._looks[process].resident or 0 for process in self.engine) or None
 
         rows = tuple(self._rows(holders, looks, earlier))
-        if sweeps != self._sweeps_done or self._is_news(rows, now):
-            self._sent, self._sweeps_done = Processes(self._clock(), rows), sweeps
+        if sweeps != self.sweeps_done or self._is_news(rows, now):
+            self._sent = Processes(self._clock(), rows)
             self._peaks = {_key(row): max(row.used or 0, self._peaks.get(_key(row), 0)) for row in rows}
             self._emit(self._sent)
+            self.sweeps_done = sweeps
         ending = any(row.role == "engine" and row.pid not in looks for row in rows)
         return _PERIOD / 4 if ending else _PERIOD
 

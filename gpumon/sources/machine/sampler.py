@@ -31,6 +31,7 @@ class Sampler:
         self._devices = DeviceWatch(clock, emit, moved=lambda: self._holder_worker.wake())
         self._holders = HolderWatch(self._devices, changed=lambda: self._process_worker.wake())
         self._processes = ProcessWatch(clock, self._send_processes, self._devices, self._holders)
+        self._sensors = SensorWatch(clock, emit, self._devices)
         self._neighbours = NeighbourWatch(clock, emit)
         self._metrics = MetricsWatch(clock, emit, engine=lambda: self._processes.engine)
         self._host: Host | None = None
@@ -46,7 +47,7 @@ class Sampler:
             self._holder_worker,
             self._process_worker,
             self._metrics_worker,
-            Worker("the GPUs' load", SensorWatch(clock, emit, self._devices).step, self._warn),
+            Worker("the GPUs' load", self._sensors.step, self._warn),
             Worker("host memory", self._sample_host, self._warn),
         )
 
@@ -123,6 +124,15 @@ class Sampler:
         self._devices.sweeps_asked += 1
         self._device_worker.wake()
         self._process_worker.wake()  # which keeps the engine's pids fresh even if the driver hangs
+
+    @property
+    def swept(self) -> bool:
+        """The sensors have been read, and the records that `sample_now` asked for have been sent."""
+        return self._sensors.read and self._processes.sweeps_done == self._devices.sweeps_asked
+
+    @property
+    def quiet_since(self) -> Mapping[int, float]:
+        return self._sensors.quiet_since
 
     def _send_processes(self, record: Record) -> None:
         self._outbox.put(record)

@@ -1,8 +1,7 @@
 import psutil
 import pytest
 
-from gpumon.sources.machine.engines import find_engines, top_process
-from gpumon.sources.machine.ports import http_port
+from gpumon.sources.machine.engines import engines_among, http_port, top_process
 from tests.sources.machine.support import engine_script, until
 
 WITH_WORKERS = """
@@ -13,7 +12,7 @@ subprocess.run(["bash", "-c", core])
 
 
 def found(*pids):
-    return [engine for engine in find_engines() if engine.pid in pids]
+    return list(engines_among(map(psutil.Process, pids)).values())
 
 
 def test_any_process_of_an_engine_leads_to_its_top(cast, tmp_path):
@@ -23,8 +22,7 @@ def test_any_process_of_an_engine_leads_to_its_top(cast, tmp_path):
     [top] = psutil.Process(shell.pid).children()
     assert {top_process(pid) for pid in (worker, helper, top.pid, shell.pid)} == {top}
     [engine] = found(shell.pid, top.pid, worker, psutil.Process(worker).ppid())
-    assert (engine.pid, engine.engine, engine.model) == (top.pid, "vllm", "org/model")
-    assert "hunter2" not in " ".join(engine.command)
+    assert (engine.engine, engine.model, engine.port, engine.orphaned) == ("vllm", "org/model", 8000, False)
 
 
 def test_a_program_that_embeds_an_engine_is_its_top(cast):

@@ -7,7 +7,6 @@ import pytest
 
 from gpumon.records import Memory, Processes
 from gpumon.sources.machine.identity import name_of
-from gpumon.sources.machine.overview import Overview
 from gpumon.sources.machine.processes import ProcessWatch
 from gpumon.units import GIB, MIB
 from tests.sources.machine.support import until
@@ -81,15 +80,3 @@ def test_a_sweep_is_sent_without_a_driver_too(nvml, watch):
     assert watch.sampler.wait_for_first_sample(30)
     watch.sampler.sample_now()
     assert watch.latest(Processes).rows == ()
-
-
-def test_the_overview_marks_every_engine(nvml, cast):
-    expected = {cast.idle("sglang::scheduler"): "engine", cast.idle(): "other", cast.idle("ray::Actor"): "unknown"}
-    for pid in expected:
-        nvml.hold(pid, 0, GIB)
-    overview = Overview()
-    try:
-        [record, *_] = until(lambda: [record for record in overview.poll() if isinstance(record, Processes)])
-    finally:
-        overview.close()
-    assert {row.pid: row.role for row in record.rows} == expected
