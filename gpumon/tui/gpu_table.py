@@ -7,13 +7,13 @@ from textual import events
 
 from gpumon.records import Gpu
 from gpumon.report.palette import ITEM_COLORS
+from gpumon.report.words import gpu_name
 from gpumon.run.census import Census, Job
 from gpumon.tui import theme
 from gpumon.tui.charts import BLOCKS, Cell, eighths, gauge, row_of
 from gpumon.tui.gpus import NEARLY_FULL, Gpus
 from gpumon.tui.rows import Row, fit, gap, joined, span, width_of
 from gpumon.tui.state import ScreenState
-from gpumon.tui.trace import short_name
 from gpumon.units import GIB, MIB
 
 _WIDE = 120
@@ -24,7 +24,7 @@ _WORTH_NAMING = 64 * MIB  # of unclaimed memory
 
 
 def cards_text(gpus: Sequence[Gpu]) -> str:
-    kinds = Counter(map(short_name, gpus))
+    kinds = Counter(map(gpu_name, gpus))
     if len(kinds) > 1:
         return f"{len(gpus)} GPUs"
     return (f"{len(gpus)} × " if len(gpus) > 1 else "") + next(iter(kinds))
@@ -39,7 +39,8 @@ class GpuTable(Gpus):
 
     def heights(self, width: int) -> tuple[int, ...]:
         count = len(self.state.run.hardware.gpus)
-        return (*super().heights(width), count + 1) if count and width >= _NARROWEST else super().heights(width)
+        in_cells = super().heights(width)
+        return in_cells if not count or (in_cells and width < _NARROWEST) else (*in_cells, count + 1)
 
     def draw(self, width: int, height: int) -> list[Row]:
         hardware = self.state.run.hardware
@@ -47,13 +48,13 @@ class GpuTable(Gpus):
             return super().draw(width, height)
         wide, sensed = width >= _WIDE, [hardware.sensors(gpu) for gpu in hardware.gpus]
         busy, power, heat = (any(figure is not None for figure in column) for column in zip(*sensed, strict=True))
-        names = {short_name(gpu) for gpu in hardware.gpus}
+        names = {gpu_name(gpu) for gpu in hardware.gpus}
         name = min(max(map(len, names)), 28 if wide else 10) if len(names) > 1 else 0
         bar, history = (width // 5, width // 8) if wide else (max(width - 64 - name, 6), 0 if name else 6)
         widest = len(f"{max(gpu.total or 0 for gpu in hardware.gpus) / GIB:.0f}")
         # Each column's heading, its width, and what it shows of a GPU.
         columns: list[tuple[str, int, Callable[[Gpu], Row]]] = [
-            ("name", name, lambda gpu: [span(short_name(gpu))]),
+            ("name", name, lambda gpu: [span(gpu_name(gpu))]),
             (f"{'memory':{bar + 2 * widest + 1}}GiB", bar + 2 * widest + 4, lambda gpu: self._memory(gpu, bar, widest)),
             ("busy".rjust(history + 5), busy * (history + 5), lambda gpu: self._busy(gpu, history)),
             ("power".rjust(10 if wide else 5), power * (10 if wide else 5), lambda gpu: self._power(gpu, wide)),

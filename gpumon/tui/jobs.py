@@ -45,7 +45,7 @@ class Jobs(Panel):
         jobs = self._jobs()
         folded = _HEAD + sum(1 + bool(job.engine and not job.orphaned) + job.flagged for job in jobs)
         whole = folded + sum(len(job.workers) for job in jobs)
-        return min(folded, 6), min(folded, 12), folded, whole
+        return min(folded, 4), min(folded, 7), min(folded, 12), folded, whole
 
     def step(self, rows: int) -> None:
         if (jobs := self._jobs()) and (chosen := self.chosen):

@@ -29,7 +29,7 @@ class OverviewApp(Dashboard[int]):
     LAYOUT = Layout(
         order=("header", "notice", "gpus", "processes", "timeline", "keys"),
         claims=(
-            *("header", "keys", "notice", "processes", "gpus", "gpus", "gpus", "gpus", "processes", "processes"),
+            *("header", "keys", "notice", "gpus", *["processes"] * 2, *["gpus"] * 3, *["processes"] * 2),
             *("timeline", "timeline", "processes", *["timeline"] * 14),
         ),
         filler="processes",

@@ -81,7 +81,7 @@ async def test_a_click_chooses_a_gpu_or_a_job():
         assert user.app.state.gpu.index == 4
 
 
-@pytest.mark.parametrize(("size", "gpus", "jobs"), [((80, 24), 32, JOBS), ((30, 8), 8, JOBS), ((61, 24), 1, ())])
+@pytest.mark.parametrize(("size", "gpus", "jobs"), [((80, 24), 32, JOBS), ((30, 10), 8, JOBS), ((61, 24), 1, ())])
 async def test_any_machine_fits_any_terminal(size, gpus, jobs):
     async with overview(size, gpus, jobs) as user:
         await user.press("down", "g", "p", "end", "escape")

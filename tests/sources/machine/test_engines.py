@@ -31,7 +31,7 @@ def test_a_program_that_embeds_an_engine_is_its_top(cast):
     core = psutil.Process(worker).parent()
     until(lambda: core.cmdline()[:1] == ["VLLM::EngineCore"])
     assert top_process(worker).pid == top_process(core.pid).pid == program.pid
-    assert [(engine.engine, engine.model) for engine in found(program.pid)] == [("vllm", None)]
+    assert [(engine.engine, engine.model) for engine in found(program.pid, worker)] == [("vllm", None)]
 
 
 def test_a_worker_whose_parent_is_from_another_session_is_its_own_top(cast):
