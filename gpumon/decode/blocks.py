@@ -13,9 +13,11 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from gpumon.decode.envelopes import entry_in, entry_lines
 from gpumon.decode.framing import MAX_LINE
+from gpumon.decode.learning import PrefixLearner
 from gpumon.decode.text import ESCAPE, PASTED_ESCAPE
 
 GONE = b"\0"
+_GONE_FOR_NOW = b"\x1f\x1e"
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -82,12 +84,16 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 def blocks_of(pieces: Iterable[bytes]) -> Iterator[Block]:
     number = 1
     partials: dict[bytes, bytes] = {}
+    inner_partials: dict[bytes, bytes] = {}
+    learner = PrefixLearner()
     for data in pieces:
         data = _undress(data, partials)
+        if (stripped := learner.strip(data)) is not data:
+            data = _undress(stripped.replace(GONE, _GONE_FOR_NOW), inner_partials).replace(_GONE_FOR_NOW, GONE)
         # Bars that redraw without end fill a piece with no \n; the line goes on in the next one.
         yield Block(data if data.endswith(b"\n") else data + b"\n", number)
         number += data.count(b"\n")
-    for rest in partials.values():
+    for rest in (*partials.values(), *inner_partials.values()):
         yield Block(rest + b"\n", number - 1)
 
 

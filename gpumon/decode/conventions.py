@@ -13,7 +13,7 @@ class Conventions(NamedTuple):
     program: str  # as a shell script calls it
     header: str  # a pattern for the start of its lines, with `stamp`, and any of `level`, `place`, `rank` and `pid`
     quotations: str  # a pattern for the start of a message that repeats a request or an answer
-    secret_flags: tuple[str, ...]  # also in any unambiguous abbreviation
+    secret_flags: dict[str, str]  # each with the shortest start of it that is no other flag
     lists_of_secrets: tuple[str, ...]  # those of them that take several values
     secret_settings: str  # a pattern for the names that do not sound secret, and are
     variables: str  # a pattern for the environment variables that bear on its memory

@@ -56,7 +56,7 @@ def entry_lines(entry: Mapping[str, Any], depth: int = 3) -> list[str] | None:
     lines = []
     for line in message.rstrip("\r\n").replace("\r\n", "\n").split("\n"):
         lines += (depth and unwrap(line, depth - 1)) or [line]  # docker's JSON around the engine's own
-    stamp = _stamp(_first(entry, STAMP_KEYS))
+    stamp = stamp_text(_first(entry, STAMP_KEYS))
     level = str(_first(entry, _LEVEL)).upper()
     process = _process(entry)
     if level in _LEVELS and not take_apart(lines[0]).logged:
@@ -82,7 +82,8 @@ def _message(entry: Mapping[str, Any]) -> str | None:
     return message if isinstance(message, str) and is_entry else None
 
 
-def _stamp(value: Any) -> str:
+def stamp_text(value: Any) -> str:
+    """A time since 1970 as a date; anything else as it is."""
     text = str(value)
     if not re.fullmatch(r"\d{10}(?:\d{3}){0,3}(?:\.\d+)?", text):
         return text

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpumon.decode.envelopes import unwrap
 from gpumon.decode.prefixes import take_apart
-from gpumon.decode.redact import redact_line
+from gpumon.decode.redact import PLACEHOLDER, redact_line
 from gpumon.decode.text import uncoloured
 from gpumon.records import Line
 
@@ -13,6 +13,26 @@ MAX_LINE = 128 << 10  # bytes; the longest real line, SGLang's dump of its setti
 CUT_MARK = " [cut]"
 
 _BREAK = re.compile(rb"([\r\n])")
+_NAME_AT_THE_END = re.compile(r"(?i)(?:key|token|secret|passw)\w*[\"']?[,:=]? *\\?$|<redacted>[\"']? *\\$")
+
+
+class Sequels:
+    """Redacts a secret whose name stood at the end of the line above, as in a script or a list of variables."""
+
+    def __init__(self) -> None:
+        self._above = ""
+
+    def redact(self, text: str) -> str:
+        above, self._above = self._above, ""
+        if above and (message := take_apart(text).message):
+            joint = "\n" if above.endswith("\\") or message.startswith("- ") else " "
+            whole = redact_line(above + joint + message)
+            is_value = "--" in above or above.endswith("\\") or re.match(r"\W*(?i:value)\b", message)
+            if is_value and whole.startswith(above) and PLACEHOLDER in whole[len(above) :]:
+                text = text.replace(message, whole[len(above) + 1 :])
+        if _NAME_AT_THE_END.search(text[-40:]):
+            self._above = text[-200:].rstrip()
+        return text
 
 
 class Framer:
@@ -23,6 +43,7 @@ class Framer:
         self._numbers = numbers
         self._pending = b""
         self._first: str | None = None  # what this line held before its first \r
+        self._sequels = Sequels()
 
     def feed(self, t: float | None, chunk: bytes) -> list[Line]:
         *ended, rest = _BREAK.split(chunk)
@@ -35,7 +56,7 @@ class Framer:
                     texts.append("")
                 self._first = None
         self._pending += rest[: MAX_LINE + 1 - len(self._pending)]
-        return [Line(t, next(self._numbers), text, self._source) for text in texts]
+        return [Line(t, next(self._numbers), self._sequels.redact(text), self._source) for text in texts]
 
     def close(self, t: float | None) -> list[Line]:
         """The last line, if the stream ended without a line break."""

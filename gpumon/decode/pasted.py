@@ -17,6 +17,8 @@ _LINE_START = re.compile(
 
 def unwrapped(block: Block) -> Block:
     lines = block.data.decode(errors="replace").replace("\r\n", "\n").split("\n")
+    carriers = _carriers(lines)
+    lines = [line[len(carrier) :] for line, carrier in zip(lines, carriers, strict=True)]
     width = max(map(len, lines))
     if width in _WIDTHS and _is_edge(lines, width):
         breaks = [at for at in range(len(lines) - 1) if _is_broken(lines[at], lines[at + 1], width)]
@@ -24,8 +26,21 @@ def unwrapped(block: Block) -> Block:
     else:
         heads = {at: lines[at].rstrip() + " " for at in _word_breaks(lines)}
     for at in sorted(heads, reverse=True):
-        lines[at], lines[at + 1] = heads[at] + lines[at + 1], GONE.decode()
-    return block._replace(data="\n".join(lines).encode()) if heads else block
+        lines[at], lines[at + 1], carriers[at + 1] = heads[at] + lines[at + 1], GONE.decode(), ""
+    return block._replace(data="\n".join(map(str.__add__, carriers, lines)).encode()) if heads else block
+
+
+def _carriers(lines: list[str]) -> list[str]:
+    """Each line's, if all have one and so got it after they were wrapped, as in a quotation."""
+    carriers, streams = [], set()
+    for line in lines:
+        parts = take_apart(line)
+        if line.strip("\0"):
+            streams.add(parts.stream)
+            if not parts.carrier or len(streams) > 1:
+                return [""] * len(lines)
+        carriers.append(parts.carrier)
+    return carriers
 
 
 def _word_breaks(lines: list[str]) -> list[int]:

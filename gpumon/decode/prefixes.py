@@ -1,9 +1,11 @@
 """Takes a line apart: what carried it, who logged it and when, and the message."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
+
+from gpumon.decode.conventions import LEVEL, PLACE, TIME, conventions
 
 
 class Parts(Struct):
@@ -16,7 +18,7 @@ class Parts(Struct):
     pid: int | None = None
     prefix_pid: int | None = None  # of the process that passed the line on, which may be the writer's parent
     logged: bool = False  # it has a logger's header
-    origin: str = ""  # vLLM's level and place in the source, which each line of one message repeats
+    origin: str = ""  # the level and place in the source, which each line of one message repeats
     stamp: str = ""  # the engine's
     outer_stamp: str = ""  # the carrier's
     bar: str = ""  # a progress bar that the line was glued to
@@ -35,52 +37,77 @@ class Parts(Struct):
         return self.logged or (self.prefixed and not later.prefixed)
 
 
-_LEVEL = r"(?:INFO|ERROR|WARNING|DEBUG|CRITICAL|WARN|FATAL|TRACE)"
-_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
-_DATED = rf"\d{{4}}[-/]\d\d[-/]\d\d(?:T| {{1,4}}){_TIME}(?:Z| ?[-+]\d\d:?\d\d| UTC)?"
-_NAMED_DAY = rf"(?:[A-Z][a-z]{{2}} )?[A-Z][a-z]{{2}} [ \d]?\d {_TIME}(?: \d{{4}}(?=\]))?"
-_PLACE = r"[\w./<>-]+:\d+"
-_PROCESS = r"\((?:(?P<process>[\w:.#-]+(?: rank=\d+)?) )?pid=(?P<pid>\d{1,10})(?:, ip=(?P<ip>[\w.:]+))?\) ?"
-
-_ENGINE_HEADER = (
-    rf"(?:{_PROCESS})?(?:"
-    rf"(?P<level>{_LEVEL}) +(?P<vllm>\d\d-\d\d {_TIME}) +(?:\[?(?P<place>{_PLACE})\] ?)?"
-    rf"|\[(?P<sglang>\d{{4}}-\d\d-\d\d {_TIME})(?P<ranks>(?: [A-Z][A-Z_]*\d{{1,10}})*)\] ?"
-    rf"(?:{_LEVEL}(?:: +| {_PLACE}: ))?)"
-)
-_HEADER = re.compile(_ENGINE_HEADER)
-_HEADER_AHEAD = re.compile(
-    rf"(?:\([\w =-]{{1,80}}pid=\d+\) )?{_LEVEL} +\d\d-\d\d {_TIME} |\[\d{{4}}-\d\d-\d\d {_TIME}[] ]"
-    r"|(?<![A-Za-z,] )\([\w-]+(?: rank=\d+)? pid=\d+\) "  # not in the middle of a sentence
+DATED = rf"\d{{4}}[-/]\d\d[-/]\d\d(?:T| {{1,4}}){TIME}(?:Z| ?[-+]\d\d:?\d\d| UTC)?"
+NAMED_DAY = rf"(?:[A-Z][a-z]{{2}} )?[A-Z][a-z]{{2}} [ \d]?\d {TIME}(?: \d{{4}}(?=\]))?"
+RANK = r"[DTPE]P\d{1,5}"
+_PROCESS = (
+    r"(?:\(|(?=[\w:.#-]+ pid=))"  # a paste may start behind the bracket
+    r"(?:(?P<process>[\w:.#-]+(?:,? (?!pid=)[\w:.#=-]+){0,4}),? )?pid=(?P<process_id>\d{1,10})"
+    r"(?:, ip=(?P<ip>[\w.:]+))?\) ?"
 )
 _OTHER_HEADER = re.compile(
-    rf"(?:{_LEVEL}[ .:…]+)?\[(?P<place>[\w./-]+\.(?:py|rs)(?::\d+)?)\] ?"  # vLLM's, shortened by hand
-    rf"|\[?[IWEF]\d{{3,4}} {_TIME} +(?:\d+ )?{_PLACE}\] ?(?:\[\d+/\d+(?:_\d+)?\] )?"  # torch
-    rf"|(?:[-|] )?(?:[\w.]+ [-|] )?{_LEVEL} +[-|] (?:[\w.]+:(?:[\w<>]+:)?\d+ - |[a-z_]+\.[\w.]+ [-|] )?"
-    rf"|{_LEVEL}:[a-z_][\w.]*:(?! )|\[{_LEVEL}\]:? "  # Python's logging
-    rf"| ?{_LEVEL}(?::(?: +|$)| +(?:{_PLACE}(?::| --) |[a-z_]+(?:(?:\.|::)[a-z_0-9]+)+: )?)"  # uvicorn, Ray, Dynamo
+    rf"(?:{LEVEL}[ .:…]+)?\[(?P<place>[\w./-]+\.(?:py|rs)(?::\d+)?)\] ?"  # an engine's, shortened by hand
+    rf"|\[?[IWEF]\d{{3,4}} {TIME} +(?:\d+ )?{PLACE}\] ?(?:\[\d+/\d+(?:_\d+)?\] )?"  # torch
+    rf"|(?:[-|] )?(?:[\w.]+ [-|] )?{LEVEL} +[-|] (?:[\w.]+:(?:[\w<>]+:)?\d+ - |[a-z_]+\.[\w.]+ [-|] )?"
+    rf"|{LEVEL}:(?:[a-z_][\w.]*|{DATED}):(?! )|\[{LEVEL}\]:? "  # Python's logging
+    rf"| ?{LEVEL}(?::(?: +|$)| +(?:{PLACE}(?::| --) |[a-z_]+(?:(?:\.|::)[a-z_0-9]+)+: )?)"  # uvicorn, Ray, Dynamo
 )
 _LAYER = re.compile(
     rf"{_PROCESS}"
-    rf"|\[(?P<torch_rank>rank\d+)\]: ?"
-    rf"|(?:(?:{_LEVEL}|DEFAULT|NOTICE) +)?\[?(?P<dated>{_DATED})\]?"
+    rf"|\[(?P<torch_rank>rank\d+|{RANK}(?: {RANK})*)\]: ?"
+    rf"|(?:(?:{LEVEL}|DEFAULT|NOTICE) +)?\[?(?P<dated>{DATED})\]?"
     r"(?: std(?:out|err) [FP](?: |$)| [\w.-]+ (?:[\w.@()/-]+\[\d+\]|kernel): ?|:? |$)"  # CRI, journalctl -o short-iso
-    rf"|(?P<syslog>{_NAMED_DAY}) [\w.-]+ [\w.@()/-]+(?:\[\d+\])?: ?"
-    rf"|\[(?P<bracketed>{_NAMED_DAY}|{_TIME})\] ?"  # dmesg -T, Jenkins
+    rf"|(?P<syslog>{NAMED_DAY}) [\w.-]+ [\w.@()/-]+(?:\[\d+\])?: ?"
+    rf"|\[(?P<bracketed>{NAMED_DAY}|{TIME})\] ?"  # dmesg -T, Jenkins
     r"|\[ *\d+\.\d{6}\] (?:[\w.-]+ (?:[\w.@-]+\[\d+\]|kernel): )?"  # dmesg
-    rf"|(?!{_LEVEL} )(?:\d+\|)?(?P<compose>[A-Za-z0-9][\w.@-]*) +\|(?: |$)"
+    rf"|(?!{LEVEL} |std(?:out|err) |[\d.]+ )(?:\d+\|)?(?P<compose>[A-Za-z0-9][\w.@-]*) +\|(?: |$)"
     r"|\[(?:pod/(?P<pod>[\w.-]+/[\w.-]+)|resource\.labels\.\w+: (?P<labelled>[\w.-]+))\] ?"
     r"| {0,3}(?P<task>\d{1,4}):(?: |$)"  # srun --label
     r"|(?:[\w./-]+\.(?:log|txt|out|err):(?:\d+:)?|\d+[:-](?=[\[(A-Z]))"  # grep
     r"|_bk;t=\d+|##\[\w+\]|\[default\d+\]:|\(raylet(?:, ip=[\w.:]+)?\) |#\d+ \d+\.\d+ "
     r"| {0,3}>(?: |$|(?=[>(\[A-Z]))| *`+(?=[^`]{12})| +\| |E {3}"  # Markdown, exception groups, pytest
+    r"| {0,3}(?:[▏▎▍▌┃❯»⎿]|│(?!.*│ *$))(?: |$)"  # the bar that a chat or a terminal draws beside a quotation
     r"| +(?=[(\[]|[A-Z]{4,8}[ :]|\d{4}-\d\d|[\w.-]+ +\| )"  # a whole log, indented
 )
-_ACTIONS_STAMP = re.compile(rf"(?<= {{4}})\d{{4}}-\d\d-\d\dT{_TIME}Z ")  # `gh run view --log` puts job and step first
+_ACTIONS_STAMP = re.compile(rf"(?<= {{4}})\d{{4}}-\d\d-\d\dT{TIME}Z ")  # `gh run view --log` puts job and step first
 _BAR_TAIL = re.compile(r"(?:it/s|s/it|B/s)(?:, [^\]]{0,200})?\] *(?=[^ ])")
 _REPEATED = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _MAX_LAYERS = 12
 _MAX_UNKNOWN_PREFIX = 200
+
+
+@cache
+def _headers() -> list[re.Pattern[str]]:
+    return [re.compile(engine.header) for engine in conventions()]
+
+
+def any_header() -> str:
+    """A pattern without groups for the header of any engine."""
+    return "(?:{})".format("|".join(re.sub(r"\(\?P<\w+>", "(?:", engine.header) for engine in conventions()))
+
+
+@cache
+def _header_ahead() -> re.Pattern[str]:
+    process = r"\([\w =-]{1,80} pid=\d+\) "
+    return re.compile(rf"(?:{process})?{any_header()}|(?<![A-Za-z,] ){process}")  # not in the middle of a sentence
+
+
+def header_at(text: str, at: int) -> re.Match[str] | None:
+    for pattern in _headers():
+        if header := pattern.match(text, at):
+            return header
+    return None
+
+
+def are_known_prefixes(text: str, end: int) -> bool:
+    """Whether all that stands before `end` has a form listed here."""
+    at = 0
+    while text[at:end].strip():
+        layer = None if header_at(text, at) else _LAYER.match(text, at, end)
+        if layer is None:
+            return False
+        at = layer.end()
+    return True
 
 
 @lru_cache(maxsize=1024)  # the reader of files and the decoder ask in turn; neither changes the answer
@@ -100,17 +127,18 @@ def take_apart(text: str) -> Parts:
 
 def _read_prefixes(text: str, at: int, parts: Parts) -> int:
     for _ in range(_MAX_LAYERS):
-        if header := _HEADER.match(text, at):
+        if header := header_at(text, at):
             _read_header(header, parts)
             return header.end()
         layer = _LAYER.match(text, at)
         if layer is None:
             break
         # Blanks lead a prefix only in an indented log; before anything else they are the message's own.
-        if layer[0].isspace() and not any(p.match(text, layer.end()) for p in (_HEADER, _LAYER, _OTHER_HEADER)):
+        end = layer.end()
+        if layer[0].isspace() and not _starts_prefix(text, end):
             break
         _read_layer(layer, parts)
-        at = layer.end()
+        at = end
     if header := _OTHER_HEADER.match(text, at):
         parts.logged = True
         parts.origin = header["place"] or ""
@@ -118,27 +146,29 @@ def _read_prefixes(text: str, at: int, parts: Parts) -> int:
     return at
 
 
+def _starts_prefix(text: str, at: int) -> bool:
+    return bool(header_at(text, at) or _LAYER.match(text, at) or _OTHER_HEADER.match(text, at))
+
+
 def _read_header(header: re.Match[str], parts: Parts) -> None:
-    _, pid, _, level, vllm_stamp, place, sglang_stamp, ranks = header.groups()
+    found = header.groupdict()
     parts.logged = True
-    parts.stamp = vllm_stamp or sglang_stamp
-    if pid:
-        _read_process(header, parts)
-    if place:
-        parts.origin = level + place
-    elif ranks:
-        rank, _, pid = ranks.partition(" PID")
-        parts.rank, parts.pid = rank.strip(), int(pid) if pid.isdigit() else None
+    parts.stamp = found["stamp"]
+    if place := found.get("place"):
+        parts.origin = (found.get("level") or "") + place
+    rank, pid = found.get("rank"), found.get("pid")
+    if rank or pid:
+        parts.rank, parts.pid = (rank or "").strip(), int(pid) if pid else None
 
 
 def _read_process(prefix: re.Match[str], parts: Parts) -> None:
     parts.rank, parts.node = prefix["process"] or "", prefix["ip"] or parts.node
-    parts.pid = parts.prefix_pid = int(prefix["pid"])
+    parts.pid = parts.prefix_pid = int(prefix["process_id"])
 
 
 def _read_layer(layer: re.Match[str], parts: Parts) -> None:
     kind = layer.lastgroup
-    if layer["pid"]:
+    if layer["process_id"]:
         _read_process(layer, parts)
     elif kind == "torch_rank":
         parts.rank = parts.rank or layer[kind]
@@ -160,10 +190,10 @@ def _read_past_unknown(text: str, at: int, parts: Parts) -> int:
         if parts.logged:
             return at
     tail = _BAR_TAIL.search(text, at) if "/s" in text or "s/it" in text else None
-    ahead = None if tail else _HEADER_AHEAD.search(text, at, at + _MAX_UNKNOWN_PREFIX)
+    ahead = None if tail else _header_ahead().search(text, at, at + _MAX_UNKNOWN_PREFIX)
     start = tail.end() if tail else ahead.start() if ahead else at
     skipped = text[at:start]
-    if not skipped or "'" in skipped or '"' in skipped or skipped.startswith("+") or "Error" in skipped:
+    if not skipped or "'" in skipped or '"' in skipped or skipped.startswith("+") or re.search("Error[:(]", skipped):
         return at  # nothing was found, or the line quotes another
     if tail or "%" in skipped:
         parts.bar = skipped.strip()

@@ -1,21 +1,27 @@
 """Tells a line that quotes a message from the message: prompts, requests, source code and shell traces."""
 
 import re
+from functools import cache
 
+from gpumon.decode.conventions import conventions
 from gpumon.decode.prefixes import Parts
 
-_QUOTING = re.compile(
-    r"(?:Received request|Generated response|Request \S+ details:|(?:Receive(?: OpenAI)?|Finish): obj="
-    r"|(?:Prompt|Generated text|Output|Response|response_body)(?:: |=)"
+_QUOTING = (
+    r"(?:Prompt|Generated text|Output|Response|response_body)(?:: |=)"
     r"|raise [\w.]+(?:\(|$| from )|assert .*(?:, [f(]?[\"']|\($)|(?:logger|logging|log|warnings)\.\w+\(|print\("
     r"|except [\w.(]|f[\"']|[~^]+$|│(?! \S+\.py:\d+ in )|-*> \d+ |\.\.\.<\d+ lines>"
-    r"|\++ (?:echo|printf|e?grep|rg|sed|awk|\[\[?|test|case|\w+=[\"'$])[ \w]?)"
+    r"|\++ (?:echo|printf|e?grep|rg|sed|awk|\[\[?|test|case|\w+=[\"'$])[ \w]?"
 )
 _ACCESS = re.compile(r'\S+ - "[A-Z]+ ')
 _FRAME = re.compile(r'File "[^"]*", line \d+')
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Interrupt|Exit)(?::|$)")
 _USER_TEXT = re.compile(r"""\b(?:prompts?|text|content|input|input_value|messages)\\?["']?(?:: ?|=)\[?\\?["'{]""")
 _SHRUGGED_OFF = "Skipping tactic"  # FlashInfer's autotuner repeats the error of a kernel that it will not use
+
+
+@cache
+def _quoting() -> re.Pattern[str]:
+    return re.compile("|".join([*(engine.quotations for engine in conventions()), _QUOTING]))
 
 
 def is_frame(message: str) -> bool:
@@ -33,7 +39,7 @@ def is_access_line(message: str) -> bool:
 def is_quotation(parts: Parts) -> bool:
     """Whether nothing in the message is the engine's own word."""
     message = parts.message
-    return _QUOTING.match(message) is not None or (parts.indent >= 6 and message.startswith(("'", '"')))
+    return _quoting().match(message) is not None or (parts.indent >= 6 and message.startswith(("'", '"')))
 
 
 def is_source_line(parts: Parts, previous: Parts) -> bool:

@@ -1,6 +1,7 @@
 import pytest
 
 from gpumon.decode.redact import allowed_env, redact_argv, redact_line, redact_mapping
+from tests.decode.samples import framed
 
 HF = "hf_" + "aB3" * 11
 
@@ -25,6 +26,31 @@ HF = "hf_" + "aB3" * 11
         "Cloning https://§@example.org/m?sig=§&v=1",
         "headers={'Authorization': '§'}",
         "curl -H 'X-Other: Bearer §' localhost",
+        'os.environ["HF_TOKEN"] = "§"',
+        "os.environ.setdefault('VLLM_API_KEY', '§')",
+        '["serve","--api-key","§","§","--port","1"]',
+        '[{"name":"VLLM_API_KEY","value":"§"},{"name":"PORT","value":"1"}]',
+        "{'value': '§', 'name': 'HF_TOKEN'}",
+        r"{\"Name\": \"HF_TOKEN\", \"Value\": \"§\"}",
+        "env:\n  - name: HF_TOKEN\n    value: §\n  - name: PORT\n    value: 1",
+        "HF_TOKEN_READ=§ API_KEY_PROD=§ HF_TOKEN2=§ SLACK_TOKEN_OLD=§ SECRET_KEY_BASE=§ serve",
+        "api_key   =   §",
+        'api_key: str = "§"',
+        "HF_TOKEN := §",
+        "'api_key' => '§'",
+        "API key: §",
+        "Invalid API Key provided: § (check it)",
+        "Logging in with access token § as me",
+        "the password is § now",
+        "ENV HF_TOKEN §",
+        "| api_key | § |",
+        "<password>§</password>",
+        "echo ${HF_TOKEN:-§}",
+        "GET /v1?key=§&next=api_key%3D§ HTTP/1.1",
+        "curl -s -u me:§ localhost; curl --user 'me:§' localhost",
+        "docker login -u me -p § registry && wandb login §",
+        "vllm serve m --api-key \\\n    § \\\n    § \\\n    --port 1",
+        "sh -c 'serve --api-key '\"'\"'§'\"'\"' --port 1'",
     ],
 )
 def test_only_the_secret_is_replaced(form):
@@ -46,6 +72,12 @@ def test_only_the_secret_is_replaced(form):
         "token: hunter2abc 1",
         "1 api_key='cut short hunter2",
         f"1 Logged in with {HF}",
+        "Authorization: ApiKey hunter2 1",
+        "Cookie: theme=dark; session=hunter2 1",
+        "api_key=SecretStr('hunter2'), port=1",
+        "HF_TOKEN=$'hunter2' 1",
+        "1 cloning with github_pat_11AAAAAAA0_hunter2hunter2",
+        "1 glpat-hunter2hunter2hunter2 eyJhbGciOiJI.hunter2hunter2.hunter2",
     ],
 )
 def test_no_part_of_a_secret_is_left(line):
@@ -64,6 +96,10 @@ def test_no_part_of_a_secret_is_left(line):
         "get_hf_file_metadata(url, token=token)",
         "Unexpected token: end of input, as the bearer of bad news says at http://host:1/a@b",
         "Maximum concurrency for 8,192 tokens per request: 1.5x; bytes_per_token=4096",
+        "HF_TOKEN_PATH=/t HF_TOKEN= PORT=1 API_KEY_FILE=k SGLANG_INIT_NEW_TOKEN_RATIO=0.7 MAX_TOKENS = 5",
+        "{'max_tokens': 16, 'stop_token_ids': [2], 'max_new_tokens': 4}, [{'name': 'MAX_TOKENS', 'value': '9'}]",
+        "passing on ['HF_TOKEN', 'HF_HOME']; set HF_TOKEN to enable higher rate limits; the API key is missing",
+        "docker run -u 1000:1000 -p 8000:8000 image; mkdir -p out; if token == eos: pass",
     ],
 )
 def test_figures_and_names_are_left_alone(line):
@@ -87,6 +123,27 @@ def test_arguments(form):
 @pytest.mark.parametrize("script", ["HF_TOKEN=§ vllm serve m --api-key §", "cd /app && serve --api-key=§ --port 1"])
 def test_a_script_keeps_its_command(script):
     assert redact_argv(["bash", "-c", script.replace("§", "hunter2")])[2] == script.replace("§", "<redacted>")
+
+
+def test_an_option_may_be_secret_because_of_its_program():
+    assert redact_argv(["curl", "-s", "-u", "me:hunter2", "host"]) == ("curl", "-s", "-u", "me:<redacted>", "host")
+    assert redact_argv(["docker", "run", "-u", "1:1", "image"]) == ("docker", "run", "-u", "1:1", "image")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "+ serve --api-key \\\n    § \\\n    --port 1",
+        "a-1  |   - name: HF_TOKEN\na-1  |     value: §\na-1  |   - name: PORT\na-1  |     value: 1",
+        '"name": "HF_TOKEN",\n"value": "§"',
+        '  "--api-key",\n  "§",\n  "--port"',
+        "args:\n- --api-key\n- §\n- --port",
+        "Set your HF_TOKEN\nLoading shard1 now",
+    ],
+)
+def test_a_secret_may_stand_on_the_line_after_its_name(form):
+    lines = framed(form.replace("§", "hunter2").encode())
+    assert "\n".join(line.text for line in lines) == form.replace("§", "<redacted>")
 
 
 def test_a_mapping_is_redacted_at_every_depth():

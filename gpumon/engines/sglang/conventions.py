@@ -5,11 +5,17 @@ from gpumon.decode.conventions import LEVEL, PLACE, TIME, Conventions
 CONVENTIONS = Conventions(
     program="sglang",
     header=(
-        rf"\[(?P<stamp>\d{{4}}-\d\d-\d\d {TIME})(?P<rank>(?: (?!PID)[A-Z][A-Z_]*\d{{1,10}})*)"
+        rf"\[(?P<stamp>\d{{4}}-\d\d-\d\d {TIME}|{TIME}(?= [DT]P\d))"  # early releases left out the date
+        r"(?P<rank>(?: (?!PID)[A-Z][A-Z_]*\d{1,10})*)"
         rf"(?: PID(?P<pid>\d{{1,10}}))?\] ?(?:{LEVEL}(?:: +| {PLACE}: ))?"
     ),
     quotations=r"(?:Receive(?: OpenAI)?|Finish): obj=",
-    secret_flags=("--api-key", "--admin-api-key", "--ssl-keyfile-password", "--hicache-storage-backend-extra-config"),
+    secret_flags={
+        "--api-key": "--api-",
+        "--admin-api-key": "--adm",
+        "--ssl-keyfile-password": "--ssl-keyfile-",
+        "--hicache-storage-backend-extra-config": "--hicache-storage-backend-e",
+    },
     lists_of_secrets=(),
     secret_settings=r"(?:storage_backend_extra|external_linker)_config",
     variables=(
