@@ -1,4 +1,4 @@
-"""Draws docs/screen.svg from the default demo at its end. Run it as `python docs/screenshot.py`.
+"""Draws docs/screen.svg from a demo at its end. Run it as `python docs/screenshot.py`.
 
 Textual's own export fetches a font, and leaves seams between block characters. This one draws them as shapes.
 """
@@ -14,7 +14,6 @@ from pathlib import Path
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from gpumon.cli.demo import DEFAULT
 from gpumon.monitor import Monitor
 from gpumon.report import palette
 from gpumon.sources.files import read_records
@@ -22,7 +21,8 @@ from gpumon.sources.playback import Playback
 from gpumon.tui.charts import BLOCKS
 from gpumon.tui.replay_app import ReplayApp
 
-SIZE = (120, 40)
+DEMO = "vllm-shared-gpu"
+SIZE = (120, 44)
 WIDE, HIGH, MARGIN = 9, 20, 14  # pixels: a cell, and the frame
 FONTS = "'Fira Code','SF Mono',Menlo,Consolas,'DejaVu Sans Mono',monospace"
 STROKES = {
@@ -93,7 +93,7 @@ def _hex(colour, default: str) -> str:
 async def main() -> None:
     os.environ.pop("NO_COLOR", None)
     os.environ |= {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
-    with resources.as_file(resources.files("gpumon.recordings") / f"{DEFAULT}.jsonl") as path:
+    with resources.as_file(resources.files("gpumon.recordings") / f"{DEMO}.jsonl") as path:
         records = list(read_records([path], every_line=True))
     playback = Playback(lambda: records, records[-1].t)
     playback.seek(playback.duration)

@@ -47,7 +47,19 @@ QWEN_27B = {
 class Script:
     """One made-up run on identical GPUs, each with one worker."""
 
-    def __init__(self, command: str, gpu: str, total: float, *, gpus: int = 1, others: float = 0, wsl: bool = False):
+    def __init__(
+        self,
+        command: str,
+        gpu: str,
+        total: float,
+        *,
+        gpus: int = 1,
+        others: float = 0,
+        wsl: bool = False,
+        neighbour: str = "",
+    ):
+        """`others` GiB are held by a process named `neighbour`, or by none that the driver lists."""
+        self.neighbour = neighbour
         self.is_vllm = command.startswith("vllm")
         self.t, self.lines, self.level, self.gpus, self.others, self.wsl = 0.0, 0, 0.0, gpus, others, wsl
         cards = tuple(records.Gpu(index, gpu, total=int(total * GIB)) for index in range(gpus))
@@ -78,10 +90,12 @@ class Script:
         self.lines += 1
         self.records.append(records.Line(self.t, self.lines, text, "stderr"))
 
-    def save(self, name: str, note: str, status: int) -> None:
-        self.wait(1.5)
-        self.hold(0, 0.2)
-        self.records.append(records.Exit(self.t, status, oom_kills=0))
+    def save(self, name: str, note: str, status: int | None) -> None:
+        """With no status, it ends while the engine still serves."""
+        if status is not None:
+            self.wait(1.5)
+            self.hold(0, 0.2)
+            self.records.append(records.Exit(self.t, status, oom_kills=0))
         header = records.Header(records.FORMAT, __version__, "reconstruction", note=note)
         lines = (msgspec.json.encode(record) + b"\n" for record in (header, *self.records))
         Path(__file__).with_name(f"{name}.jsonl").write_bytes(b"".join(lines))
@@ -97,7 +111,8 @@ class Script:
                 for index, size in enumerate(sizes)
                 if size
             )
-            self.records += [memory, records.Processes(self.t, tuple(rows))]
+            beside = [records.Process(3100, 0, self.neighbour, "other", int(self.others * GIB))] * bool(self.neighbour)
+            self.records += [memory, records.Processes(self.t, (*beside, *rows))]
         elif self.t - last.t >= 1:
             self.records.append(memory)
 
@@ -228,6 +243,38 @@ def under_pressure() -> None:
     run.save("vllm-eight-gpus-pressure", "Eight GPUs whose cache fills under load; all figures are made up.", 0)
 
 
+def shared_gpu() -> None:
+    model = "/models/chat-8b"
+    command = f"vllm serve {model} --gpu-memory-utilization 0.7 --max-model-len 32768"
+    run = Script(command, "NVIDIA L40S", 44.39, others=5.2, neighbour="python embed.py")
+    start_vllm(run, "0.12.0", model, gpu_memory_utilization=0.7, max_model_len=32768)
+    load_vllm(run, model, 14.99, 16)
+    run.wait(2)
+    run.hold(run.level + 3.4, 3)
+    run.wait(4)
+    run.hold(run.level - 3.3, 0.5)
+    run.log("Available KV cache memory: 12.63 GiB")
+    run.log("GPU KV cache size: 103,456 tokens")
+    run.log("Maximum concurrency for 32,768 tokens per request: 3.16x")
+    run.hold(run.level + 12.63, 1)
+    run.wait(3)
+    run.raw("Capturing CUDA graphs (mixed prefill-decode, PIECEWISE):   0%|          | 0/51 [00:00<?, ?it/s]")
+    run.hold(run.level + 2.4, 12)
+    run.log("Graph capturing finished in 12 secs, took 2.40 GiB")
+    run.wait(2)
+    run.raw("INFO:     Application startup complete.")
+    preempted = 0
+    for step in range(52):
+        run.hold(run.level + 0.25 * (step < 8), 2)
+        demand = step / 42 + 0.14 * math.sin(step / 2.6)
+        load, waiting = min(demand, 0.99), int(70 * max(demand - 1, 0))
+        preempted += demand > 1.05
+        speed = round(1900 * load**0.5)
+        run.records.append(records.Metrics(run.t, round(load, 3), int(48 * load), waiting, preempted, throughput=speed))
+        run.records.append(records.Sensors(run.t, (round(97 * load**0.3),)))
+    run.save("vllm-shared-gpu", "An engine beside a neighbour, under a rising load; all figures are made up.", None)
+
+
 def nextn_state() -> None:
     model = "Qwen/Qwen3.6-27B"
     flags = (
@@ -266,5 +313,13 @@ def nextn_state() -> None:
 
 
 if __name__ == "__main__":
-    for write in (context_too_long, free_below_request, negative_kv, warmup_oom, under_pressure, nextn_state):
+    for write in (
+        context_too_long,
+        free_below_request,
+        negative_kv,
+        warmup_oom,
+        under_pressure,
+        shared_gpu,
+        nextn_state,
+    ):
         write()

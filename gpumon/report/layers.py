@@ -173,7 +173,8 @@ class _LaunchLayers:
         """What neighbours hold where the driver does not list them."""
         if sampled:
             launched = self._launch.start and not self._launch.start.attached
-            return self._others or (launched and self._samples.at(self.start)) or 0
+            before = self._samples.at(self.start) if launched else None
+            return self._others if before is None else before
         failed_at = self._analysis.failed_at
         return self._others if failed_at is not None and position >= failed_at else self._others_in_logged_levels
 

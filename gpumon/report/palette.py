@@ -14,6 +14,8 @@ GOOD = "#6fcf97"
 WARNING = "#f2c05c"
 BAD = "#f2737a"
 
+FILL = 0.84  # the strength of a colour in a large area
+
 ITEM_COLORS: dict[Item, str] = {
     "others": "#c98a6b",
     "weights": "#5b9df0",
@@ -66,3 +68,9 @@ OUTCOME_COLORS: dict[Outcome, str] = {
     "failed": BAD,
     "unknown": WARNING,
 }
+
+
+def faded(color: str, strength: float) -> str:
+    """Blended into the background, below a strength of 1."""
+    channels = zip(bytes.fromhex(BACKGROUND[1:]), bytes.fromhex(color[1:]), strict=True)
+    return "#" + bytes(round(paper + (ink - paper) * strength) for paper, ink in channels).hex()

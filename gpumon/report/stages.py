@@ -107,7 +107,8 @@ def stages(
         floor, most, last = levels.rise(start, end) if items else (0, 0, 0)
         if not levels.sampled and name in ("kv_cache", "graphs"):  # the profile's figures come with the cache's line
             floor = max(floor, sum(held.values()) + unaccounted + activations)
-        if end < math.inf and (completed := sum(growing[item] for item in items if complete_at.get(item) == index + 1)):
+        completed = sum(growing[item] for item in items if complete_at.get(item) == index + 1)
+        if levels.sampled and completed and end < math.inf:
             floor = min(floor, most - completed)  # the line that begins a phase may come after its allocation
         floor = max(floor, sum(held.values()))
         stage = Stage(start, name, held, growing, floor, unaccounted, 0 if name == "start" else activations)

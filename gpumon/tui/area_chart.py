@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.style import Style
 
-from gpumon.report.palette import LAYER_COLORS, Layer
+from gpumon.report.palette import FILL, LAYER_COLORS, Layer
 from gpumon.report.words import LAYER_LABELS
 from gpumon.tui import theme
 from gpumon.tui.charts import BLANK, BLOCKS, Cell, row_of, write
@@ -89,7 +89,7 @@ def _paint(bar: Bar, height: int, coloured: bool) -> tuple[_Paint, ...]:
             (layer, min(top, floor + 8) - max(at, floor)) for (layer, top), at in zip(bar.tops, bottoms, strict=False)
         )
         shares = {layer: share for layer, share in eighths if share > 0}
-        paints.append(_mix(shares, _FADED if bar.faded else theme.FILL, coloured) if shares else _EMPTY)
+        paints.append(_mix(shares, _FADED if bar.faded else FILL, coloured) if shares else _EMPTY)
     return tuple(paints)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gpumon.report.palette import ITEM_COLORS
+from gpumon.report.palette import FILL, ITEM_COLORS
 from gpumon.report.totals import stacked
 from gpumon.report.words import ITEM_LABELS, limits_text, rank_text
 from gpumon.schema import Entry
@@ -83,7 +83,7 @@ def _bar(entries: list[Entry], scale: float, width: int, coloured: bool) -> list
         if entry.item == "free":
             cells += [("·", theme.FAINT)] * room
             continue
-        fill, texture = theme.ink(ITEM_COLORS[entry.item], theme.FILL), "█" if coloured else theme.TEXTURES[entry.item]
+        fill, texture = theme.ink(ITEM_COLORS[entry.item], FILL), "█" if coloured else theme.TEXTURES[entry.item]
         cells += [(texture, fill)] * room
         if texture == "█" and len(label) <= room:
             write(cells, start, label, theme.engraved(fill))

@@ -9,9 +9,9 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
+from gpumon.report.time_scale import Window
 from gpumon.tui import theme
 from gpumon.tui.area_chart import GUTTER
-from gpumon.tui.axis import Window
 from gpumon.tui.rows import Row, fit, span, width_of
 from gpumon.tui.state import ScreenState
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from gpumon.report.palette import PHASE_COLORS
+from gpumon.report.time_scale import Window
 from gpumon.report.words import PHASE_LABELS
 from gpumon.schema import PhaseName
 from gpumon.tui import theme
-from gpumon.tui.axis import Window
 from gpumon.tui.charts import BLANK, row_of, write
 from gpumon.tui.rows import Row, joined, span
 from gpumon.tui.state import ScreenState

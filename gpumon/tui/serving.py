@@ -4,10 +4,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpumon.report import palette
+from gpumon.report.time_scale import Window
 from gpumon.run.series import Series
 from gpumon.tui import theme
 from gpumon.tui.area_chart import gutter
-from gpumon.tui.axis import Window
 from gpumon.tui.charts import BLANK, BLOCKS, Cell, eighths, row_of
 from gpumon.tui.panel import ChartPanel
 from gpumon.tui.rows import Row, first_that_fits, heading, joined, span

@@ -6,7 +6,7 @@ from gpumon.engines.registry import new_run
 from gpumon.monitor import Launcher, Monitor
 from gpumon.records import Gpu
 from gpumon.report.layers import position_of
-from gpumon.run.phases import AFTER_READY
+from gpumon.report.time_scale import start_up_of
 from gpumon.run.run import Run
 from gpumon.schema import Finding, Fix, Report
 from gpumon.sources.engine.printable import error_text
@@ -145,7 +145,7 @@ class ScreenState:
         axis.timed = not timeless or any(launch.last_logged_at is not None for launch in run.launches)
         starts = [phase.start_s or 0.0 for first in self.attempts[:1] for phase in first.analysis.report.phases]
         axis.first = min([0.0, *starts])  # the log of an attached engine may begin before gpumon did
-        axis.start_ups = [span for each in self.attempts if axis.timed and (span := _start_up(each.analysis.report))]
+        axis.start_ups = [span for each in self.attempts if axis.timed and (span := start_up_of(each.analysis.report))]
         axis.last = self.now if axis.timed else self.log_cursor.last_number
         if self.playback:
             axis.final = self.playback.duration if axis.timed else axis.last
@@ -169,8 +169,3 @@ class ScreenState:
         self.log_cursor.choose(index)
         if (chosen := self.log_cursor.index) is not None:
             self.axis.cursor = self.log_cursor.position(chosen, self.axis.timed)
-
-
-def _start_up(report: Report) -> tuple[float, float | None] | None:
-    phases = [phase for phase in report.phases if phase.name not in AFTER_READY]
-    return (phases[0].start_s, phases[-1].end_s) if phases and phases[0].start_s is not None else None

@@ -3,7 +3,6 @@
 from functools import cache
 
 from rich.style import Style
-from textual.color import Color
 from textual.theme import Theme
 
 from gpumon.report import palette
@@ -35,7 +34,6 @@ KEY = ACCENT + BOLD
 SELECTED = Style(bgcolor="#2b2d33", bold=True)
 
 TONES = {"normal": TEXT, "muted": MUTED, "good": GOOD, "warning": WARNING, "bad": BAD}
-FILL = 0.84  # the strength of ink in large areas
 
 # What tells the ledger's items and the timeline's layers apart where there is no colour.
 TEXTURES: dict[palette.Layer, str] = {
@@ -56,8 +54,7 @@ TEXTURES: dict[palette.Layer, str] = {
 
 @cache
 def ink(colour: str, strength: float = 1.0) -> Style:
-    """A colour of the shared palette, faded into the background below a strength of 1."""
-    return Style(color=Color.parse(palette.BACKGROUND).blend(Color.parse(colour), strength).hex)
+    return Style(color=palette.faded(colour, strength))
 
 
 @cache

@@ -8,11 +8,12 @@ from itertools import accumulate
 from gpumon.records import Gpu
 from gpumon.report.layers import Column, MemoryStack, marks
 from gpumon.report.palette import LAYER_COLORS
+from gpumon.report.time_scale import Window, round_numbers
 from gpumon.report.words import LAYER_LABELS, PHASE_LABELS, gpu_name
 from gpumon.run.series import Series
 from gpumon.tui import theme
 from gpumon.tui.area_chart import AreaChart, Bar, Limit, draw_chart, gutter
-from gpumon.tui.axis import Window, clock_text, round_numbers
+from gpumon.tui.axis import clock_text
 from gpumon.tui.charts import BLANK, eighths, row_of, write
 from gpumon.tui.panel import ChartPanel
 from gpumon.tui.phase_band import Band, band_row, bands_in, sequence_row
@@ -21,6 +22,7 @@ from gpumon.tui.state import ScreenState
 from gpumon.units import GIB, duration_text, size_text
 
 _WITH_TICKS = 7  # rows
+_TICK_ROOM = 13  # columns
 _WORTH_NAMING = 0.05 * GIB
 
 
@@ -90,7 +92,7 @@ class Timeline(ChartPanel):
             peak = subject.stack.series.peak(self.state.axis.first) or 0
             figures = [[span("now ", theme.MUTED), span(size_text(last))]] if last != peak else []
             figures.append([span("peak ", theme.MUTED), span(size_text(peak))])
-        if subject.utilization and not self.state.monitor.source.finished:
+        if subject.utilization and self.state.run.launches[-1].ended_at is None:
             figures.insert(0, [span("util ", theme.MUTED), span(f"{subject.utilization.last:.0f}%")])
         return figures
 
@@ -218,8 +220,8 @@ def _limits(
 @lru_cache(maxsize=2)
 def _ticks(window: Window, timed: bool) -> Row:
     cells = [BLANK] * window.columns
-    for tick in window.ticks(timed):
-        x, text = window.column(tick), clock_text(tick) if timed else str(tick)
+    for tick in window.ticks(timed, _TICK_ROOM):
+        x, text = window.column(tick), clock_text(tick) if timed else f"{tick:.0f}"
         if x + len(text) < window.columns:
             write(cells, x, "╵", theme.FAINT)
             write(cells, x + 1, text, theme.MUTED)

@@ -39,7 +39,9 @@ def _draw_bar(canvas: Canvas, report: Report) -> None:
     for entry in entries:
         width, label = entry.gib * scale, words.ITEM_LABELS[entry.item]
         font = Font(12.5, palette.TEXT if entry.item == "free" else palette.BACKGROUND, bold=True)
-        canvas.box(x, top, max(width - 2, 1), _BAR_HEIGHT, palette.ITEM_COLORS[entry.item], rx=4)
+        canvas.box(
+            x, top, max(width - 2, 1), _BAR_HEIGHT, palette.ITEM_COLORS[entry.item], rx=4, fill_opacity=palette.FILL
+        )
         if font.width(label) + 12 < width:
             canvas.text(x + width / 2, top + _BAR_HEIGHT / 2, label, font, text_anchor="middle")
         x += width

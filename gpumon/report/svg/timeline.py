@@ -8,8 +8,8 @@ from gpumon.diagnose.analysis import Analysis
 from gpumon.report import palette, words
 from gpumon.report.layers import Column, Mark, MemoryStack, marks
 from gpumon.report.palette import LAYER_COLORS, Layer
-from gpumon.report.svg.axis import Axis, round_step
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
+from gpumon.report.time_scale import Window, round_numbers, start_up_of, whole_window
 from gpumon.report.totals import engine_gpus, phase_times
 from gpumon.run.run import Run
 from gpumon.run.series import Series
@@ -19,6 +19,7 @@ from gpumon.units import GIB, duration_text, size_text
 _PLOT_LEFT = LEFT + 52
 _HEIGHT = 260
 _STRIP_HEIGHT = 44
+_TICK_ROOM = 76
 _ON_A_LAYER = Font(12, palette.BACKGROUND, bold=True)
 
 Step = tuple[float, float, float]  # left, right and value
@@ -33,6 +34,25 @@ class _Subject:
     stack: MemoryStack
     peers: Sequence[Series] = ()
     capacity_gib: float | None = None
+
+
+@dataclass(frozen=True)
+class _Axis:
+    window: Window
+    timed: bool
+
+    @property
+    def edges(self) -> Sequence[float]:
+        return self.window.edges(self.window.end)
+
+    def x(self, position: float) -> float:
+        return min(max(_PLOT_LEFT + self.window.offset(position), _PLOT_LEFT), RIGHT)
+
+    def ticks(self) -> Iterator[tuple[float, str]]:
+        origin = self.window.start if self.timed else 0
+        for tick in self.window.ticks(self.timed, _TICK_ROOM, origin):
+            if (x := self.x(tick)) < RIGHT - 10:
+                yield x, duration_text(tick - origin) if self.timed else f"line {tick:,.0f}"
 
 
 def draw_timeline(canvas: Canvas, run: Run, analysis: Analysis) -> bool:
@@ -54,7 +74,14 @@ def draw_timeline(canvas: Canvas, run: Run, analysis: Analysis) -> bool:
         canvas.y += 24
         _draw_legend(canvas, "Layers", [(LAYER_COLORS[each], words.LAYER_LABELS[each], "") for each in chart.layers])
         times = phase_times(report).items() if axis.timed else ()
-        phases = [("", words.PHASE_LABELS[name], "" if time is None else duration_text(time)) for name, time in times]
+        phases = [
+            (
+                palette.faded(palette.PHASE_COLORS[name], 0.4),
+                words.PHASE_LABELS[name],
+                duration_text(time) if time else "",
+            )
+            for name, time in times
+        ]
         _draw_legend(canvas, "Phases", phases)
     return axis.timed
 
@@ -80,7 +107,7 @@ def _subject(run: Run, analysis: Analysis) -> _Subject:
     return _Subject("Memory", aside, MemoryStack.of_log(run, [analysis]), capacity_gib=report.capacity_gib)
 
 
-def _axis(run: Run, analysis: Analysis, stack: MemoryStack) -> Axis:
+def _axis(run: Run, analysis: Analysis, stack: MemoryStack) -> _Axis:
     report, launch, memory = analysis.report, run.launch(analysis.report.run), stack.series
     sampled = memory.times[0] >= stack.sampled_from
     times = [t for phase in report.phases for t in (phase.start_s, phase.end_s) if t is not None]
@@ -91,16 +118,17 @@ def _axis(run: Run, analysis: Analysis, stack: MemoryStack) -> Axis:
     else:
         start = min([start, *(event.line for event in launch.events[:1])])
         end = max([memory.times[-1] + 1, analysis.failed_at or 0, *(event.line for event in launch.events[-1:])])
-    ready = next((phase.start_s for phase in report.phases if phase.name == "serving"), None)
     # A log's last figure often comes with its last line, and would have no width.
     if not sampled:
         end = max(end, memory.times[-1] + (end - start) * 0.02)
-    return Axis(start, end, _PLOT_LEFT, RIGHT, ready=ready, timed=timed)
+    end = end if end > start else start + max(1.0, abs(start) * 1e-6)
+    began, ready = start_up_of(report) or (start, start)
+    return _Axis(whole_window(start, end, RIGHT - _PLOT_LEFT, [(began, end if ready is None else ready)]), timed)
 
 
-def _steps(axis: Axis, series: Series) -> list[Step]:
+def _steps(axis: _Axis, series: Series) -> list[Step]:
     """The peak of each pixel's span, so that no spike is lost."""
-    return _joined([series.peak(start, end) for start, end in pairwise(axis.edges())])
+    return _joined([series.peak(start, end) for start, end in pairwise(axis.edges)])
 
 
 def _joined(pixels: Sequence[float | None]) -> list[Step]:
@@ -131,9 +159,9 @@ def _extent(column: Column, layer: Layer) -> tuple[float, float]:
 
 
 class _Chart:
-    def __init__(self, canvas: Canvas, axis: Axis, subject: _Subject, report: Report) -> None:
+    def __init__(self, canvas: Canvas, axis: _Axis, subject: _Subject, report: Report) -> None:
         self._canvas, self._axis, self._subject, self._report = canvas, axis, subject, report
-        self._columns = subject.stack.columns(axis.edges())
+        self._columns = subject.stack.columns(axis.edges)
         drawn = {column for column in self._columns if column}
         peak = max((max(column.total, column.budget or 0) for column in drawn), default=0) / GIB
         self._highest = max(subject.capacity_gib or peak * 1.12, peak, 0.1)
@@ -145,9 +173,12 @@ class _Chart:
         self._grid()
         self._memory()
         self._limits()
-        for stretch in self._axis.stretches[1:]:
-            self._canvas.line(stretch.left, self._top, stretch.left, self._floor, palette.TEXT, stroke_dasharray="1 4")
-            self._canvas.text(stretch.left + 8, self._top - 10, "time is compressed from here on", SMALL)
+        for x in (knots := [self._axis.x(position) for position in self._axis.window.positions[1:-1]]):
+            self._canvas.line(x, self._top, x, self._floor, palette.TEXT, stroke_dasharray="1 4")
+        if knots:
+            self._canvas.text(
+                RIGHT - 70, self._top - 10, "time changes scale at a dotted line", SMALL, text_anchor="end"
+            )
         for mark in marks:
             (self._failure if mark.kind == "failure" else self._moment)(mark)
         self._canvas.y = self._floor
@@ -159,7 +190,7 @@ class _Chart:
     def _spans(self) -> list[tuple[float, float, str, str]]:
         """The left edge, right edge, colour and label of each phase that has a time."""
         timed = [(self._axis.x(phase.start_s), phase) for phase in self._report.phases if phase.start_s is not None]
-        rights = [left for left, _ in timed[1:]] + [self._axis.right]
+        rights = [left for left, _ in timed[1:]] + [RIGHT]
         return [
             (left, right, palette.PHASE_COLORS[phase.name], words.PHASE_LABELS[phase.name])
             for (left, phase), right in zip(timed, rights, strict=False)
@@ -167,7 +198,7 @@ class _Chart:
         ]
 
     def _grid(self) -> None:
-        step = round_step(self._highest / 5.5)
+        step = next(step / 100 for step in round_numbers() if step / 100 >= self._highest / 5.5)
         for index in range(int(self._highest / step) + 1):
             y = self._y(index * step)
             self._canvas.line(_PLOT_LEFT, y, RIGHT, y, palette.RULE)
@@ -181,7 +212,9 @@ class _Chart:
             extent = {column: _extent(column, layer) for column in drawn}
             extents = [extent[column] if column else None for column in self._columns]
             tops = _joined([each and each[1] for each in extents])
-            canvas.shape("path", d=_area(tops, self._floor, self._scale), fill=LAYER_COLORS[layer])
+            canvas.shape(
+                "path", d=_area(tops, self._floor, self._scale), fill=palette.faded(LAYER_COLORS[layer], palette.FILL)
+            )
             names += [(*place, words.LAYER_LABELS[layer]) for place in self._room_for(layer, extents)]
         if self._subject.stack.begins_with_the_log:
             width = self._axis.x(self._subject.stack.sampled_from) - _PLOT_LEFT
@@ -267,17 +300,16 @@ def _draw_cache_use(canvas: Canvas, usage: Sequence[Step]) -> None:
 
 
 def _draw_legend(canvas: Canvas, title: str, keys: Sequence[tuple[str, str, str]]) -> None:
-    """Each key has a colour or none, a label and an aside."""
+    """Each key has a colour, a label and an aside."""
     if not keys:
         return
     font, x = Font(13), float(_PLOT_LEFT)
     canvas.text(_PLOT_LEFT - 9, canvas.y + 16, title, SMALL, text_anchor="end")
     for color, label, aside in keys:
-        width = font.width(f"{label} {aside}") + 28
+        width = font.width(f"{label} {aside}") + (30 if aside else 24)
         if x + width > RIGHT:
             x, canvas.y = _PLOT_LEFT, canvas.y + 22
-        if color:
-            canvas.box(x, canvas.y + 11, 10, 10, color, rx=2.5)
-        canvas.text(x + (16 if color else 0), canvas.y + 16, label, font, aside)
+        canvas.box(x, canvas.y + 11, 10, 10, color, rx=2.5)
+        canvas.text(x + 16, canvas.y + 16, label, font, aside)
         x += width
     canvas.y += 24
