@@ -1,13 +1,17 @@
 """Picks the command. Each is imported only when it runs, so that `explain` never pays for the screen."""
 
 import argparse
+import errno
 import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
-from typing import NoReturn
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
 
 from gpumon.errors import InputError
 from gpumon.version import __version__
@@ -28,6 +32,10 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
+    def _print_message(self, message: str, file: Any = None) -> None:
+        """argparse's own ignores a write that fails."""
+        print(message, end="", file=file)
+
 
 class _Formatter(argparse.HelpFormatter):
     def _fill_text(self, text: str, width: int, indent: str) -> str:
@@ -44,25 +52,79 @@ class _Formatter(argparse.HelpFormatter):
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        _prepare_streams()
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            _flush_stdout()
     except InputError as error:
         _complain(str(error))
         return error.status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # else Python complains again as it exits
         return 141
+    except (OSError, ImportError, MemoryError, RuntimeError) as error:
+        if (refusal := _refusal(error)) is None:
+            raise
+        _complain(refusal)
+        return 2
+
+
+def _prepare_streams() -> None:
+    """A closed one is filled, or the next file that is opened would become it. None fails on a character."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _flush_stdout() -> None:
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        _silence(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def _silence(stream: TextIO) -> None:
+    """Or Python would try the stream again as it exits, complain, and change the exit status."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _refusal(error: Exception) -> str | None:
+    """What the system would not do, in one line. None for a bug, which keeps its traceback."""
+    if os.strerror(errno.EMFILE) in str(error):  # loading a library gives it as an ImportError
+        return f"too many open files: the limit is {os.sysconf('SC_OPEN_MAX')}; raise it with `ulimit -n`"
+    if isinstance(error, MemoryError):
+        return "gpumon itself ran out of memory"
+    if "can't start new thread" in str(error):
+        return "cannot start a thread: see `ulimit -u`, or the container's limit on processes"
+    if not isinstance(error, OSError):
+        return None
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return "the current directory has been deleted; change to another, or name files by their full paths"
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
 
 
 def _complain(message: str) -> None:
     """A message may repeat a file's name or a mistyped engine command, with whatever those hold."""
-    from gpumon.decode.redact import redact_line
-    from gpumon.decode.text import plain
-    from gpumon.sources.console import write_text
+    try:
+        from gpumon.decode.redact import redact_line
+        from gpumon.decode.text import plain
+        from gpumon.sources.console import write_text
 
-    if sys.stderr:
         write_text(f"gpumon: {redact_line(plain(message))}\n", sys.stderr)
+    except OSError:
+        _silence(sys.stderr)
 
 
 def _dispatch(words: list[str]) -> int:

@@ -1,5 +1,6 @@
 """Bare `gpumon`: every GPU, who is using it, and the engines that can be attached to."""
 
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -27,6 +28,8 @@ def show_overview(args: Namespace) -> int:
     screen = has_screen(declined=args.no_tui or args.json)
     if not screen and (args.record or args.report or args.export):
         raise InputError("--record, --report and --export need an engine: add -- CMD, or use gpumon attach PID")
+    if not screen and sys.stdout is None:
+        raise InputError("cannot write to standard output: it is closed")
     with closing(Overview(metrics=not args.no_metrics)) as source:
         monitor = Monitor(source)
         pid = None

@@ -45,7 +45,6 @@ def add_session_options(parser: ArgumentParser) -> None:
 
 
 def check_session_options(args: Namespace) -> None:
-    _open_closed_streams()
     check_report_paths(args)
 
 
@@ -55,14 +54,6 @@ def protect_logs(args: Namespace, logs: Sequence[os.stat_result]) -> None:
         with suppress(OSError):
             if Path(name).is_file() and any(os.path.samestat(Path(name).stat(), log) for log in logs):
                 raise InputError(f"{name} is the engine's log; choose another name to write to")
-
-
-def _open_closed_streams() -> None:
-    """Otherwise the next file that is opened would become stdout."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
-    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
 
 
 class Session:

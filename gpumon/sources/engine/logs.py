@@ -1,13 +1,14 @@
 """Follows a log that something else writes: a file, through rotation and truncation, or a pipe."""
 
 import os
-import select
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
+
+from gpumon.sources.engine.relay import ready
 
 _CHUNK = 1 << 16
 _FINGERPRINT = 256
@@ -99,7 +100,7 @@ class FollowedPipe:
 
     def read(self) -> bytes | None:
         now = time.monotonic()
-        if self._ended or not select.select([self._fd], [], [], 0)[0]:
+        if self._ended or not ready([self._fd], wait=False):
             quiet = self._heard_at is not None and now - self._heard_at > _QUIET
             self.live |= quiet or now - self._opened_at > _LONGEST_BACKLOG
             return None

@@ -25,7 +25,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -92,13 +92,21 @@ class Outlet:
                 self._on_loss(error.strerror or str(error))
 
 
+def ready(fds: Iterable[int], event: int = select.POLLIN, *, wait: bool = True) -> list[int]:
+    """Unlike `select`, `poll` takes descriptors above 1023, as a process has that inherited many."""
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, event)
+    return [fd for fd, _ in poll.poll(None if wait else 0)]
+
+
 def write_all(fd: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         try:
             rest = rest[os.write(fd, rest) :]
         except BlockingIOError:
-            select.select([], [fd], [])
+            ready([fd], select.POLLOUT)
 
 
 class Log:
@@ -201,8 +209,7 @@ class Relay:
     def run(self) -> None:
         while self._pipes or self._feed:
             control = [self._control.fileno()] if self._feed else []
-            ready = select.select([*control, *self._pipes], [], [])[0]
-            if control and control[0] in ready:
+            if set(control) & set(ready([*control, *self._pipes])):
                 self._obey()
             self._drain(rounds=1)
         for outlet in filter(None, (*self._copies.values(), self._log)):
@@ -213,7 +220,7 @@ class Relay:
     def _drain(self, rounds: int = 32) -> None:
         """The rounds empty the largest pipe, yet end although a worker keeps writing."""
         for _ in range(rounds):
-            for pipe in select.select(list(self._pipes), [], [], 0)[0]:
+            for pipe in ready(self._pipes, wait=False):
                 if chunk := os.read(pipe, 1 << 16):
                     self._spread(self._pipes[pipe], chunk)
                 else:
