@@ -17,7 +17,8 @@ _ECHO = re.compile(
 # Errors that a lack of memory is known to hide behind, and the words for a shortage that no row knows.
 _MAY_BE_MEMORY = re.compile(
     r"(?i)(?<![\w-])(?<!pin )(memory|oom)(?![\w-]| (pool|format|layout|saver|access))"
-    r"|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
+    r"|allocat|alloc fail|to reserve|mem-fraction|OutOfMemory|unknown error"
+    r"|OUT_OF_RESOURCES|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
     r"|(pool|slots?|workspace|cache|vram|hbm|budget)\b.*(exhausted|is full|too small|not fit|is free)"
     r"|(not enough|insufficient|exceeds?|cannot fit|out of)\b.*(pool|slots?|workspace|vram|hbm)\b"
 )

@@ -1,0 +1,1 @@
+"""Holds what gpumon reads, offers and assumes against the engines' released source. See docs/audit.md."""

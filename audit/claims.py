@@ -1,0 +1,57 @@
+"""What gpumon reads, offers and assumes of one package. An engine's claims are gathered from its folder."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from audit.packages import Release
+from gpumon.decode.tables import Row, bundled_rows
+from gpumon.engines import registry
+from gpumon.engines.estimate import ModelOnCard
+from gpumon.engines.sglang import defaults as sglang
+from gpumon.engines.vllm import defaults as vllm
+from gpumon.model.cards import common_cards
+from gpumon.schema import Value
+
+
+@dataclass(frozen=True)
+class Claims:
+    rows: list[Row]  # that may read its messages
+    flags: set[str]  # that gpumon can read, each of some release
+    frames: set[str]  # patterns for "file:function", each of some release
+    offered: Callable[[Release], set[str]]  # flags and variables that a fix may set there
+    defaults: Callable[[Release], Mapping[str, set[float]]]  # by flag, the values assumed on any card
+
+
+def claims_of(engine: str) -> Claims:
+    syntax, dialect = registry.syntax_of(engine), registry.dialect_of(engine)
+    return Claims(
+        rows=[row for row in bundled_rows() if row.table == engine or row.table not in registry.ENGINES],
+        flags={*syntax.flags, *syntax.aliases},
+        frames={pattern for _, pattern in dialect.phase_clues + dialect.phase_hints},
+        offered=lambda release: set(),
+        defaults=_assumed_defaults,
+    )
+
+
+def _assumed_defaults(release: Release) -> Mapping[str, set[float]]:
+    assumed = defaultdict[str, set[float]](set)
+    for card in common_cards():
+        on = ModelOnCard(None, None, {}, card, release.number, {}, ())
+        for flags in _DEFAULTS[release.package](on, release.number):
+            for flag, value in flags.items():
+                if isinstance(value, int | float):
+                    assumed[flag].add(value)
+    return assumed
+
+
+def _vllm_defaults(on: ModelOnCard, release: tuple[int, ...]) -> Iterator[Mapping[str, Value]]:
+    yield vllm.default_flags(on, {}, "v0" if release < (0, 8) else "profiled")
+
+
+def _sglang_defaults(on: ModelOnCard, release: tuple[int, ...]) -> Iterator[Mapping[str, Value]]:
+    for ranks in (1, 2, 4, 8, 16):
+        yield sglang.default_flags(on, {"--tp-size": ranks}, sglang.era_of(release))
+
+
+_DEFAULTS = {"vllm": _vllm_defaults, "sglang": _sglang_defaults}
