@@ -1,4 +1,4 @@
-"""Draws docs/screen.svg from a demo at its end. Run it as `python docs/screenshot.py`.
+"""Draws docs/screen.svg from a demo, just before its engine is stopped. Run it as `python docs/screenshot.py`.
 
 Textual's own export fetches a font, and leaves seams between block characters. This one draws them as shapes.
 """
@@ -96,7 +96,7 @@ async def main() -> None:
     with resources.as_file(resources.files("gpumon.recordings") / f"{DEMO}.jsonl") as path:
         records = list(read_records([path], every_line=True))
     playback = Playback(lambda: records, records[-1].t)
-    playback.seek(playback.duration)
+    playback.seek(playback.duration - 3.5)
     monitor = Monitor(playback)
     while monitor.pump():
         pass

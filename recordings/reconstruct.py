@@ -90,12 +90,10 @@ class Script:
         self.lines += 1
         self.records.append(records.Line(self.t, self.lines, text, "stderr"))
 
-    def save(self, name: str, note: str, status: int | None) -> None:
-        """With no status, it ends while the engine still serves."""
-        if status is not None:
-            self.wait(1.5)
-            self.hold(0, 0.2)
-            self.records.append(records.Exit(self.t, status, oom_kills=0))
+    def save(self, name: str, note: str, status: int) -> None:
+        self.wait(1.5)
+        self.hold(0, 0.2)
+        self.records.append(records.Exit(self.t, status, oom_kills=0))
         header = records.Header(records.FORMAT, __version__, "reconstruction", note=note)
         lines = (msgspec.json.encode(record) + b"\n" for record in (header, *self.records))
         Path(__file__).with_name(f"{name}.jsonl").write_bytes(b"".join(lines))
@@ -272,7 +270,9 @@ def shared_gpu() -> None:
         speed = round(1900 * load**0.5)
         run.records.append(records.Metrics(run.t, round(load, 3), int(48 * load), waiting, preempted, throughput=speed))
         run.records.append(records.Sensors(run.t, (round(97 * load**0.3),)))
-    run.save("vllm-shared-gpu", "An engine beside a neighbour, under a rising load; all figures are made up.", None)
+    run.wait(2)
+    run.records.append(records.Signal(run.t, "SIGTERM"))
+    run.save("vllm-shared-gpu", "An engine beside a neighbour, under a rising load; all figures are made up.", 0)
 
 
 def nextn_state() -> None:

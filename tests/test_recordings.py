@@ -20,6 +20,7 @@ VERDICTS = {
     "vllm-eight-gpus-pressure": [("stopped", "kv_pressure")],
     "vllm-free-below-request": [("failed", "gpu_in_use")],
     "vllm-negative-kv": [("failed", "no_room_for_kv")],
+    "vllm-shared-gpu": [("stopped", "kv_pressure")],
     "vllm-warmup-oom": [("failed", "warmup_oom")],
 }
 

@@ -103,7 +103,9 @@ def _mix(shares: dict[Layer, int], strength: float, coloured: bool) -> _Paint:
         }
     largest, *others = sorted(shares, key=lambda layer: -shares[layer])
     inks = {layer: theme.ink(LAYER_COLORS[layer], strength) for layer in shares}
-    filled_by = largest if shares[largest] >= (7 if coloured else 5) else None
+    filled_by = (
+        largest if shares[largest] >= (5 if not coloured else 8 if shares.keys() == set(_CACHE) else 7) else None
+    )
     if not coloured:
         texture = theme.TEXTURES[largest]
         glyph = BLOCKS[level] if texture == "█" else texture if level >= 4 else "_"

@@ -44,7 +44,8 @@ def band_row(bands: list[Band], columns: int, coloured: bool) -> Row:
         cut = f"{name[: room - 2]}…" if room > 4 else ""
         label = next((text for text in (timed, name, name.partition(" ")[0]) if len(text) < room), cut)
         if coloured:
-            write(cells, band.columns.start, f" {label}".ljust(room)[:room], theme.tag(PHASE_COLORS[band.name]))
+            text = name if len(name) == room else f" {label}"
+            write(cells, band.columns.start, text.ljust(room)[:room], theme.tag(PHASE_COLORS[band.name]))
         else:
             write(cells, band.columns.start, f"└{label}".ljust(room, "─")[:room], theme.TEXT)
     return row_of(cells)

@@ -38,7 +38,7 @@ def _stand_ins(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("gpumon.stand_ins", _stand_ins)
 
 
-class _Forgiving:
+class Forgiving:
     """After a hang-up every write fails. That would end Textual's writer, and the app would wait for it for ever."""
 
     def __init__(self, file: TextIO) -> None:
@@ -61,7 +61,7 @@ class Terminal(LinuxDriver):
         # The driver draws on whatever `sys.__stderr__` is as it is made, and the real one may be redirected.
         streams, stderr = vars(sys), sys.__stderr__
         file = sys.__stdout__ or stderr
-        streams["__stderr__"] = file and _Forgiving(file)
+        streams["__stderr__"] = file and Forgiving(file)
         try:
             super().__init__(*args, **kwargs)
         finally:

@@ -4,6 +4,7 @@ import msgspec
 
 from gpumon import records, schema
 from gpumon.cli.main import main
+from gpumon.schema import Change, Fix, NeighbourFix
 from gpumon.units import GIB
 
 COMMAND = ("vllm", "serve", "org/chat-7b", "--max-model-len", "8192")
@@ -132,3 +133,32 @@ def gpumon(capsys, *words):
     """Runs a command in this process. Returns its exit status, its output and its errors."""
     status = main([str(word) for word in words])
     return status, *capsys.readouterr()
+
+
+PATCH = """\
+--- compose.yaml
++++ compose.yaml
+@@ -4,2 +4,2 @@
+     command:
+-      - --max-model-len=32768
++      - --max-model-len=20480
+"""
+FITTED = Fix(
+    (Change("flag", "--max-model-len", "lower", 32768, 20480), Change("flag", "--max-num-seqs", "lower", 256, 64)),
+    "computed",
+    "the context is now 20,480 tokens, not 32,768; then at most 64 requests run at once",
+    command="vllm serve acme/Chat-8B --max-model-len 20480 --max-num-seqs 64 --enable-auto-tool-choice "
+    "--tool-call-parser hermes --served-model-name chat --port 8001",
+    note="serving after 2 launches",
+)
+WITH_NEIGHBOUR = Fix(
+    (Change("flag", "--gpu-memory-utilization", "lower", 0.9, 0.55),),
+    "computed",
+    "the other engine's cache shrinks",
+    command="vllm serve acme/Chat-8B --gpu-memory-utilization 0.55",
+    neighbour=NeighbourFix(
+        3100,
+        (Change("flag", "--gpu-memory-utilization", "lower", 0.9, 0.35),),
+        "vllm serve acme/Embed --port 8001 --gpu-memory-utilization 0.35",
+    ),
+)

@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import textwrap
 from xml.etree import ElementTree
 
 import pytest
@@ -14,8 +15,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from gpumon.diagnose.analysis import Analysis
+from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.engines.registry import new_run
+from gpumon.records import Line
 from gpumon.report import words
 from gpumon.report.document import Paragraph, Table
 from gpumon.report.environment import environment
@@ -25,8 +27,9 @@ from gpumon.report.outline import outline
 from gpumon.report.svg.picture import render_run
 from gpumon.report.text import print_text, render_text
 from gpumon.run.series import Series
-from gpumon.schema import Change, Facts, Plan
-from tests.report.samples import NASTY, full_report
+from gpumon.schema import Change, EarlierLaunch, Entry, Facts, Plan
+from tests.report.samples import FITTED, NASTY, PATCH, WITH_NEIGHBOUR, full_report
+from tests.tui.stories import Story
 
 MARKDOWN = MarkdownIt("gfm-like")
 
@@ -154,6 +157,9 @@ def test_a_log_adds_no_element_to_a_picture():
         (Change("flag", "--max-num-seqs", "lower", 256), "lower --max-num-seqs from 256"),
         (Change("flag", "--enforce-eager", "set", False, True), "add --enforce-eager"),
         (Change("flag", "--speculative-algorithm", "unset", "NEXTN"), "remove --speculative-algorithm"),
+        (Change("flag", "--kv-cache-memory-bytes", "raise", 1 << 26, 1 << 28), "--kv-cache-memory-bytes 64M → 256M"),
+        (Change("flag", "--kv-cache-memory-bytes", "lower", 1 << 31, 10**9), "--kv-cache-memory-bytes 2G → 1000000000"),
+        (Change("flag", "--max-model-len", "lower", 1 << 20, 4096), "--max-model-len 1048576 → 4096"),
         (Change("env", "MAX_JOBS", "set", None, 2), "MAX_JOBS=2"),
         (Change("action", "free-gpu", "set"), "free the GPU"),
     ],
@@ -174,3 +180,71 @@ def test_a_finding_does_not_repeat_a_fix():
     assert "Try:" not in render_text(outline(report))
     unfixed = replace(report, diagnosis=replace(report.diagnosis, fixes=()))
     assert "Try: --max-model-len 8192 → 5072" in render_text(outline(unfixed))
+
+
+def with_fix(fix):
+    report = full_report()
+    return replace(report, diagnosis=replace(report.diagnosis, fixes=(fix,)))
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_patch_takes_the_place_of_the_command(name):
+    shown = " ".join(SHOWN[name](with_fix(replace(FITTED, patch=PATCH))).split())
+    assert " ".join(PATCH.split()) in shown
+    assert "--tool-call-parser" not in shown
+
+
+def test_a_patch_keeps_its_indentation_and_can_be_applied():
+    blocks = outline(with_fix(replace(FITTED, patch=PATCH)))
+    assert [token.content for token in MARKDOWN.parse(render_markdown(blocks)) if token.info == "diff"] == [PATCH]
+    assert textwrap.indent(PATCH, " " * 5) in render_text(blocks, 20)
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_neighbour_is_restarted_first(name):
+    shown = " ".join(SHOWN[name](with_fix(WITH_NEIGHBOUR)).split())
+    assert shown.index("pid 3100") < shown.index(WITH_NEIGHBOUR.neighbour.command) < shown.index(WITH_NEIGHBOUR.command)
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_remainder_is_called_unaccounted(name):
+    shown = SHOWN[name](replace(full_report(), ledger=(Entry("overhead", 1.5, "derived"),)))
+    assert "unaccounted" in shown
+    assert "overhead" not in shown
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_earlier_launches_are_told_and_repeats_once(name):
+    failed = EarlierLaunch(1, "failed", "warmup_oom", "It ran out.", "OutOfMemoryError: 2 GiB")
+    earlier = (failed, replace(failed, run=2), replace(failed, run=3, changes=FITTED.changes, cost="less at once"))
+    shown = " ".join(SHOWN[name](replace(full_report(), earlier=earlier)).split())
+    assert shown.count("OutOfMemoryError: 2 GiB") == 2
+    assert all(part in shown for part in ("Launches 1, 2:", "Launch 3:", "--max-num-seqs 256 → 64", "Cost: less at"))
+
+
+def environment_of(records):
+    run = new_run()
+    for record in records:
+        run.feed(record)
+    return render_markdown(environment(analyse(run).report, run))
+
+
+def test_markdown_has_what_maintainers_ask_for():
+    shown = environment_of(Story(2, driver="580.65.06", cuda="13.0").loads().fails().records)
+    parts = (
+        "2 × NVIDIA L4, 22.00 GiB",
+        "| 580.65.06 |",
+        "up to 13.0",
+        "| vLLM | 0.12.0 |",
+        "`--max-model-len` | 32768",
+    )
+    assert [part for part in parts if part not in shown] == []
+
+
+def test_markdown_has_it_from_a_bare_log_too():
+    story = Story().print("PyTorch version : 2.8.0+cu128").print("CUDA used to build PyTorch : 12.8")
+    story.print("Nvidia driver version : 570.86.15").print("GPU 0: NVIDIA GeForce RTX 4090")
+    story.say("vLLM API server version 0.12.0").say("non-default args: {'model': 'a/b', 'tool_call_parser': 'hermes'}")
+    shown = environment_of(record for record in story.records if isinstance(record, Line))
+    parts = ("RTX 4090", "| 570.86.15 |", "| 12.8 |", "| 2.8.0+cu128 |", "| 0.12.0 |", "`--tool-call-parser` | hermes")
+    assert [part for part in parts if part not in shown] == []

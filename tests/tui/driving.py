@@ -48,7 +48,7 @@ class Launched(Feed):
         return Path("engine.log")
 
     def can_relaunch(self, fix):
-        return self.finished
+        return True
 
     def relaunch(self, fix):
         self.relaunches.append(fix)

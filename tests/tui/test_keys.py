@@ -164,3 +164,44 @@ async def test_seeking_back_forgets_what_had_not_happened_yet():
         await user.press("right_curly_bracket")
         await user.sees("FAILED")
         assert user.app.state.run.log.seen == 7
+
+
+async def test_r_asks_before_it_stops_an_engine_that_serves():
+    engine = Launched(Story().loads().serves().records)
+    async with watching(engine, (80, 24)) as user:
+        fix = user.app.state.fix
+        await user.press("r", "r", "r")
+        assert "Stop it and relaunch" in user.text
+        await user.press("escape")
+        assert engine.relaunches == []
+        await user.press("r", "y")
+        assert engine.relaunches == [fix]
+
+
+async def test_polls_of_the_metrics_are_hidden_and_f_leaves_the_decoded_lines():
+    story = Story().loads().serves(3).print("plain words")
+    for _ in range(300):
+        story.print('(APIServer pid=1) INFO:     127.0.0.1:36296 - "GET /metrics HTTP/1.1" 200 OK')
+    story.print('INFO:     127.0.0.1:36296 - "GET /metrics HTTP/1.1" 500 Internal Server Error')
+    async with watching(Feed(story.records)) as user:
+        assert all(text in user.text for text in ("startup complete", "plain words", "500 Internal"))
+        assert "200 OK" not in user.text
+        await user.press("up", "up")
+        assert chosen_line(user) == "plain words"
+        await user.press("escape", "m")
+        assert "200 OK" in user.text
+        await user.press("f")
+        assert "startup complete" in user.text
+        assert not any(text in user.text for text in ("plain words", "GET /metrics"))
+
+
+async def test_the_chosen_line_stays_in_view_in_both_directions():
+    story = Story()
+    for number in range(24):
+        story.print(f"line <{number}>").print('"GET /metrics HTTP/1.1" 200 OK')
+    async with watching(Feed(story.records), (80, 12)) as user:
+        for key, number in (("up", 23), ("pageup", None), ("home", 0), ("down", 1), ("pagedown", None), ("end", 23)):
+            await user.press(key)
+            assert chosen_line(user) in user.text
+            assert number is None or chosen_line(user) == f"line <{number}>"
+            assert all(row.strip() for row in user.panel("log"))

@@ -1,10 +1,14 @@
 """What the screen shows."""
 
+import io
+
 import pytest
 from msgspec.structs import replace
 
 from gpumon.records import Gpu, Header, Host, Line, Machine, Memory, Notice, Process, Processes, Setup, Started
+from gpumon.report.words import changes_text
 from gpumon.tui.ledger import Ledger
+from gpumon.tui.terminal import Forgiving
 from gpumon.units import GIB
 from tests.tui.driving import Feed, played, watching
 from tests.tui.stories import Story
@@ -16,8 +20,8 @@ async def test_diagnosis_and_first_fix_are_whole_at_80x24(gpus):
         diagnosis = user.app.state.report.diagnosis
         assert "FAILED" in user.rows[0]
         assert diagnosis.summary in user.prose
-        assert diagnosis.fixes[0].cost in user.prose
-        assert f"1 --max-model-len 32768 → {diagnosis.fixes[0].changes[0].new}" in user.prose
+        assert f"Cost: {diagnosis.fixes[0].cost}" in user.prose
+        assert f"▸ 1 {changes_text(diagnosis.fixes[0].changes)}" in user.prose
         assert "✖" in "".join(user.panel("timeline"))
         assert "weights 15.0" in user.panel("ledger")[-1]
 
@@ -41,6 +45,8 @@ async def test_eight_gpus_show_at_once_with_the_tightest_in_focus(size):
 async def test_serving_shows_the_load_under_the_timeline():
     async with watching(played(Story().loads().serves().records), (160, 45)) as user:
         heading, *_, running, waiting, preempted = user.panel("serving")
+        assert "(peak 1,500)" in heading.partition("tokens/s")[2]
+        assert f"util {user.app.state.run.hardware.utilization[0].last:.0f}%" in user.panel("timeline")[0]
         assert "(peak 100%)" in heading
         assert "(peak 32)" in heading
         serving_from = next(row.index("serving") for row in user.panel("timeline") if "serving" in row)
@@ -202,3 +208,37 @@ async def test_a_start_that_cannot_succeed_is_flagged_while_it_loads():
         assert "loading weights" in user.rows[0]
         assert "Early warning" in user.panel("diagnosis")[0]
         assert user.app.state.early_warning.summary in user.prose
+
+
+async def test_the_timeline_names_its_layers_and_the_cursor_gives_their_sizes():
+    async with watching(played(Story().beside(2).loads().serves().records), (160, 60)) as user:
+        chart = user.panel("timeline")[1:-2]
+        rows = [next(y for y, row in enumerate(chart) if name in row) for name in ("KV cache", "weights", "others")]
+        assert rows == sorted(set(rows))
+        await user.press("left")
+        assert "■ others 2.0  ■ weights 15.0  ■ KV cache 2.5  ■ graphs 0.8" in user.panel("timeline")[0]
+
+
+@pytest.mark.parametrize("served", [None, 3600], ids=["while it loads", "an hour later"])
+async def test_a_start_up_has_room_for_the_names_of_its_phases(served):
+    story = Story().loads()
+    feed = Feed(story.serves(served).records if served else [each for each in story.records if each.t < 14])
+    async with watching(feed, (160, 45)) as user:
+        band = user.panel("timeline")[-2]
+        assert all(name in band for name in ("start", "weights", *(["profile", "KV", "graphs"] if served else [])))
+        assert len(band.rstrip()) > 80
+
+
+async def test_after_attach_both_the_start_up_and_the_present_have_room():
+    async with watching(Feed(Story().loads().serves(3600).attached().works(40).records), (160, 45)) as user:
+        heading, *chart, band, ticks = user.panel("timeline")
+        assert "from the log until 0:00" in heading
+        assert chart[-1][band.index("weights")] == "█"
+        assert ticks.index("╵0:30") - ticks.index("╵0:00") > 20
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "ascii"])
+def test_a_terminal_that_lacks_the_glyphs_gets_others_of_the_same_width(encoding):
+    file = io.TextIOWrapper(io.BytesIO(), encoding)
+    Forgiving(file).write("╭─█ 1 → 2 模 ✖")
+    assert file.buffer.getvalue() == b"+-# 1 > 2 ?? x"
