@@ -132,7 +132,10 @@ def write_results(
 
 def write_file(name: str, text: str) -> None:
     """A reader finds the old file or the whole new one, never a part."""
-    path, data = Path(os.path.realpath(name)), text.encode(errors="replace")
+    try:
+        path, data = Path(os.path.realpath(name)), text.encode(errors="replace")
+    except FileNotFoundError:
+        raise InputError(f"cannot write {name}: the current directory has been deleted") from None
     draft = path.with_name(f".gpumon-{os.urandom(6).hex()}")
     try:
         if is_special(Path(name)):

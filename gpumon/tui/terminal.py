@@ -66,3 +66,9 @@ class Terminal(LinuxDriver):
             super().__init__(*args, **kwargs)
         finally:
             streams["__stderr__"] = stderr
+
+    def run_input_thread(self) -> None:
+        """Textual reads keys as strict UTF-8. One in another encoding is dropped, and does not close the screen."""
+        while not self.exit_event.is_set():
+            with suppress(UnicodeDecodeError):
+                return super().run_input_thread()

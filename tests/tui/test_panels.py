@@ -212,7 +212,7 @@ async def test_a_start_that_cannot_succeed_is_flagged_while_it_loads():
 
 async def test_the_timeline_names_its_layers_and_the_cursor_gives_their_sizes():
     async with watching(played(Story().beside(2).loads().serves().records), (160, 60)) as user:
-        chart = user.panel("timeline")[1:-2]
+        chart = user.panel("timeline")[2:-2]
         rows = [next(y for y, row in enumerate(chart) if name in row) for name in ("KV cache", "weights", "others")]
         assert rows == sorted(set(rows))
         await user.press("left")
