@@ -1,26 +1,43 @@
 """Flags that an engine refuses for a model, however much memory there is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpumon.engines.estimate import ModelOnCard
-from gpumon.engines.figures import count
-from gpumon.model.settings import Flags
+from gpumon.model.settings import Flags, count
 
 
 @dataclass(frozen=True)
 class LengthRule:
     flag: str
-    waivers: tuple[str, ...]  # the flags and variables that allow more than config.json does
+    longest: int | None
+    waivers: tuple[str, ...]  # the variables and flags that allow more; the first is named to the user
 
 
-def objection(on: ModelOnCard, flags: Flags, head_ranks: int, rule: LengthRule) -> str | None:
-    """Completes "The engine would refuse it: ..."."""
+@dataclass(frozen=True)
+class Removed:
+    release: tuple[int, ...]  # the first that is known to lack the flag
+    instead: str = "drop it"
+
+
+def objection(
+    on: ModelOnCard, flags: Flags, head_ranks: int, rule: LengthRule, removed: Mapping[str, Removed]
+) -> str | None:
+    """Completes "The engine would refuse it: ...". Nothing is held against a release that is unknown."""
+    for flag in flags:
+        if (gone := removed.get(flag)) and on.release and on.release >= gone.release:
+            return f"{flag} is gone by release {'.'.join(map(str, gone.release))}; {gone.instead}"
     shape = on.shape
     if shape is None:
         return None
     if not shape.allows_tp(head_ranks):
         return f"the model's heads cannot be shared among {head_ranks} GPUs"
-    waived = any(name in flags or name in on.env for name in rule.waivers)
-    if shape.max_length and (count(flags, rule.flag) or 0) > shape.max_length and not waived:
-        return f"{rule.flag} is beyond the model's {shape.max_length:,} tokens"
-    return None
+    waived = any(name in flags or on.env.get(name, "0").lower() not in ("0", "false") for name in rule.waivers)
+    if not rule.longest or count(flags, rule.flag) <= rule.longest or waived:
+        return None
+    beyond = f"{rule.flag} is beyond the model's {rule.longest:,} tokens"
+    if shape.context and shape.context.scaled >= count(flags, rule.flag):
+        return (
+            f"{beyond}, which YaRN alone does not extend; raise max_position_embeddings too, or set {rule.waivers[0]}=1"
+        )
+    return beyond

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 
 from gpumon.errors import InputError
 from gpumon.schema import Value
-from gpumon.sources.checkpoints import weight_files
+from gpumon.sources.checkpoints import INDEXES, gguf_files, indexed_size, weight_files
 
 _TIMEOUT_S = 10
 _REQUESTS_AT_ONCE = 8
@@ -23,7 +24,7 @@ _REASONS = {
     "RepositoryNotFoundError": "the hub has no such model, or it is private and HF_TOKEN does not give access",
     "RevisionNotFoundError": "the hub has no such revision",
     **dict.fromkeys(_UNREACHABLE, "the hub cannot be reached"),
-    "EntryNotFoundError": "its repository has no config.json",
+    "EntryNotFoundError": "its repository has no config.json; name one with --model-config",
 }
 
 
@@ -47,26 +48,39 @@ class Repository:
         if self._offline:
             raise InputError(f"{problem} offline mode (HF_HUB_OFFLINE) rules out the hub")
         try:
-            self._size("config.json")  # with no network this fails at once, where a download retries for long
-            return self._read("config.json")
+            return self._read(self._config_name())
         except Exception as error:  # the client's errors differ between its releases and its HTTP libraries
-            kinds = [kind.__name__ for kind in type(error).__mro__]
+            kinds = _kinds(error)
             reason = next((_REASONS[kind] for kind in _REASONS if kind in kinds), f"the hub failed ({kinds[0]})")
             raise InputError(f"{problem} {reason}") from None
 
-    def checkpoint_size(self) -> int | None:
-        """The size of the weight files. Their headers are under a thousandth of that."""
+    def checkpoint_size(self, variant: str, config: dict[str, Any] | None) -> int | None:
+        """The size of the weight files, whose headers are under a thousandth of that, or else what the index says."""
         if self._offline:
             return None
-        try:
+        with suppress(Exception):  # a plan can do without it
             info = self._api.model_info(self._name, revision=self._revision, files_metadata=True, timeout=_TIMEOUT_S)
             sizes = {file.rfilename: file.size for file in info.siblings or ()}
-            files = weight_files(sizes, self._read_json) or ()
+            files = (None if variant else weight_files(sizes, self._read_json)) or gguf_files(sizes, variant) or ()
             with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:  # some mirrors list files without their sizes
                 found = list(pool.map(lambda name: sizes[name] or self._size(name), files))
-        except Exception:  # a plan can do without it
-            return None
-        return sum(found) if found and all(found) else None
+            if found and all(found):
+                return sum(found)
+        with suppress(Exception):
+            self._size(INDEXES[0])
+            return None if variant else indexed_size(self._read_json(INDEXES[0]), config)
+        return None
+
+    def _config_name(self) -> str:
+        """Asking for a size fails at once with no network, where a download retries for long."""
+        try:
+            self._size("config.json")
+        except Exception as error:
+            if "EntryNotFoundError" not in _kinds(error):
+                raise
+            self._size("params.json")
+            return "params.json"
+        return "config.json"
 
     def _size(self, name: str) -> int:
         url = hf_hub_url(self._name, name, revision=self._revision, endpoint=self._api.endpoint)
@@ -82,3 +96,7 @@ class Repository:
                 self._name, name, revision=self._revision, cache_dir=cache, etag_timeout=_TIMEOUT_S
             )
             return Path(path).read_bytes()
+
+
+def _kinds(error: Exception) -> list[str]:
+    return [kind.__name__ for kind in type(error).__mro__]

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from gpumon.command.command import Command
+from gpumon.engines.signature import signatures
 from gpumon.sources.model_folders import environment, host_path, read_start
 
 _VERSION = r"\d+\.\d+\.\d+(?:\.?(?:post|rc|dev)\d+)*"
@@ -19,7 +20,7 @@ def engine_version(command: Command) -> str | None:
         return None
     if command.container:
         # Vendors' images are numbered by date or by their own stack, so only the engine's own name is trusted.
-        pattern = rf"(?:(?:vllm/vllm-openai[\w-]*|lmsysorg/sglang):v|{engine}[_-]v?)({_VERSION})"
+        pattern = rf"(?:(?:{signatures()[engine].image}):v|{engine}[_-]v?)({_VERSION})"
         return _search(pattern, command.container.image)
     if pinned := _search(rf"(?:^|[ =]){engine}(?:\[\w+\])?(?:@|==)({_VERSION})", " ".join(invocation.words)):
         return pinned

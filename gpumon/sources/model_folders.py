@@ -11,6 +11,7 @@ from gpumon.command.command import Command
 REPOSITORY = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
 
 _REVISION = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+_GGUF_VARIANT = re.compile(r"(.+):((?:UD-)?(?:[IT]?Q\d|B?F16|F32|MXFP4)\w*)", re.IGNORECASE)
 _CONTAINER_HOME = "/root"
 
 
@@ -45,10 +46,18 @@ def environment(command: Command | None) -> dict[str, str]:
     return {"HOME": _CONTAINER_HOME, **passed, **command.env}
 
 
-def model_folders(command: Command | None, model: str) -> list[Path]:
-    """The folder of this name or, failing that, the cached snapshots of this repository."""
-    folder = host_path(command, model)
-    return [folder] if folder and folder.is_dir() else list(_cached_snapshots(command, model))
+def split_variant(model: str) -> tuple[str, str]:
+    """`org/name:Q4_K_M` names one of a repository's GGUF files."""
+    match = _GGUF_VARIANT.fullmatch(model)
+    return (match[1], match[2]) if match else (model, "")
+
+
+def model_paths(command: Command | None, model: str) -> list[Path]:
+    """The folder or GGUF file of this name or, failing that, the cached snapshots of this repository."""
+    path = host_path(command, model)
+    if path and (path.is_dir() or (path.suffix.lower() == ".gguf" and path.is_file())):
+        return [path]
+    return list(_cached_snapshots(command, model))
 
 
 def _cached_snapshots(command: Command | None, model: str) -> Iterator[Path]:

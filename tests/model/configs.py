@@ -62,5 +62,23 @@ QWEN36_27B = multimodal("Qwen3_5ForConditionalGeneration", "qwen3_5_text", confi
     "", 64, 5120, 24, 4, 248320, intermediate_size=17408, **gated_delta(48)
 ))
 DEEPSEEK_V3 = config("DeepseekV3ForCausalLM", 61, 7168, 128, 128, 129280, kv_lora_rank=512, qk_rope_head_dim=64)
+DEEPSEEK_V4_FLASH = config(
+    "DeepseekV4ForCausalLM", 43, 4096, 64, 1, 129280, head_dim=512, q_lora_rank=1024, n_routed_experts=256,
+    moe_intermediate_size=2048, compress_ratios=[0, 0, *[4, 128] * 20, 4],
+)
+GLM_5 = config(
+    "GlmMoeDsaForCausalLM", 78, 6144, 64, 64, 154880, kv_lora_rank=512, qk_rope_head_dim=64, index_head_dim=128
+)
+MINIMAX_M3 = config(
+    "MiniMaxM3SparseForCausalLM", 60, 6144, 64, 4, 200064, head_dim=128,
+    sparse_attention_config={"sparse_index_dim": 128, "sparse_attention_freq": [0] * 3 + [1] * 57},
+)
+KIMI_LINEAR = config(
+    "KimiLinearForCausalLM", 27, 2304, 32, 32, 163840, kv_lora_rank=512, qk_rope_head_dim=64, qk_nope_head_dim=128,
+    v_head_dim=128, mla_use_nope=True, intermediate_size=9216, linear_attn_config={
+        "num_heads": 32, "head_dim": 128, "short_conv_kernel_size": 4, "full_attn_layers": [*range(4, 27, 4), 27],
+        "kda_layers": [layer for layer in range(1, 27) if layer % 4],
+    },
+)
 GPT2 = {"model_type": "gpt2", "n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_positions": 1024}
 # fmt: on

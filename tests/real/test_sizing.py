@@ -38,6 +38,8 @@ LATENT = {
     "topk_group": 1,
     "moe_intermediate_size": 512,
 }
+CONVOLUTION = {"full_attn_idxs": [2, 5, 8], "conv_dim": 2048, "block_dim": 2048}
+GEMMA_4 = configs.GEMMA_4_26B["text_config"]
 GATED_DELTA = {**GQA, **EXPERTS, **configs.gated_delta(32)}
 CASES = {
     "uniform": case("llama", "LlamaForCausalLM", configs.SMOLLM2_135M, ""),
@@ -61,6 +63,11 @@ CASES = {
         "qwen3_next", "Qwen3NextForCausalLM", GATED_DELTA, f"{HYBRID} --no-enable-prefix-caching"
     ),
     "mamba2": case("nemotron_h", "NemotronHForCausalLM", {**GQA, "hybrid_override_pattern": "M-M*-M-M*-M-"}),
+    "shared cache": case("gemma4_text", "Gemma4ForCausalLM", {**GEMMA_4, "num_kv_shared_layers": 18}),
+    "kimi delta": case("kimi_linear", "KimiLinearForCausalLM", configs.KIMI_LINEAR, f"{LONG} --enable-prefix-caching"),
+    "convolution": case("lfm2", "Lfm2ForCausalLM", {**GQA, **CONVOLUTION}),
+    "laguna": case("laguna", "LagunaForCausalLM", {**GQA, **EXPERTS}),
+    "exaone moe": case("exaone_moe", "ExaoneMoeForCausalLM", {**GQA, **EXPERTS}),
     "mamba2 beside attention": case("falcon_h1", "FalconH1ForCausalLM", {**GQA, **MAMBA2, "mamba_d_ssm": 4096}, HYBRID),
 }
 

@@ -42,7 +42,7 @@ def build(folder, case):
 
 
 def has_cache(layer):
-    return hasattr(layer, "get_kv_cache_spec")
+    return hasattr(layer, "get_kv_cache_spec") and not getattr(layer, "kv_sharing_target_layer_name", None)
 
 
 def starts(config, specs, available):

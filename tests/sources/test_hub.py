@@ -93,6 +93,18 @@ def test_a_mirror_may_list_less(hub, lists, size):
     assert not any(request.startswith("GET") and request.endswith(".safetensors") for request in hub.requests)
 
 
+def test_a_gguf_repository_is_read_with_the_config_that_the_command_names(hub, tmp_path):
+    write(tmp_path / "original", model_files({}))
+    hub.files = {"m-Q4_K_M.gguf": bytes(40), "m-Q8_0.gguf": bytes(80)}
+    assert setup_of("vllm serve org/model:Q8_0 --tokenizer original") == Setup(0, configs.SMOLLM2_135M, 80)
+
+
+def test_a_repository_in_mistrals_format(hub):
+    hub.files = {"params.json": b'{"dim": 4096, "n_layers": 32}', "consolidated.safetensors": bytes(9)}
+    setup = setup_of("vllm serve org/model")
+    assert (setup.model_config["hidden_size"], setup.checkpoint) == (4096, 9)
+
+
 def test_a_gated_model_needs_the_token(hub):
     hub.token = "hf_secret"
     with pytest.raises(InputError, match=r"gated.*HF_TOKEN"):

@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 
@@ -5,10 +6,11 @@ import pytest
 
 from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
+from gpumon.model.shape import read_shape
 from gpumon.records import Setup
-from gpumon.sources.model_files import local_setup, read_model_config
+from gpumon.sources.model_files import checked_setup, local_setup, read_model_config
 from tests.model import configs
-from tests.sources.model_folder import index, model_files, safetensors, write, write_cached
+from tests.sources.model_folder import gguf, index, model_files, named_tensors, safetensors, write, write_cached
 
 FIRST, SECOND = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
 SHARDS = {FIRST: safetensors(600), SECOND: safetensors(400)}
@@ -117,9 +119,81 @@ MULTIPLYING = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\
 
 
 @pytest.mark.parametrize("text", ["", "- a list", "a: [", "a: !!python/name:os.system", "a: &a [*a]", MULTIPLYING])
-def test_a_bad_config_file_is_not_known(tmp_path, text):
+def test_a_bad_config_file_is_named(tmp_path, text):
     (tmp_path / "c.yaml").write_text(text)
-    assert setup_of("vllm serve --config c.yaml") == Setup(0)
+    setup = setup_of("vllm serve --config c.yaml")
+    assert (setup.config_flags, setup.problem[:6]) == (None, "c.yaml")
+
+
+def test_a_launch_to_come_stops_at_a_bad_config_file_unless_it_is_out_of_sight(tmp_path):
+    (tmp_path / "c.yaml").write_text("model: m\n\tapi-key: hunter2\n")
+    for name, message in (("c.yaml", r"^c\.yaml, line 2: this is not valid YAML$"), ("d.yaml", "cannot read d.yaml")):
+        with pytest.raises(InputError, match=message):
+            checked_setup(parse_command(["vllm", "serve", "--config", name]))
+    inside = checked_setup(parse_command(shlex.split("docker run vllm/vllm-openai --config /etc/c.yaml")))
+    assert "inside the container" in inside.problem
+
+
+def test_the_headers_give_the_parts(tmp_path):
+    tensors = {
+        "model.embed_tokens.weight": ("BF16", 1),
+        "lm_head.weight": ("F32", 2),
+        "model.layers.0.self_attn.q_proj.weight": ("F8_E4M3", 4),
+        "model.layers.0.self_attn.k_proj.weight": ("F8_E4M3", 8),
+        "model.layers.0.self_attn.kv_a_proj_with_mqa.weight": ("BF16", 16),
+        "model.layers.0.mlp.gate.weight": ("BF16", 32),
+        "model.layers.0.mlp.shared_experts.gate_proj.weight": ("BF16", 64),
+        "model.layers.29.mlp.experts.17.gate_proj.qweight": ("I32", 128),
+        "model.layers.30.mlp.experts.17.gate_proj.qweight": ("I32", 256),
+        "mtp.layers.0.mlp.up_proj.weight": ("I32", 512),
+        "model.visual.blocks.31.attn.qkv.weight": ("BF16", 1024),
+    }
+    write(tmp_path / "m", model_files({"model.safetensors": named_tensors(tensors)}))
+    assert setup_of("vllm serve m").tensors == {
+        "embedding/BF16": 1,
+        "head/F32": 2,
+        "attention/F8_E4M3": 4,
+        "kv/F8_E4M3": 8,
+        "replicated/BF16": 48,
+        "mlp/BF16": 64,
+        "experts/I32": 128,
+        "draft/I32": 768,
+        "encoder/BF16": 1024,
+    }
+
+
+@pytest.mark.parametrize(
+    ("more", "size"), [({}, 269_030_016), ({"quantization_config": {"quant_method": "awq"}}, None)]
+)
+def test_an_index_without_its_shards_gives_the_size_unless_it_is_the_unquantized_one(tmp_path, more, size):
+    stated = json.dumps({"metadata": {"total_size": 269_030_016}, "weight_map": {"w": FIRST}})
+    config = json.dumps(configs.SMOLLM2_135M | more)
+    write(tmp_path / "m", {"config.json": config.encode(), "model.safetensors.index.json": stated.encode()})
+    assert setup_of("vllm serve m").checkpoint == size
+
+
+def test_mistrals_own_format(tmp_path):
+    params = {"dim": 4096, "n_layers": 32, "hidden_dim": 14336, "n_heads": 32, "n_kv_heads": 8, "vocab_size": 32768}
+    write(tmp_path / "m", {"params.json": json.dumps(params).encode(), "consolidated.safetensors": safetensors(7)})
+    setup = setup_of("vllm serve m")
+    assert (setup.checkpoint, round(read_shape(setup.model_config).parameters / 1e9, 2)) == (7, 7.25)  # Mistral 7B
+
+
+@pytest.mark.parametrize("model", ["m/small-Q4_K_M.gguf", "m:Q4_K_M", "org/model:q4_k_m"])
+def test_a_gguf_file_gives_its_own_config_and_size(tmp_path, model):
+    files = {"small-Q4_K_M.gguf": gguf(640), "small-Q8_0.gguf": gguf(1280), "mmproj-Q4_K_M.gguf": gguf(32)}
+    write(tmp_path / "m", files)
+    write_cached(tmp_path / ".cache/huggingface/hub", files)
+    setup = setup_of(f"vllm serve {model}")
+    shape = read_shape(setup.model_config)
+    assert (shape.layers, shape.kv_heads, shape.vocab, shape.quantization) == (30, 3, 2, "gguf")
+    assert (setup.checkpoint, setup.tensors) == (704, {"embedding/F16": 64, "mlp/GGUF": 640})
+
+
+@pytest.mark.parametrize("length", [0, 3, 30, 200, -640])
+def test_a_gguf_file_that_is_cut_short_is_not_known(tmp_path, length):
+    write(tmp_path, {"m.gguf": gguf(640)[:length]})
+    assert setup_of("vllm serve m.gguf") == Setup(0)
 
 
 def install(prefix, version):

@@ -40,6 +40,7 @@ _GRAPH_A_LAYER = 0.00019 * GIB
 _LONG_VIDEO = 153_600  # tokens
 
 _NO_DRAFT = ("ngram", "ngram_gpu", "suffix")
+_POOLING_TASKS = {"embed", "embedding", "classify", "score", "reward"}
 _NONE = exactly(0)
 
 
@@ -148,6 +149,8 @@ def _hidden_states(on: ModelOnCard, flags: Flags) -> int:
 
 def _sampler(on: ModelOnCard, flags: Flags) -> Estimate:
     release = _release(on)
+    if flags.get("--runner") == "pooling" or {flags.get("--task"), flags.get("--convert")} & _POOLING_TASKS:
+        return exactly(_hidden_states(on, flags))
     rows = min(count(flags, "--max-num-seqs", 256), _batch(flags))
     logits = rows * (on.shape.vocab if on.shape else _USUAL_VOCABULARY) * 4
     if release < _SAMPLER_DOES_NOT_SORT:
