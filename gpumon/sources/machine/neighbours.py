@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import psutil
 from msgspec.structs import replace
@@ -48,11 +49,18 @@ class NeighbourWatch:
 
 
 def _engines_among(rows: Iterable[Process]) -> Iterator[tuple[psutil.Process, Command, list[Process]]]:
-    by_top: dict[psutil.Process, list[Process]] = {}
+    by_engine: dict[tuple[psutil.Process, Command], list[Process]] = {}
     for row in rows:
-        if (process := find(row.pid)) and (top := top_above(process)):
-            by_top.setdefault(top, []).append(row)
-    return ((top, command, own) for top, own in by_top.items() if (command := command_of(top)))
+        if (process := find(row.pid)) and (engine := _engine_above(process, row.name)):
+            by_engine.setdefault(engine, []).append(row)
+    return ((top, command, own) for (top, command), own in by_engine.items() if top.is_running())
+
+
+@lru_cache(maxsize=1024)
+def _engine_above(process: psutil.Process, name: str) -> tuple[psutil.Process, Command] | None:
+    """Walking up the tree is dear, so it is done once for each `name` that the process goes by."""
+    top = top_above(process)
+    return (top, command) if top and (command := command_of(top)) else None
 
 
 def _neighbour(t: float, top: psutil.Process, command: Command, rows: Sequence[Process]) -> Neighbour:

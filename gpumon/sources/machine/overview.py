@@ -19,6 +19,7 @@ class Overview:
         self._problems: list[str] = []
         self._sampler = Sampler(lambda: self.now)
         self._sampler.leave_metrics_alone()
+        self._sampler.set_starting(False)
         self._taker = CensusTaker(lambda: self.now, self._problems.append, metrics=metrics)
         # A thread of its own, since reading a process that is stuck in the driver blocks.
         self._worker = Worker("who holds the GPUs", self._take_census, self._problems.append)

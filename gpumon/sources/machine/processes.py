@@ -1,7 +1,7 @@
 """Turns the driver's lists and the engine's family into the rows of the process table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -16,7 +16,8 @@ from gpumon.units import MIB
 UNSEEN = "(not visible from here)"
 
 _PERIOD = 1.0
-_SECOND_LOOK = 5.0  # at a process that is not the engine's
+_STEADY_PERIOD = 2.0
+_SECOND_LOOK = 5.0  # at a process that is not the engine's, and at the names of a steady engine's
 _STEP = 32 * MIB
 _SMALL_MOVES_PERIOD = 10.0
 _HELPERS_LISTED = 64  # a compiler's children can run to hundreds
@@ -39,6 +40,7 @@ class ProcessWatch:
         self.logged_pids: frozenset[int] = frozenset()
         self.engine: tuple[psutil.Process, ...] = ()
         self.engine_resident: int | None = None
+        self.steady = False  # the engine has started, so its processes seldom change
         self._clock = clock
         self._emit = emit
         self._devices = devices
@@ -78,7 +80,7 @@ class ProcessWatch:
             self._emit(self._sent)
             self.sweeps_done = sweeps
         ending = any(row.role == "engine" and row.pid not in looks for row in rows)
-        return _PERIOD / 4 if ending else _PERIOD
+        return _PERIOD / 4 if ending else _STEADY_PERIOD if self.steady else _PERIOD
 
     def _look(self, process: psutil.Process, now: float) -> _Look | None:
         """None if the process has ended."""
@@ -94,6 +96,8 @@ class ProcessWatch:
             return None
         except psutil.AccessDenied:
             resident = None
+        if last and last.role == "engine" and self.steady and now - last.at < _SECOND_LOOK:
+            return replace(last, resident=resident)
         name = last.name if last and not resident else name_of(process)  # one that is exiting has lost its title
         if is_member:
             self._ownership.note_member(name)

@@ -107,6 +107,7 @@ class Sampler:
     def set_starting(self, starting: bool) -> None:
         """While an engine starts, its spikes are short and they decide its budget."""
         self._devices.period = STARTING_PERIOD if starting else PERIOD
+        self._processes.steady = not starting
 
     def leave_metrics_alone(self) -> None:
         self._metrics_worker.stop()
