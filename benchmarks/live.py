@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.logs import DECODABLE_EVERY, DECODABLE_MARK
-from benchmarks.rig import GPUS, NEIGHBOUR_SIZE, WORKER_SIZE, Result, Rig, Screen, wait_for
+from benchmarks.rig import GPUMON, GPUS, NEIGHBOUR_SIZE, WORKER_SIZE, Result, Rig, Screen, wait_for
+from gpumon.diagnose.analysis import analyse
 from gpumon.records import Line
+from gpumon.report.layers import MemoryStack
 from gpumon.run.hints import Hints
-from gpumon.run.series import Series
 from gpumon.sources.files import load_run, read_records
 from gpumon.units import GIB, MIB
 
@@ -24,6 +25,7 @@ _SPIKES = 40
 _LIST_DELAY = 0.005
 _FLOOD_RATE = 20_000
 _COLUMNS = 150
+_LOADING = "INFO 03-01 00:00:00 [gpu_model_runner.py:1] Starting to load model org/model..."
 _IN_HELP = "move the cursor"
 
 _TIME_A_CALL = """
@@ -56,24 +58,16 @@ class _Spike(NamedTuple):
 
 
 def spikes(rig: Rig) -> Iterator[Result]:
+    yield _spikes_while_starting(rig)
     recording, report = rig.folder / "run.jsonl", rig.folder / "report.json"
     screen = rig.gpumon("--record", str(recording), "--report", str(report))
     peer_calls = rig.count_calls("nvitop")
     rig.nvitop("nvitop")
     rig.go()
-    chance, made = random.Random(1), []
-    for number in range(_SPIKES):
-        time.sleep(chance.uniform(0.3, 0.7))
-        gpu, extra = number % GPUS, GIB + number * 256 * MIB
-        _move(rig, gpu, extra)
-        began = time.monotonic()
-        time.sleep(0.15)
-        _move(rig, gpu, 0)
-        made.append(_Spike(gpu, WORKER_SIZE + NEIGHBOUR_SIZE + extra, began, time.monotonic()))
+    made = _make_spikes(rig, 0.15, beside=WORKER_SIZE)
     screen.close()
 
-    run = load_run([str(recording)], Hints())
-    shown = sum(_shows_at_every_zoom(run.hardware.used[spike.gpu], spike.height) for spike in made)
+    shown = _count_shown(recording, made)
     looks = [(t, gpu) for t, function, gpu in _calls(peer_calls) if "GetMemoryInfo" in function]
     seen = sum(any(gpu == spike.gpu and spike.began <= t <= spike.ended for t, gpu in looks) for spike in made)
     peer = f"nvitop looked during {seen}"
@@ -81,6 +75,36 @@ def spikes(rig: Rig) -> Iterator[Result]:
     peaks = {gpu["index"]: gpu["peak_gib"] for gpu in json.loads(report.read_text())["gpus"]}
     right = sum(peaks.get(spike.gpu) == spike.height / GIB for spike in made[-GPUS:])
     yield Result("GPUs whose reported peak is the spike", f"{right} of {GPUS}", "", "all", right == GPUS)
+
+
+def _spikes_while_starting(rig: Rig) -> Result:
+    recording = rig.folder / "start.jsonl"
+    loading = [sys.executable, "-uc", "import sys, time; print(sys.argv[1]); time.sleep(600)", _LOADING]
+    screen = Screen(rig, "starting", [GPUMON, "--record", str(recording), "--", *loading])
+    screen.wait_for("loading weights")
+    made = _make_spikes(rig, 0.05, beside=0)
+    screen.close()
+    shown = _count_shown(recording, made)
+    return Result("50 ms spikes during a start-up", f"{shown} of {_SPIKES}", "", "all", shown == _SPIKES)
+
+
+def _make_spikes(rig: Rig, seconds: float, beside: int) -> list[_Spike]:
+    chance, made = random.Random(1), []
+    for number in range(_SPIKES):
+        time.sleep(chance.uniform(0.3, 0.7))
+        gpu, extra = number % GPUS, GIB + number * 256 * MIB
+        _move(rig, gpu, extra)
+        began = time.monotonic()
+        time.sleep(seconds)
+        _move(rig, gpu, 0)
+        made.append(_Spike(gpu, beside + NEIGHBOUR_SIZE + extra, began, time.monotonic()))
+    return made
+
+
+def _count_shown(recording: Path, made: list[_Spike]) -> int:
+    run = load_run([str(recording)], Hints())
+    stacks = [MemoryStack.of_gpu(run, [analyse(run)], gpu) for gpu in run.hardware.gpus]
+    return sum(_shows_at_every_zoom(stacks[spike.gpu], spike.height) for spike in made)
 
 
 def slow_lists(rig: Rig) -> Iterator[Result]:
@@ -136,14 +160,15 @@ def _calls(path: Path) -> Iterator[tuple[float, str, int]]:
         yield float(t), function, int(gpu)
 
 
-def _shows_at_every_zoom(series: Series, height: int) -> bool:
+def _shows_at_every_zoom(stack: MemoryStack, height: int) -> bool:
     """In the columns that the timeline draws, from a second across to a week."""
+    series = stack.series
     if height not in series.values:
         return False
     t = series.times[series.values.index(height)]
     for span in (1, 10, 100, 3600, 7 * 86400):
-        columns = series.columns(t - span / 3, t + 2 * span / 3, _COLUMNS)
-        if max(filter(None, columns[_COLUMNS // 3 - 1 : _COLUMNS // 3 + 1]), default=0) < height:
+        columns = stack.columns([t + span * (column - 0.5) / _COLUMNS for column in (0, 1)])
+        if columns[0] is None or columns[0].total < height:
             return False
     return True
 

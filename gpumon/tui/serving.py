@@ -43,7 +43,7 @@ class Serving(ChartPanel):
         return rows
 
     def _sparklines(self) -> list[_Sparkline]:
-        """A queue and preemptions get a row once there have been any."""
+        """Each gets a row once it has been above zero."""
         run, gpu = self.state.run, self.state.gpu
         load = run.load
         lines = (
@@ -51,10 +51,10 @@ class Serving(ChartPanel):
             _Sparkline("tokens", load.throughput, palette.ITEM_COLORS["draft"], 3),
             _Sparkline("KV", load.kv_usage, palette.ITEM_COLORS["kv"], 4, 1),
             _Sparkline("running", load.running, palette.PHASE_COLORS["serving"], 2),
-            _Sparkline("waiting", load.waiting if load.waiting.peak() else Series(), palette.WARNING, 0),
-            _Sparkline("preempt", load.preemptions if load.preemptions.peak() else Series(), palette.BAD, 1),
+            _Sparkline("waiting", load.waiting, palette.WARNING, 0),
+            _Sparkline("preempt", load.preemptions, palette.BAD, 1),
         )
-        return [line for line in lines if line.series]
+        return [line for line in lines if any(line.series.values)]
 
     def _cells(self, line: _Sparkline, window: Window) -> list[Cell]:
         ended_at = self.state.run.launches[-1].ended_at

@@ -71,4 +71,4 @@ class Terminal(LinuxDriver):
         """Textual reads keys as strict UTF-8. One in another encoding is dropped, and does not close the screen."""
         while not self.exit_event.is_set():
             with suppress(UnicodeDecodeError):
-                return super().run_input_thread()
+                super().run_input_thread()

@@ -93,7 +93,7 @@ class WatchApp(Dashboard[Leaving]):
             state.say("This is an earlier launch. Esc goes back to the latest.")
         elif not state.can_relaunch:
             state.say("gpumon cannot apply this fix for you. c copies it.")
-        elif state.engine_alive:
+        elif state.engine_alive and state.run.launches[-1].exit is None:
             load, fix = state.run.load, state.fix
             question = RelaunchQuestion(fix, int((load.running.last or 0) + (load.waiting.last or 0)))
             self.push_screen(question, lambda agreed: self._relaunch(fix) if agreed else None)
