@@ -12,7 +12,7 @@ from gpumon.sources.machine.driver import Device, NoDriverError
 from gpumon.sources.machine.visible import visible_gpus
 from gpumon.units import MIB
 
-PERIOD = 0.1  # leaves 50 ms of slack for a spike of 150 ms
+PERIOD = 0.12  # leaves 30 ms of slack for a spike of 150 ms
 STARTING_PERIOD = 0.03  # and this 20 ms for one of 50 ms, as profiling and graph capture make
 SILENCE_LIMIT = 5.0
 NOT_ANSWERING = "the NVIDIA driver is not answering"

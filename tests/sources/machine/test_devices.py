@@ -80,7 +80,7 @@ def test_sensors_are_sent_when_they_move_and_a_missing_one_is_asked_once(nvml, s
 
 
 def test_still_memory_is_sent_once_a_second(stepped):
-    assert [round(record.t) for record in stepped.run(5) if isinstance(record, Memory)] == [0, 1, 2, 3, 4]
+    assert [round(record.t) for record in stepped.run(4.5) if isinstance(record, Memory)] == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("period", "spike"), [(devices.PERIOD, 0.15), (devices.STARTING_PERIOD, 0.05)])
