@@ -17,7 +17,7 @@ from gpumon.decode.learning import PrefixLearner
 from gpumon.decode.text import ESCAPE, PASTED_ESCAPE
 
 GONE = b"\0"
-_GONE_FOR_NOW = b"\x1f\x1e"
+GONE_FOR_NOW = b"\x1f\x1e"  # in text that is yet to be undressed, which removes zeros
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -89,7 +89,7 @@ def blocks_of(pieces: Iterable[bytes]) -> Iterator[Block]:
     for data in pieces:
         data = _undress(data, partials)
         if (stripped := learner.strip(data)) is not data:
-            data = _undress(stripped.replace(GONE, _GONE_FOR_NOW), inner_partials).replace(_GONE_FOR_NOW, GONE)
+            data = _undress(stripped.replace(GONE, GONE_FOR_NOW), inner_partials)
         # Bars that redraw without end fill a piece with no \n; the line goes on in the next one.
         yield Block(data if data.endswith(b"\n") else data + b"\n", number)
         number += data.count(b"\n")
@@ -100,6 +100,8 @@ def blocks_of(pieces: Iterable[bytes]) -> Iterator[Block]:
 def _undress(data: bytes, partials: dict[bytes, bytes]) -> bytes:
     if b"\0" in data:
         data = data.replace(b"\0", b"")
+    if GONE_FOR_NOW[:1] in data:
+        data = data.replace(GONE_FOR_NOW, GONE)
     if b"\x1b" in data:
         data = _ESCAPE.sub(b"", data)
     found = {_ODDITIES[index] for index, _, _ in _ODDITY.find_matches_as_indexes(data)}

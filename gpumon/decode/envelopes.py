@@ -14,7 +14,8 @@ _NESTED = ("jsonPayload", "record", "fields", "_source")
 _TRACEBACK = ("exc_info", "exception", "exc_text", "stack_trace", "traceback")
 STAMP_KEYS = ("asctime", "time", "timestamp", "@timestamp", "ts", "date", "created", "__REALTIME_TIMESTAMP")
 _LEVEL = ("levelname", "level")
-_CONTAINER = ("container_name", "CONTAINER_NAME")
+_POD = ("pod_name", "pod", "PodName")
+_CONTAINER = ("container_name", "CONTAINER_NAME", "ContainerName", "container", *_POD)
 _DATED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?")
 _YEARLESS = re.compile(r"\d\d-\d\d \d\d:\d\d:\d\d")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
@@ -42,12 +43,12 @@ def unwrap(text: str, depth: int = 3) -> list[str] | None:
     return [found[0] + line for line in lines] if found and lines else None
 
 
-def entry_lines(entry: Mapping[str, Any], depth: int = 3) -> list[str] | None:
-    """An entry's message as lines, behind prefixes that keep its time, container and process."""
+def entry_lines(entry: Mapping[str, Any], depth: int = 3, message: str | None = None) -> list[str] | None:
+    """An entry's message, or the one given, as lines behind prefixes that keep its time, container and process."""
     for key in _NESTED:
         if isinstance(entry.get(key), dict):
             entry = {**entry, **entry[key]}
-    message = _message(entry)
+    message = _message(entry) if message is None else message
     if message is None:
         return None
     traceback = _first(entry, _TRACEBACK)
@@ -102,5 +103,6 @@ def _container(entry: Mapping[str, Any]) -> str:
     for labels in (entry, entry.get("kubernetes"), resource.get("labels") if isinstance(resource, dict) else None):
         name = _first(labels, _CONTAINER) if isinstance(labels, Mapping) else None
         if isinstance(name, str) and _NAME.fullmatch(name):
-            return f"{name} | "
+            pod = _first(labels or {}, _POD)
+            return f"{pod}.{name} | " if isinstance(pod, str) and _NAME.fullmatch(pod) and pod != name else f"{name} | "
     return ""

@@ -153,6 +153,10 @@ def _landmarks() -> re.Pattern[str]:
     )
 
 
+def has_landmark(text: str) -> bool:
+    return _landmarks().search(text, 0, _LONGEST) is not None
+
+
 def _sample(line: str) -> _Sample | None:
     """Without a lead, if the line's prefixes are all known."""
     found = _landmarks().search(line, 0, _LONGEST)

@@ -20,7 +20,9 @@ def unwrapped(block: Block) -> Block:
     carriers = _carriers(lines)
     lines = [line[len(carrier) :] for line, carrier in zip(lines, carriers, strict=True)]
     width = max(map(len, lines))
-    if width in _WIDTHS and _is_edge(lines, width):
+    if width in _WIDTHS and _breaks_in_sentences(lines, width):
+        heads = {at: line + " " for at, line in enumerate(lines) if len(line) == width}
+    elif width in _WIDTHS and _is_edge(lines, width):
         breaks = [at for at in range(len(lines) - 1) if _is_broken(lines[at], lines[at + 1], width)]
         heads = {at: lines[at].ljust(width) for at in breaks}
     else:
@@ -62,6 +64,17 @@ def _overflows(lines: list[str], width: int) -> list[int]:
         and not (following.startswith(" ") or _starts_afresh(following, line))
         and not (is_exception(following) and take_apart(line).message)
     ]
+
+
+def _breaks_in_sentences(lines: list[str], width: int) -> bool:
+    """Whether lines that are alike, such as statistics, all met the edge at a blank, which was lost in copying."""
+    full = [(line, following) for line, following in pairwise(lines) if len(line) == width]
+    return (
+        len(full) > 1
+        and (width + 1) % 10 == 0
+        and all(take_apart(line).logged and line[-1].isalnum() for line, _ in full)
+        and all(re.match(r"[a-z]+:? ", following) and not _starts_afresh(following, line) for line, following in full)
+    )
 
 
 def _is_edge(lines: list[str], width: int) -> bool:

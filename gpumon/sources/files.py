@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from io import BufferedReader
 from itertools import chain, islice
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import msgspec
 
@@ -18,20 +17,22 @@ from gpumon.records import Header, Record
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
 from gpumon.schema import Report
-from gpumon.sources.logs import open_input, read_logs
+from gpumon.sources.inputs import Input, members, open_input
+from gpumon.sources.logs import read_logs
 from gpumon.sources.model_files import local_setup
-from gpumon.sources.recording import LONGEST_RECORD, is_recording, read_recording, scrubbed
+from gpumon.sources.recording import LONGEST_RECORD, Gap, is_recording, read_recording, scrubbed
 
 Paths = Sequence[str | os.PathLike[str]]
 
-_JSON_REPORT = re.compile(rb'\s*\{(\s*"schema"\s*:|.*"diagnosis"\s*:\s*\{)', re.DOTALL)
+_JSON_REPORT = re.compile(rb'\s*\{(\s*"schema"\s*:\s*\d|.*"diagnosis"\s*:\s*\{)', re.DOTALL)
 
 
 def read_records(paths: Paths, *, every_line: bool) -> Iterator[Record]:
     """Without `every_line`, a log's lines that cannot matter to a diagnosis may be left out."""
     with ExitStack() as stack:
         names = dict.fromkeys(os.fspath(path) for path in paths)
-        yield from _records([(name, stack.enter_context(open_input(name))) for name in names], every_line)
+        inputs = [member for name in names for member in members(stack.enter_context(open_input(name)))]
+        yield from _records(inputs, every_line)
 
 
 def load_run(paths: Paths, hints: Hints, gravity: Callable[[Run, int], int] | None = None) -> Run:
@@ -46,22 +47,26 @@ def load_report_or_run(name: str, hints: Hints, number: int | None) -> Report | 
     with open_input(name) as stream:
         if _JSON_REPORT.match(_start(stream)):
             return _saved_report(name, stream, number)
-        return _fold(_records([(name, stream)], every_line=False), new_run(hints))
+        return _fold(_records(members(stream), every_line=False), new_run(hints))
 
 
-def _start(stream: BinaryIO) -> bytes:
-    return cast(BufferedReader, stream).peek(4096)[:4096]
+def _start(stream: Input) -> bytes:
+    return stream.peek(4096)[:4096]
 
 
-def _records(inputs: Sequence[tuple[str, BinaryIO]], every_line: bool) -> Iterator[Record]:
-    for name, stream in inputs:
+def _records(inputs: Sequence[Input], every_line: bool) -> Iterator[Record]:
+    for stream in inputs:
         if is_recording(_start(stream)):
             if len(inputs) > 1:
-                raise InputError(f"{name} is a recording, which holds a whole run; give it alone")
-            return read_recording(name, stream)
+                raise InputError(f"{stream.label} is a recording, which holds a whole run; give it alone")
+            yield from read_recording(stream.label, stream)
+            return
         if _JSON_REPORT.match(_start(stream)):
-            raise InputError(f"{name} is a JSON report; give the log or the recording that it was made from")
-    return read_logs(inputs, every_line=every_line)
+            raise InputError(f"{stream.label} is a JSON report; give the log or the recording that it was made from")
+    cut: list[str] = []
+    yield from read_logs([(stream.label, stream) for stream in inputs], every_line=every_line, on_cut=cut.append)
+    for name in dict.fromkeys(cut):
+        yield Gap(0.0, f"{name} was cut off, so how the run ended may be missing.")
 
 
 def _fold(records: Iterable[Record], run: Run) -> Run:

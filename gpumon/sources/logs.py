@@ -1,107 +1,74 @@
-"""Opens log files and reads them as lines."""
+"""Reads log files as lines."""
 
-import gzip
-import io
-import sys
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO
 
 from gpumon.decode.blocks import Block, as_utf8, blocks_of, encoding_of, whole_lines
-from gpumon.decode.exports import export_block, is_export
 from gpumon.decode.order import is_newest_first, merged, reversed_blocks
 from gpumon.decode.pasted import unwrapped
 from gpumon.decode.scan import scan
 from gpumon.errors import InputError
 from gpumon.records import Line
-from gpumon.units import GIB, MIB
+from gpumon.sources.inputs import MAX_HELD, Input, shown
+from gpumon.sources.inputs import open_input as open_input
+from gpumon.units import MIB
 
 BLOCK_SIZE = 2 * MIB
-MAX_UNPACKED = 8 * GIB
-MAX_HELD = 256 * MIB  # of a log that must be read whole: one with its newest line first, or a cloud export
 
-_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2"}
-
-
-def open_input(path: str | Path) -> BinaryIO:
-    """A file, or standard input for "-", with gzip undone. The stream has `peek`."""
-    name = _shown(str(path))
-    if str(path) == "-" and sys.stdin is None:
-        raise InputError("standard input is closed")
-    try:
-        file = sys.stdin.buffer if str(path) == "-" else Path(path).open("rb")  # noqa: SIM115
-    except IsADirectoryError:
-        raise InputError(f"{name} is a directory; name the log files in it") from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
-    try:
-        return io.BufferedReader(_Input(name, file, owned=str(path) != "-"), 1 << 16)
-    except InputError:
-        file.close()
-        raise
-
-
-def read_logs(inputs: Sequence[tuple[str, BinaryIO]], *, every_line: bool) -> Iterator[Line]:
-    """The lines of one launch's logs, oldest first. Without `every_line`, only those that a Decoder may need."""
-    if len(inputs) != 1:
-        return merged([scan(_blocks(name, stream), name, every_line=every_line) for name, stream in inputs])
-    return _from_first_stamp(scan(_blocks(*inputs[0]), "", every_line=every_line))
+_UNREADABLE = {
+    rb"\x28\xb5\x2f\xfd": "is packed with zstd; unpack it first",
+    rb"\x04\x22\x4d\x18": "is packed with lz4; unpack it first",
+    rb"7z\xbc\xaf": "is a 7z archive; unpack it first",
+    rb"Rar!\x1a": "is a RAR archive; unpack it first",
+    rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ": "is an archive inside another; unpack it first",
+    rb"(?s).{257}ustar[\0 ]": "is a tar archive; unpack it first",
+    rb"%PDF-": "is a PDF document; give the log as text",
+    rb"\{\\rtf": "is an RTF document; save it as plain text",
+    rb"\xd0\xcf\x11\xe0": "is a spreadsheet or another office document; save it as CSV or as text",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "is an image; give the log as text",
+    rb"PAR1\x15": "is a Parquet file; export it as CSV or JSON",
+    rb"SQLite format 3": "is an SQLite database; export it as CSV or JSON",
+    rb"LPKSHHRH": "is a systemd journal; pipe in what journalctl --file prints of it",
+}
+# A first look, which spares a plain log the import of the readers: JSON, markup, logfmt, a header or a row of a table.
+_MAY_BE_EXPORT = (
+    rb'(?:\xef\xbb\xbf)?(?:\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+ |[^\n]{0,80}[,;\t]")'
+    rb"|(?:[^\n]*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|[\w.@\"]+\r?)\n)"
+)
 
 
-class _Input(io.RawIOBase):
-    """Unpacks gzip, and turns each way in which reading can fail into an InputError."""
+def read_logs(
+    inputs: Sequence[tuple[str, BinaryIO]], *, every_line: bool, on_cut: Callable[[str], object] = str
+) -> Iterator[Line]:
+    """The lines of one launch's logs, oldest first. Without `every_line`, only those that a Decoder may need.
 
-    def __init__(self, name: str, file: BinaryIO, *, owned: bool) -> None:
-        self._name = name
-        self._file = file
-        self._owned = owned
-        self._unpacked = 0
-        self._stream: Any = file
-        try:
-            if cast(io.BufferedReader, file).peek(2)[:2] == b"\x1f\x8b":
-                self._stream = gzip.GzipFile(fileobj=file)
-        except OSError as error:
-            raise InputError(f"cannot read {name}: {error.strerror}") from None
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            size: int = self._stream.readinto1(buffer)
-        except EOFError:  # cut off by a crash or a full disk: what came before is good
-            return 0
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{self._name} is a damaged gzip file: {error}") from None
-        except OSError as error:
-            raise InputError(f"cannot read {self._name}: {error.strerror}") from None
-        self._unpacked += size
-        if self._stream is not self._file and self._unpacked > MAX_UNPACKED:
-            raise InputError(f"{self._name} unpacks to more than {MAX_UNPACKED // GIB} GiB; unpack it yourself first")
-        return size
-
-    def close(self) -> None:
-        if self._owned:
-            self._file.close()
-        super().close()
+    `on_cut` is given the name of each file whose form shows that its end is missing.
+    """
+    scans = []
+    for name, stream in inputs:
+        lines = scan(_blocks(name, stream, on_cut), name if len(inputs) > 1 else "", every_line=every_line)
+        scans.append(_of_job(stream.job, lines) if isinstance(stream, Input) and stream.job else lines)
+    return _from_first_stamp(scans[0]) if len(scans) == 1 else merged(scans)
 
 
-def _shown(path: str) -> str:
-    return "standard input" if path == "-" else path
+def _of_job(job: str, lines: Iterable[tuple[Line, bool]]) -> Iterator[tuple[Line, bool]]:
+    """Each job has launches of its own, as each container has."""
+    for line, stamped in lines:
+        yield Line(line.t, line.number, f"{job} | {line.text}", line.source), stamped
 
 
-def _blocks(path: str, stream: BinaryIO) -> Iterator[Block]:
-    chunks = _text_chunks(_shown(path), stream)
+def _blocks(path: str, stream: BinaryIO, on_cut: Callable[[str], object]) -> Iterator[Block]:
+    chunks = _text_chunks(shown(path), stream)
     head = next(chunks, b"")
     chunks = chain([head], chunks)
     if b"\n" not in head:  # its lines end with \r alone
         chunks = (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for chunk in chunks)
-    if is_export(head):
-        blocks = iter([export_block(b"".join(_bounded(chunks, f"{_shown(path)} is an export")))])
-    else:
-        blocks = blocks_of(whole_lines(chunks))
+    if re.match(_MAY_BE_EXPORT, head[: 1 << 16]):
+        chunks = _log_in_export(shown(path), head, chunks, on_cut)
+    blocks = blocks_of(whole_lines(_watching_the_end(chunks, partial(on_cut, shown(path)))))
     first = next(blocks, None)
     if first is None:
         return
@@ -111,12 +78,38 @@ def _blocks(path: str, stream: BinaryIO) -> Iterator[Block]:
         held, size = [], 0
         for block in chain([first], blocks):
             size += len(block.data)
-            _check_size(size, f"{_shown(path)} has its newest line first")
+            _check_size(size, f"{shown(path)} has its newest line first")
             held.append(block)
         yield from reversed_blocks(held)
     else:
         yield first
         yield from blocks
+    if isinstance(stream, Input) and stream.source.cut:
+        on_cut(shown(path))
+
+
+def _watching_the_end(chunks: Iterable[bytes], on_cut: Callable[[], object]) -> Iterator[bytes]:
+    """A log in JSON lines was cut off if its last entry is open."""
+    chunk = b""
+    for chunk in chunks:
+        yield chunk
+    last = chunk[chunk.rfind(b"\n") + 1 :].rstrip()
+    if last[:2] in (b"{", b'{"') and not last.endswith(b"}"):
+        on_cut()
+
+
+def _log_in_export(name: str, head: bytes, chunks: Iterator[bytes], on_cut: Callable[[str], object]) -> Iterator[bytes]:
+    from gpumon.decode.exports import is_export, read_export
+
+    if not is_export(head):
+        return chunks
+    document, log = read_export(b"".join(_bounded(chunks, f"{name} is an export")))
+    if log is None:
+        why = "was cut off before its first log line" if document.cut else "no field of it holds log lines"
+        raise InputError(f"{name} is {document.form}, and {why}")
+    if document.cut:
+        on_cut(name)
+    return (log[at : at + BLOCK_SIZE] for at in range(0, len(log), BLOCK_SIZE))
 
 
 def _text_chunks(name: str, stream: BinaryIO) -> Iterator[bytes]:
@@ -124,11 +117,11 @@ def _text_chunks(name: str, stream: BinaryIO) -> Iterator[bytes]:
     head = next(chunks, b"")
     while len(head) == BLOCK_SIZE and not head.strip(b"\0"):  # the hole that truncating a log in use leaves
         head = next(chunks, b"\0")
-    for mark, kind in _ARCHIVES.items():
-        if head.startswith(mark):
-            raise InputError(f"{name} is packed with {kind}; unpack it first")
     encoding = encoding_of(head)
-    if encoding is None or head[257:263] in (b"ustar\0", b"ustar "):
+    for mark, what in _UNREADABLE.items():
+        if re.match(mark, head):
+            raise InputError(f"{name} {what}")
+    if encoding is None:
         raise InputError(f"{name} is a binary file, not a log")
     return as_utf8(chain([head], chunks), encoding)
 

@@ -104,7 +104,7 @@ def test_no_bytes_crash_the_decoder(stream):
     try:
         lines += lines_of(stream)
     except InputError as error:
-        assert "binary" in str(error) or "unpack it" in str(error)
+        assert str(error).startswith("1.log is ")
     else:
         assert events_of(lines_of(stream, every_line=False)) == events_of(lines_of(stream))
     assert all(plain(line.text) == line.text for line in lines)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from gpumon.decode.framing import CUT_MARK
 from gpumon.errors import InputError
-from gpumon.sources import logs
-from gpumon.sources.logs import open_input, read_logs
+from gpumon.sources import inputs, logs
+from gpumon.sources.inputs import open_input
+from gpumon.sources.logs import read_logs
 from tests.decode.forms import OTHER_LINES, PREFIXES, SAME_LINES, WHOLE_WORDS, joined, prefixed, terminal
 from tests.decode.samples import OOM, SGLANG, TOO_LONG, VLLM, events_of, lines_of
 
@@ -203,10 +204,14 @@ def test_a_gzip_that_was_cut_off_gives_what_it_has(read):
         (random.Random(1).randbytes(5000), "binary file"),
         (b"\x7fELF\x02\x01\x01" + bytes(100) + b"\x03\x00>\x00" * 50, "binary file"),
         (bytes(5000), "binary file"),
-        (b"PK\x03\x04 and so on", "packed with zip"),
+        (b"\x28\xb5\x2f\xfd and so on", "packed with zstd"),
+        (b"%PDF-1.7\n", "PDF document"),
+        (gzip.compress(b"engine.log".ljust(257, b"\0") + b"ustar\x0000"), "tar archive"),
+        (b'{"model_type": "llama", "layers": [{"heads": 8}]}', "is JSON, and no field of it holds log lines"),
+        (b"time,used\n2026-01-01 10:00:00,5\n", "is a table, and no field of it holds log lines"),
         (b"\x1f\x8b but not gzip", "damaged gzip"),
     ],
-    ids=["random", "program", "zeros", "zip", "gzip"],
+    ids=["random", "program", "zeros", "zstd", "pdf", "tar", "json", "table", "gzip"],
 )
 def test_what_is_not_a_log_is_refused(read, data, complaint):
     with pytest.raises(InputError, match=rf"engine\.log.*{complaint}"):
@@ -221,7 +226,7 @@ def test_a_missing_file_and_a_directory_are_refused(tmp_path):
 
 
 def test_the_limits_are_refused_by_name(read, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_UNPACKED", 10_000)
+    monkeypatch.setattr(inputs, "MAX_UNPACKED", 10_000)
     monkeypatch.setattr(logs, "MAX_HELD", 100)
     with pytest.raises(InputError, match="unpacks to more than"):
         read(gzip.compress(b"a line\n" * 2000))

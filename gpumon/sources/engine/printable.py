@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpumon.decode.redact import redact_argv, redact_line
-from gpumon.decode.secrets import Secrets as Secrets
 from gpumon.decode.text import plain
 
 

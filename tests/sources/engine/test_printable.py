@@ -1,6 +1,7 @@
 import pytest
 
-from gpumon.sources.engine.printable import Secrets, bug_text
+from gpumon.decode.secrets import Secrets
+from gpumon.sources.engine.printable import bug_text
 
 
 @pytest.mark.parametrize(
