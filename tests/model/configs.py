@@ -61,7 +61,23 @@ QWEN35_35B = multimodal("Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe_text"
 QWEN36_27B = multimodal("Qwen3_5ForConditionalGeneration", "qwen3_5_text", config(
     "", 64, 5120, 24, 4, 248320, intermediate_size=17408, **gated_delta(48)
 ))
-DEEPSEEK_V3 = config("DeepseekV3ForCausalLM", 61, 7168, 128, 128, 129280, kv_lora_rank=512, qk_rope_head_dim=64)
+DEEPSEEK_V3 = config(
+    "DeepseekV3ForCausalLM", 61, 7168, 128, 128, 129280, kv_lora_rank=512, q_lora_rank=1536, qk_rope_head_dim=64,
+    qk_nope_head_dim=128, v_head_dim=128, intermediate_size=18432, moe_intermediate_size=2048, n_routed_experts=256,
+    n_shared_experts=1, num_experts_per_tok=8, first_k_dense_replace=3, num_nextn_predict_layers=1,
+    max_position_embeddings=163840, quantization_config={"quant_method": "fp8"},
+)
+QWEN3_32B = config(
+    "Qwen3ForCausalLM", 64, 5120, 64, 8, 151936, head_dim=128, intermediate_size=25600, max_position_embeddings=40960
+)
+LLAMA_70B = config("LlamaForCausalLM", 80, 8192, 64, 8, 128256, intermediate_size=28672, max_position_embeddings=131072)
+GEMMA_4_E4B = multimodal("Gemma4ForConditionalGeneration", "gemma4_text", config(
+    "", 42, 2560, 8, 2, 262144, sliding_window=512, global_head_dim=512, num_kv_shared_layers=18
+))
+GEMMA_4_12B = multimodal("Gemma4UnifiedForConditionalGeneration", "gemma4_unified_text", config(
+    "", 48, 3840, 16, 8, 262144, sliding_window=1024, global_head_dim=512, num_global_key_value_heads=1,
+    attention_k_eq_v=True,
+))
 DEEPSEEK_V4_FLASH = config(
     "DeepseekV4ForCausalLM", 43, 4096, 64, 1, 129280, head_dim=512, q_lora_rank=1024, n_routed_experts=256,
     moe_intermediate_size=2048, compress_ratios=[0, 0, *[4, 128] * 20, 4],

@@ -11,7 +11,9 @@ from tests.model import configs
 
 def layout(config, release, words="", batch=8192, cpu=False):
     flags = parse_command(["vllm", "serve", "m", *words.split()]).flags
-    return cache_layout(read_shape(config), flags, (0, release), batched_tokens=batch, cpu=cpu)
+    return cache_layout(
+        read_shape(config), flags, (0, release), batched_tokens=flags.get("--max-num-batched-tokens", batch), cpu=cpu
+    )
 
 
 @pytest.mark.parametrize(
@@ -21,6 +23,8 @@ def layout(config, release, words="", batch=8192, cpu=False):
         (configs.GEMMA_3_1B, 13, "", 2048, 25.39, 950_864),
         (configs.GEMMA_4_26B, 20, "", 32768, 71.67, 984_297),
         (configs.QWEN35_35B, 24, "--kv-cache-dtype fp8 --enable-prefix-caching", 131072, 5.98, 567_978),
+        (configs.GEMMA_4_E4B, 22, "--max-num-batched-tokens 4096", 8192, 65.58, 1_778_995),
+        (configs.GEMMA_4_12B, 22, "--max-num-batched-tokens 4096", 8192, 59.06, 285_892),
         (configs.PHI_35_MINI, 31, "", 8192, 79.93, 217_830),
     ],
 )
@@ -72,6 +76,21 @@ def test_no_memory_holds_nothing():
 )
 def test_what_flags_do_to_a_token(config, words, share):
     assert layout(config, 27, words).bytes_per_token == layout(config, 27).bytes_per_token * share
+
+
+@pytest.mark.parametrize(
+    ("release", "connector", "keeps_windows"),
+    [
+        (22, "NixlConnector", False),
+        (24, "NixlConnector", True),
+        (35, "MooncakeConnector", True),
+        (35, "OffloadingConnector", True),
+        (35, "LMCacheConnectorV1", False),
+    ],
+)
+def test_only_some_connectors_make_windowed_layers_full(release, connector, keeps_windows):
+    connected = layout(configs.GEMMA_4_26B, release, f"--kv-transfer-config.kv_connector {connector}")
+    assert connected.bytes_per_token == 20480 * (1 if keeps_windows else 11)
 
 
 def test_a_checkpoint_may_ask_for_an_fp8_cache():
