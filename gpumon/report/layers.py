@@ -11,6 +11,7 @@ from gpumon.diagnose.analysis import Analysis
 from gpumon.records import Gpu
 from gpumon.report.palette import LAYER_COLORS, Layer
 from gpumon.report.stages import Levels, Stage, stages
+from gpumon.report.time_scale import peaks_between
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
@@ -87,7 +88,9 @@ class MemoryStack:
         columns: list[Column | None] = []
         known: dict[tuple[object, ...], Column] = {}
         sampled_from = self.sampled_from
-        for start, end in pairwise(edges):
+        listed = {layer: peaks_between(series, edges) for layer, series in self._beside.items()}
+        cache_use = peaks_between(self._cache_use, edges)
+        for at, (start, end) in enumerate(pairwise(edges)):
             sampled = end > sampled_from
             if (fullest := _fullest(self._samples if sampled else self._logged, start, end)) is None:
                 columns.append(None)
@@ -95,10 +98,10 @@ class MemoryStack:
             t, total = fullest
             launch = self._launches[max(bisect_right(self._starts, t) - 1, 0)] if self._launches else None
             stage = launch.stage_at(t) if launch else None
-            beside = {layer: series.peak(start, end) or 0 for layer, series in self._beside.items() if sampled}
+            beside = {layer: peaks[at] or 0 for layer, peaks in listed.items() if sampled}
             if launch and not beside:
                 beside = {"others": launch.unlisted_others(t, sampled)}
-            use = self._cache_use.peak(start, end) if stage and stage.phase == "serving" else None
+            use = cache_use[at] if stage and stage.phase == "serving" else None
             if (key := (id(stage), total, use, sampled, *beside.values())) not in known:
                 known[key] = self._column(total, beside, launch, stage, use or 0, sampled)
             columns.append(known[key])

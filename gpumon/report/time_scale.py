@@ -1,10 +1,10 @@
 """From a time, or a line of a log without times, to a column of the timeline: a cell on the screen, a pixel in SVG."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, chain, count, pairwise
 
 from gpumon.run.phases import AFTER_READY
@@ -12,6 +12,7 @@ from gpumon.run.series import Series
 from gpumon.schema import Report
 
 _START_UP_SHARE = 0.45  # of the width, however long the engine has served since
+_WORTH_STRETCHING_S = 1.5
 _SECOND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 
 
@@ -60,8 +61,7 @@ class Window:
 
     def peaks(self, series: Series, until: float) -> list[float | None]:
         """The highest value in each column, as far as `until`."""
-        edges = self.edges(until) if series else ()
-        peaks = [series.peak(start, end) for start, end in pairwise(edges)]
+        peaks = peaks_between(series, self.edges(until))
         return peaks + [None] * (self.columns - len(peaks))
 
     def ticks(self, timed: bool, room: int, origin: float = 0) -> list[float]:
@@ -76,6 +76,15 @@ class Window:
                 if not ticks or self.offset(tick) - self.offset(ticks[-1]) >= room * 0.9:
                     ticks.append(tick)
         return ticks
+
+
+def peaks_between(series: Series, edges: Sequence[float]) -> list[float | None]:
+    """The highest value between each two edges. Most spans hold no new value, and need no search."""
+    values, stops = series.values, list(map(partial(bisect_left, series.times), edges))
+    return [
+        series.peak(edges[at], edges[at + 1]) if stop > first else values[stop - 1] if stop else None
+        for at, (first, stop) in enumerate(pairwise(stops))
+    ]
 
 
 def _interpolate(x: float, xs: Sequence[float], ys: Sequence[float]) -> float:
@@ -106,7 +115,7 @@ def whole_window(first: float, end: float, columns: int, start_ups: Sequence[tup
         lengths[kind] += right - left
     widths = lengths | {"before": min(lengths["before"], lengths["since"] / 4 or math.inf)}
     deserved = (widths["before"] + widths["since"]) * _START_UP_SHARE / (1 - _START_UP_SHARE)
-    if 0 < widths["start-up"] < deserved / 2:  # a slight change of scale would only confuse
+    if _WORTH_STRETCHING_S < widths["start-up"] < deserved / 2:  # a slight change of scale would only confuse
         widths["start-up"] = deserved
     if widths == lengths:
         return Window((first, end), (0, columns))

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.report import palette, words
 from gpumon.report.layers import Column, Mark, MemoryStack, marks
 from gpumon.report.palette import LAYER_COLORS, Layer
 from gpumon.report.svg.canvas import LEFT, RIGHT, SMALL, Canvas, Font
-from gpumon.report.time_scale import Window, round_numbers, start_up_of, whole_window
+from gpumon.report.time_scale import Window, peaks_between, round_numbers, start_up_of, whole_window
 from gpumon.report.totals import engine_gpus, phase_times
 from gpumon.run.run import Run
 from gpumon.run.series import Series
@@ -128,7 +128,7 @@ def _axis(run: Run, analysis: Analysis, stack: MemoryStack) -> _Axis:
 
 def _steps(axis: _Axis, series: Series) -> list[Step]:
     """The peak of each pixel's span, so that no spike is lost."""
-    return _joined([series.peak(start, end) for start, end in pairwise(axis.edges)])
+    return _joined(peaks_between(series, axis.edges))
 
 
 def _joined(pixels: Sequence[float | None]) -> list[Step]:
