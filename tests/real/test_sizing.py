@@ -64,7 +64,6 @@ CASES = {
     ),
     "mamba2": case("nemotron_h", "NemotronHForCausalLM", {**GQA, "hybrid_override_pattern": "M-M*-M-M*-M-"}),
     "shared cache": case("gemma4_text", "Gemma4ForCausalLM", {**GEMMA_4, "num_kv_shared_layers": 18}),
-    "kimi delta": case("kimi_linear", "KimiLinearForCausalLM", configs.KIMI_LINEAR, f"{LONG} --no-enable-prefix-caching"),
     "convolution": case("lfm2", "Lfm2ForCausalLM", {**GQA, **CONVOLUTION}),
     "laguna": case("laguna", "LagunaForCausalLM", {**GQA, **EXPERTS}),
     "exaone moe": case("exaone_moe", "ExaoneMoeForCausalLM", {**GQA, **EXPERTS}),

@@ -56,6 +56,29 @@ def test_the_cpu_backend_reserves_one_block_of_128():
     assert layout(configs.SMOLLM2_135M, 32, "--kv-cache-dtype fp8", cpu=True).tokens(64 * MIB, 2048) == 5760
 
 
+V4_PRO = configs.DEEPSEEK_V4_FLASH | {"num_hidden_layers": 61, "compress_ratios": [128, 128, *[4, 128] * 29, 4]}
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "block_bytes", "request_blocks"),
+    [
+        (configs.DEEPSEEK_V4_FLASH, "", 1_002_240, 7194),
+        (V4_PRO, "", 1_435_968, 7194),
+        (configs.GLM_5 | {"index_topk_freq": 4}, "", 5_928_192, 2048),
+        (configs.MINIMAX_M3, "-tp 4", 5_799_936, 1024),
+    ],
+)
+def test_sparse_models_as_the_planner_of_0_35_groups_their_caches(config, words, block_bytes, request_blocks):
+    sparse = layout(config, 35, words)
+    assert (sparse.block_bytes, sparse.request_blocks(131072)) == (block_bytes, request_blocks)
+
+
+def test_kimi_linears_block_holds_one_state():
+    # kda_state_shape gives 2,170,880 bytes, a token takes 1,152, and latent attention's blocks go by 128 tokens.
+    hybrid = layout(configs.KIMI_LINEAR, 35)
+    assert (hybrid.block_tokens, hybrid.bytes_per_token) == (1920, 7 * 1152)
+
+
 def test_no_memory_holds_nothing():
     dense = layout(configs.LLAMA_8B, 12)
     assert (dense.blocks(-GIB), dense.longest(-GIB), dense.tokens(-GIB, 8)) == (0, 0, 0)
