@@ -18,9 +18,13 @@ _ANY_ENGINE: Clues = (
     ("weights", r"torch/utils/_device\.py:|/(modeling_\w+|nn/modules/\w+)\.py:__init__$|^shards_loading$"),
     ("weights", r":(create_weights|process_weights_after_loading|\w*weights_iterator|\w*weight_loader\w*)$"),
     ("profile", r"_inductor/(compile_fx|codegen)|InductorError|BackendCompilerFailed|autotuning code block"),
+    ("serving", r"^request_(failed|too_long)$"),
 )
 _RUNS_THE_MODEL = r":(_dummy\w*_run|forward\w*)$|_inductor/output_code\.py:"
-_PINS_HOST_MEMORY = r"offload_to_cpu$|memory_pool_host\.py|local_cpu_backend\.py|/cache_engine\.py:_allocate_kv_cache$"
+_PINS_HOST_MEMORY = (
+    r"offload_to_cpu$|:pin_memory$|cumem\.py:sleep$|/cache_engine\.py:_allocate_kv_cache$"
+    r"|/(memory_pool_host|local_cpu_backend)\.py|/(pool_host|(simple_)?kv_offload)/"
+)
 _DRAFTER = r"speculat|spec_decode"
 _PARAMETERS = re.compile(r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])")  # not the A3B of active experts
 _BITS = ((4, r"(?i)awq|gptq|gguf|bnb|int4|fp4|w4|4-?bit|q[2-6]|quant|gpt-oss"), (8, r"(?i)fp8|int8|w8|8-?bit|q8"))

@@ -16,6 +16,8 @@ _EVENTS_KEPT = 20_000
 _LOADING = ("weights", "draft")
 _FIRST_PHASES = ("start", "weights")
 _UNTIL_SIZED = (*_FIRST_PHASES, "profile", "kv_cache")
+_BEFORE_THE_WEIGHTS = ("gpu_total", "distributed_begin")
+_RANKS_DIE_WITHIN_S = 15
 _SAID_ONCE = ("weights_end", "kv_available")
 _SETTINGS = ("length", "utilization", "fraction")  # as a refusal repeats them
 
@@ -99,10 +101,12 @@ class Launch:
         if event.table not in self._interpreters or self._replaces(event):
             return False
         if self.saw("exited", "shell_killed"):
-            return event.kind in ("banner", "error") or event.phase in _FIRST_PHASES
+            # A paste may open with how it ended.
+            begins = event.kind == "error" or event.phase in _UNTIL_SIZED or event.name in _BEFORE_THE_WEIGHTS
+            return event.kind == "banner" or (begins and self.engine is not None)
         if self._readiness_is_hearsay and self._goes_on_starting(event):
             return False
-        if self._contradicts_refusal(event) or (self.ready and event.kind == "error" and event.phase):
+        if self._contradicts_refusal(event) or self._fails_to_start_again(event) or self._comes_after_the_end(event):
             return True
         ended = bool(self.fatal or self.stop or any(error.recognised for error in self.errors.standing))
         if event.kind == "banner":
@@ -199,6 +203,17 @@ class Launch:
                 if changed or refusal.phase == "start" != event.phase:
                     return True
         return False
+
+    def _fails_to_start_again(self, event: Event) -> bool:
+        refused = event.kind == "error" and event.phase is not None
+        return self.ready and (refused or (event.name == "start_failed" and not self.errors.standing))
+
+    def _comes_after_the_end(self, event: Event) -> bool:
+        """An early step by a process not heard before, too long after the crash to be a slow rank's."""
+        early = event.phase in _FIRST_PHASES or event.name in _BEFORE_THE_WEIGHTS
+        if not (self.fatal and early and event.kind == "info") or event.pid in self.logged_pids:
+            return False
+        return self.fatal.t is not None and event.t is not None and event.t - self.fatal.t > _RANKS_DIE_WITHIN_S
 
     def _begins_again(self, event: Event) -> bool:
         """Whether a process that has failed, or a new one by its name, repeats a step of the start."""

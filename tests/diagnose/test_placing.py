@@ -133,3 +133,15 @@ def test_a_models_name_gives_the_least_that_its_weights_take(command, gpus, gib)
 def test_an_error_need_not_be_named_error(line, error):
     found = diagnosis(sglang_start(), *sglang_load(78, 20), line, "Rank 0 scheduler is dead.", "EOFError")
     assert found.cause == "not_memory" and error in found.error
+
+
+def test_a_failed_request_shows_that_it_was_serving():
+    failed = 'INFO:     10.0.0.1:5 - "POST /v1/completions HTTP/1.1" 500 Internal Server Error'
+    assert diagnosis(failed, oom()).cause == "runtime_oom"
+
+
+@pytest.mark.parametrize(
+    "where", [("sleep", "vllm/device_allocator/cumem.py"), ("init_kv_buffer", "sglang/srt/mem_cache/pool_host/mha.py")]
+)
+def test_cuda_running_out_where_host_memory_is_pinned_is_the_hosts_shortage(where):
+    assert diagnosis(frame(*where), "RuntimeError: CUDA error: out of memory").cause == "host_oom"

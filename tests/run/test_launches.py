@@ -2,6 +2,7 @@ import pytest
 
 from gpumon import explain
 from gpumon.diagnose.analysis import analyse
+from gpumon.records import Line
 from tests.diagnose import logs
 
 START = logs.vllm_start("0.27.1")
@@ -114,3 +115,21 @@ def test_a_line_that_ray_held_back_does_not_take_the_launch_back(tmp_path):
         f"{logs.oom()}\n"
     )
     assert explain(tmp_path / "ray").diagnosis.cause == "graph_capture_oom"
+
+
+@pytest.mark.parametrize(("seconds", "runs"), [(2, 1), (60, 2)])
+def test_a_start_long_after_a_crash_is_no_slow_rank(seconds, runs):
+    run = logs.bare(logs.CRASHED, logs.oom())
+    logs.feed(run, Line(run.now + seconds, 3, "Load weight begin. avail mem=70.00 GB"))
+    assert len(run.launches) == runs
+
+
+def test_a_paste_may_open_with_how_it_ended():
+    found = logs.report("Killed", "Starting to load model org/name...")
+    assert (found.runs, found.diagnosis.cause) == (1, "host_oom")
+
+
+def test_the_warning_that_a_longer_context_was_allowed_is_no_error():
+    warning = "User-specified max_model_len (9000) is greater than the derived max_model_len (4096)."
+    assert not logs.bare(*START, warning).launches[-1].errors.standing
+    assert logs.diagnosis(*START, f"ValueError: {warning} To allow overriding this").cause == "not_memory"

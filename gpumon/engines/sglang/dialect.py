@@ -20,6 +20,8 @@ def _interpret(event: Event, launch: Launch) -> Event:
         return replace(event, phase="warmup" if "done" in event.values else "graphs")
     if event.name == "host_allocation" and launch.errors.last_frame(event).endswith(":run_scheduler_process"):
         return replace(event, name="look_alike")  # the fault handler's signal stack, which some kernels refuse
+    if event.name == "imbalance_allowed" and (launch.fatal or not launch.saw("arguments", "distributed_begin")):
+        return replace(event, name="unbalanced", kind="error")  # pasted without its exception's name
     if event.name == "listening":
         return replace(event, phase="warmup")
     if event.name == "stats" and _is_own_request(event, launch):

@@ -81,12 +81,12 @@ DIALECT = Dialect(
     ),
     phase_hints=(
         ("weights", r"/model_loader/|/model_executor/\S+:(__init__|make_layers)$|/quantization/\S+:_?prepare_"),
-        ("weights", r":create_lora_weights$|^weights_read$"),
+        ("weights", r":(create_lora_weights|\w+_repack)$|^weights_read$"),
         ("kv_cache", r":initialize_from_config$|/cache_engine\.py:"),
         ("serving", r":(execute_model|sample_tokens|_execute_mm_encoder|_get_prompt_logprobs_dict)$|^core_lost$"),
         ("profile", r"^encoder_(profile|cache)$"),
         # Its warm-up, for the most sequences at once, is by far where the sampler most often runs out.
-        ("warmup", r"/topk_topp_\w+\.py:"),
+        ("warmup", r"/topk_topp_\w+\.py:|:_dummy_sampler_run$|/model_executor/warmup/"),
         ("sleep", r"cumem_allocator"),
     ),
     first_forward="profile",
