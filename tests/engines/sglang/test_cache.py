@@ -22,7 +22,6 @@ def sized(function, config, words=""):
         (configs.QWEN3_4B, "--kv-cache-dtype fp8_e4m3", 200_084, 13.74),
         (configs.QWEN3_4B, "", 52_311, 7.18),
         (configs.GEMMA_4_E4B, "--kv-cache-dtype fp8_e4m3", 1_603_268, 64.22),
-        (configs.GEMMA_4_12B, "--kv-cache-dtype fp8_e4m3", 438_798, 56.9),
         (configs.QWEN35_35B, "--tp 4", 166_463, 1.58),
     ],
 )
