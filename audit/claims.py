@@ -17,6 +17,7 @@ from gpumon.schema import Value
 @dataclass(frozen=True)
 class Claims:
     rows: list[Row]  # that may read its messages
+    foreign_rows: list[Row]  # that must not, since they would name another engine
     flags: set[str]  # that gpumon can read, each of some release
     frames: set[str]  # patterns for "file:function", each of some release
     offered: Callable[[Release], set[str]]  # flags and variables that a fix may set there
@@ -27,6 +28,7 @@ def claims_of(engine: str) -> Claims:
     syntax, dialect = registry.syntax_of(engine), registry.dialect_of(engine)
     return Claims(
         rows=[row for row in bundled_rows() if row.table == engine or row.table not in registry.ENGINES],
+        foreign_rows=[row for row in bundled_rows() if row.table != engine and row.table in registry.ENGINES],
         flags={*syntax.flags, *syntax.aliases},
         frames={pattern for _, pattern in dialect.phase_clues + dialect.phase_hints},
         offered=lambda release: set(),

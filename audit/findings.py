@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from audit.claims import Claims
-from audit.messages import sounds_like_shortage, unread
+from audit.messages import is_read, sounds_like_shortage, unread
 from audit.options import Options, read_options
 from audit.packages import Ignored, Package, Release
 from audit.source import Source, read_source
@@ -40,6 +40,8 @@ def in_release(contents: Contents, claims: Claims) -> Iterator[Finding]:
         yield Finding("messages", "This Python cannot parse the file", release, file)
     for message in unread(source.messages, claims.rows):
         yield Finding("messages", " ".join(message.text.split()), release, message.file, message.line)
+    for message in (each for each in source.messages if is_read(each, claims.foreign_rows)):
+        yield Finding("messages", f"Taken for another engine's: {message.text}", release, message.file, message.line)
     for flag in sorted(claims.offered(release) - options.flags - source.variables):
         yield Finding("flags", f"{flag} is offered, but the release lacks it", release)
     for flag in sorted(options.flags - claims.flags):

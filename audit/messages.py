@@ -22,7 +22,7 @@ def unread(messages: Iterable[Message], rows: Iterable[Row]) -> Iterator[Message
     """A row that only knows it for some exception does not count."""
     readers = [row for row in rows if not row.fallback]
     for message in messages:
-        if _TOPIC.search(message.text) and not _is_read(message.text.replace(HOLE, _SAMPLE), readers):
+        if _TOPIC.search(message.text) and not is_read(message, readers):
             yield message
 
 
@@ -30,6 +30,7 @@ def sounds_like_shortage(text: str) -> bool:
     return bool(_SHORTAGE.search(text))
 
 
-def _is_read(printed: str, rows: list[Row]) -> bool:
+def is_read(message: Message, rows: list[Row]) -> bool:
+    printed = message.text.replace(HOLE, _SAMPLE)
     texts = [" ".join(printed.split()), *printed.splitlines()]
     return any(row.search(text) for row in rows for text in texts)

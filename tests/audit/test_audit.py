@@ -36,6 +36,7 @@ def load_model(size):
 PACKAGE = Package("toy", ("1.0",), ("toy/options.py",), ("toy/options.py",))
 CLAIMS = Claims(
     rows=parse_table("toy", "[[line]]\nevent = 'weights'\nkeyword = 'Weights'\npattern = 'took {size:GiB} GiB'"),
+    foreign_rows=parse_table("rival", "[[line]]\nevent = 'ready'\nkeyword = 'Up and running'"),
     flags={"--share", "--batch", "-b", "--eager"},
     frames={r"worker\.py:load_model$|^weights$"},
     offered=lambda release: {"--batch"},
@@ -85,6 +86,11 @@ def test_a_message_whose_figure_the_row_no_longer_gets_is_listed_with_its_place(
     release(worker=WORKER.replace("%.2f GiB", "%.2f GB"))
     lines = list(outline(audit(PACKAGE, CLAIMS, tmp_path)))
     assert lines[:3] == ["Messages that no row reads: 1", "  Weights took {} GB", "    toy-1.0: toy/worker.py:5"]
+
+
+def test_a_message_that_would_give_the_launch_to_another_engine_is_listed(release, texts):
+    release(worker=WORKER.replace("Hello", "Up and running"))
+    assert texts() == ["Taken for another engine's: Up and running"]
 
 
 def test_an_entry_hides_a_shortage_only_if_it_says_so(release, texts):

@@ -133,3 +133,8 @@ def test_the_warning_that_a_longer_context_was_allowed_is_no_error():
     warning = "User-specified max_model_len (9000) is greater than the derived max_model_len (4096)."
     assert not logs.bare(*START, warning).launches[-1].errors.standing
     assert logs.diagnosis(*START, f"ValueError: {warning} To allow overriding this").cause == "not_memory"
+
+
+def test_a_line_that_both_engines_print_does_not_choose_between_them():
+    assert logs.report("Using model weights format ['*.bin']", logs.NO_POOL).engine == "sglang"
+    assert logs.report("Running FlashInfer autotune with 8192 tokens.", logs.NO_KV).engine == "vllm"

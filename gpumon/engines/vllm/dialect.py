@@ -30,7 +30,7 @@ def _interpret(event: Event, launch: Launch) -> Event:
 
 def _is_noise_at_exit(event: Event, launch: Launch) -> bool:
     """When a program that calls LLM() ends, its client may see the core go first. A real death raises as well."""
-    silent = event.name == "child_died" and event.message.startswith("Engine core") and "status" not in event.values
+    silent = event.name == "child_died" and "engine core" in event.message.lower() and "status" not in event.values
     return silent and bool(launch.value("generating", "done"))
 
 
@@ -86,7 +86,7 @@ DIALECT = Dialect(
         ("serving", r":(execute_model|sample_tokens|_execute_mm_encoder|_get_prompt_logprobs_dict)$|^core_lost$"),
         ("profile", r"^encoder_(profile|cache)$"),
         # Its warm-up, for the most sequences at once, is by far where the sampler most often runs out.
-        ("warmup", r"/topk_topp_\w+\.py:|:_dummy_sampler_run$|/model_executor/warmup/"),
+        ("warmup", r"/topk_topp_\w+\.py:|:_dummy_sampler_run$|/model_executor/warmup/|^warmup_begin$"),
         ("sleep", r"cumem_allocator"),
     ),
     first_forward="profile",
