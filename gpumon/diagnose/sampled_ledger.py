@@ -3,8 +3,9 @@
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.schema import Entry, Item
-from gpumon.units import gib
+from gpumon.units import GIB, gib
 
+UNLISTED_SLACK = GIB  # of memory that no listed process holds. Any more is a neighbour's, as in another container
 _AGREEMENT_GIB = 0.25  # logged figures are rounded, and leave out what the allocator wastes
 _COMES_AND_GOES: tuple[Item, ...] = ("activations", "overhead")
 _RELEASED_IN_SLEEP: tuple[Item, ...] = ("kv", "state", "activations", "weights", "draft", "overhead")
@@ -18,9 +19,11 @@ def follow_samples(run: Run, launch: Launch, entries: tuple[Entry, ...]) -> tupl
         return entries
     logged = {entry.item: entry for entry in entries}
     sizes: dict[Item, float] = {item: entry.gib for item, entry in logged.items() if item != "free"}
-    # Where the driver lists no neighbour, as under WSL, those that the engine found at its start are taken to stay.
-    if (others := hardware.used_by_others[gpu.index]).peak():
-        sizes = {"others": 0.0, **sizes} | {"others": gib(others.last or 0)}
+    # Where the driver gives no process a size, as under WSL, the neighbours of the start are taken to stay.
+    if hardware.used_by_engine[gpu.index].last:
+        unlisted = hardware.unclaimed(gpu.index)
+        others = (hardware.used_by_others[gpu.index].last or 0) + (unlisted if unlisted > UNLISTED_SLACK else 0)
+        sizes = {"others": 0.0, **sizes} | {"others": gib(others)}
     absent = sum(sizes.values()) - gib(used)
     if absent < 0:
         sizes["overhead"] = sizes.get("overhead", 0) - absent

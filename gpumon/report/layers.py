@@ -3,11 +3,13 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from gpumon.diagnose.analysis import Analysis
+from gpumon.diagnose.sampled_ledger import UNLISTED_SLACK
 from gpumon.records import Gpu
 from gpumon.report.palette import LAYER_COLORS, Layer
 from gpumon.report.stages import Levels, Stage, stages
@@ -15,8 +17,10 @@ from gpumon.report.time_scale import peaks_between
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
-from gpumon.schema import PhaseName
+from gpumon.schema import Item, PhaseName
 from gpumon.units import GIB
+
+_LIST_LAG_S = 2.0  # of the list of processes, behind the total
 
 
 class Column(NamedTuple):
@@ -34,14 +38,33 @@ class Mark(NamedTuple):
     label: str
 
 
+@dataclass(frozen=True)
+class Samples:
+    """What was measured on one GPU, or on the host."""
+
+    total: Series = field(default_factory=Series)
+    listed: dict[Layer, Series] = field(default_factory=dict)  # processes that get a layer of their own, by kind
+    engine: Series = field(default_factory=Series)  # the processes whose memory the ledger divides
+    until: float = 0.0
+
+    @property
+    def since(self) -> float:
+        return self.total.times[0] if self.total else math.inf
+
+    def unlisted(self, t: float) -> float:
+        """What no listed process holds, such as those of another container. It gives the list time to catch up."""
+        start = max(min(t, self.until - _LIST_LAG_S), self.since)
+        end = start + _LIST_LAG_S
+        claimed = sum(series.peak(start, end) or 0 for series in (self.engine, *self.listed.values()))
+        return max(min(self.total.at(start) or 0, self.total.at(end) or 0) - claimed, 0)
+
+
 class MemoryStack:
     """Positions are seconds, or line numbers in a log without times."""
 
-    def __init__(self, run: Run, analyses: Sequence[Analysis], samples: Series, beside: dict[Layer, Series]) -> None:
-        """`beside` is what the driver lists for processes that are not the engine's: a layer for each kind."""
+    def __init__(self, run: Run, analyses: Sequence[Analysis], samples: Samples) -> None:
         self._samples, self._cache_use = samples, run.load.kv_usage
-        self._beside = {layer: series for layer, series in beside.items() if series.peak()}
-        self._launches = [_LaunchLayers(run, analysis, samples, self._beside) for analysis in analyses]
+        self._launches = [_LaunchLayers(run.launch(each.report.run), each, samples) for each in analyses]
         self._starts = [launch.start for launch in self._launches]
         self._logged = Series()
         for launch in self._launches:
@@ -52,90 +75,87 @@ class MemoryStack:
 
     @classmethod
     def of_gpu(cls, run: Run, analyses: Sequence[Analysis], gpu: Gpu) -> "MemoryStack":
-        """On a GPU that is not the engine's, the engine's ledger explains nothing."""
-        hardware = run.hardware
-        beside: dict[Layer, Series] = {"others": hardware.used_by_others[gpu.index]} if analyses else {}
-        return cls(run, analyses if gpu in hardware.engine_gpus() else (), hardware.used[gpu.index], beside)
+        hardware, index = run.hardware, gpu.index
+        listed: dict[Layer, Series] = {"others": hardware.used_by_others[index]} if analyses else {}
+        samples = Samples(hardware.used[index], listed, hardware.used_by_engine[index], hardware.sampled_at or 0)
+        return cls(run, analyses if gpu in hardware.engine_gpus() else (), samples)
 
     @classmethod
     def of_log(cls, run: Run, analyses: Sequence[Analysis]) -> "MemoryStack":
-        return cls(run, analyses, Series(), {})
+        return cls(run, analyses, Samples())
 
     @classmethod
     def of_host(cls, run: Run) -> "MemoryStack":
         """The ledger is not used: the host only counts those pages of a cache that have been touched."""
-        return cls(run, (), run.hardware.host_used, {"engine": run.hardware.host_used_by_engine})
+        engine = run.hardware.host_used_by_engine
+        return cls(run, (), Samples(run.hardware.host_used, {"engine": engine} if engine else {}))
 
     def __bool__(self) -> bool:
-        return bool(self._samples or self._logged)
+        return bool(self.series)
 
     @property
     def series(self) -> Series:
         """The samples, or the log's figures where there are none."""
-        return self._samples or self._logged
+        return self._samples.total or self._logged
 
     @property
     def sampled_from(self) -> float:
-        return self._samples.times[0] if self._samples else math.inf
+        return self._samples.since
 
     @property
     def begins_with_the_log(self) -> bool:
         """After `attach`, the time before it is drawn from the logged figures."""
-        return bool(self._samples and self._logged)
+        return bool(self._samples.total and self._logged)
 
     def columns(self, edges: Sequence[float]) -> list[Column | None]:
         """One between each two edges; None before the first figure."""
+        samples, since = self._samples, self._samples.since
+        listed = {layer: peaks_between(series, edges) for layer, series in samples.listed.items()}
+        engine, cache_use = peaks_between(samples.engine, edges), peaks_between(self._cache_use, edges)
         columns: list[Column | None] = []
-        known: dict[tuple[object, ...], Column] = {}
-        sampled_from = self.sampled_from
-        listed = {layer: peaks_between(series, edges) for layer, series in self._beside.items()}
-        cache_use = peaks_between(self._cache_use, edges)
+        divide = cache(self._divide)  # most columns are like the one before
         for at, (start, end) in enumerate(pairwise(edges)):
-            sampled = end > sampled_from
-            if (fullest := _fullest(self._samples if sampled else self._logged, start, end)) is None:
+            sampled = end > since
+            if (fullest := _fullest(samples.total if sampled else self._logged, start, end)) is None:
                 columns.append(None)
                 continue
             t, total = fullest
             launch = self._launches[max(bisect_right(self._starts, t) - 1, 0)] if self._launches else None
-            stage = launch.stage_at(t) if launch else None
             beside = {layer: peaks[at] or 0 for layer, peaks in listed.items() if sampled}
-            if launch and not beside:
-                beside = {"others": launch.unlisted_others(t, sampled)}
-            use = cache_use[at] if stage and stage.phase == "serving" else None
-            if (key := (id(stage), total, use, sampled, *beside.values())) not in known:
-                known[key] = self._column(total, beside, launch, stage, use or 0, sampled)
-            columns.append(known[key])
+            if launch:
+                unlisted = launch.unlisted_at_start if sampled else launch.others_in_log(t)
+                if (own := engine[at]) and abs(total - own - sum(beside.values()) - unlisted) > UNLISTED_SLACK:
+                    now = samples.unlisted(t)
+                    unlisted = now if abs(now - unlisted) > UNLISTED_SLACK else unlisted
+                beside["others"] = beside.get("others", 0) + unlisted
+            stage = launch.stage_at(t) if launch else None
+            use = cache_use[at] or 0 if stage and stage.phase == "serving" else 0
+            columns.append(divide(total, tuple(beside.items()), launch, stage, use, sampled))
         return columns
 
-    def _column(
-        self,
+    @staticmethod
+    def _divide(
         total: float,
-        beside: dict[Layer, float],
+        beside: tuple[tuple[Layer, float], ...],
         launch: "_LaunchLayers | None",
         stage: Stage | None,
         cache_use: float,
         sampled: bool,
     ) -> Column:
         sizes: dict[Layer, float] = {}
-        for layer, size in beside.items():  # the list of processes lags behind the total
+        for layer, size in beside:  # the list of processes lags behind the total
             sizes[layer] = min(size, total - sum(sizes.values()))
         own = total - sum(sizes.values())
-        budget = launch.budget + total - own if launch and launch.budget else None
         if launch and stage and launch.is_itemised(stage):
             sizes.update(stage.split(own).items())
             sizes["kv_in_use"] = sizes.get("kv", 0) * min(max(cache_use, 0), 1)
             sizes["kv"] = sizes.get("kv", 0) - sizes["kv_in_use"]
             sizes["overhead"] = total - sum(sizes.values())
         else:
-            layer = "engine" if launch else self._unlisted()
+            layer = "engine" if launch else "others" if beside else "in_use"
             sizes[layer] = sizes.get(layer, 0) + own
-        return Column(
-            total, tuple((each, sizes[each]) for each in LAYER_COLORS if sizes.get(each, 0) >= 1), budget, sampled
-        )
-
-    def _unlisted(self) -> Layer:
-        """Whose memory it is that no layer claims, where there is no engine."""
-        return "others" if self._beside else "in_use"
+        layers = tuple((layer, sizes[layer]) for layer in LAYER_COLORS if sizes.get(layer, 0) >= 1)
+        return Column(total, layers, launch.budget + total - own if launch and launch.budget else None, sampled)
 
 
 def marks(run: Run, analyses: Sequence[Analysis]) -> Iterator[Mark]:
@@ -154,16 +174,16 @@ def position_of(launch: Launch) -> float:
 
 
 class _LaunchLayers:
-    def __init__(self, run: Run, analysis: Analysis, samples: Series, beside: dict[Layer, Series]) -> None:
-        self._launch = launch = run.launch(analysis.report.run)
-        self._analysis, self._samples, self._beside = analysis, samples, beside
+    """One launch's part in the stack."""
+
+    def __init__(self, launch: Launch, analysis: Analysis, samples: Samples) -> None:
+        self._launch, self._analysis, self._samples = launch, analysis, samples
         self._ledger = analysis.report.ledger
-        self._others = sum(entry.gib for entry in self._ledger if entry.item == "others") * GIB
+        self._attached = bool(launch.start and launch.start.attached)
         self.start = position_of(launch)
         self.budget = (analysis.report.budget_gib or 0) * GIB
-        began_unseen = not samples or bool(launch.start and launch.start.attached)
-        logged = analysis.logged_memory
-        self.logged = logged if began_unseen and logged and logged.times[0] < self._sampled_from else Series()
+        logged, began_unseen = analysis.logged_memory, self._attached or not samples.total
+        self.logged = logged if began_unseen and logged and logged.times[0] < samples.since else Series()
 
     def stage_at(self, position: float) -> Stage:
         return self._stages[bisect_right(self._stage_starts, position) - 1]
@@ -172,29 +192,33 @@ class _LaunchLayers:
         """Of an engine that was only seen serving, and of any other program, there is just the total."""
         return bool(stage.held or stage.growing or (self._launch.engine and stage.phase in (None, "start")))
 
-    def unlisted_others(self, position: float, sampled: bool) -> float:
-        """What neighbours hold where the driver does not list them."""
-        if sampled:
-            launched = self._launch.start and not self._launch.start.attached
-            before = self._samples.at(self.start) if launched else None
-            return self._others if before is None else before
+    @cached_property
+    def unlisted_at_start(self) -> float:
+        """What neighbours that the driver does not list held before the engine. Under WSL it lists none."""
+        samples = self._samples
+        start = max(self.start, samples.since)
+        listed = sum(series.peak(start, start + _LIST_LAG_S) or 0 for series in samples.listed.values())
+        before = None if self._attached else samples.total.at(self.start)
+        unlisted = (self._size("others") if before is None else before) - listed
+        return unlisted if unlisted > (UNLISTED_SLACK if listed else 0) else 0
+
+    def others_in_log(self, position: float) -> float:
         failed_at = self._analysis.failed_at
-        return self._others if failed_at is not None and position >= failed_at else self._others_in_logged_levels
+        return self._size("others") if failed_at is not None and position >= failed_at else self._others_before_failure
 
     @cached_property
-    def _others_in_logged_levels(self) -> float:
+    def _others_before_failure(self) -> float:
         """A neighbour that only the final error tells of is not in the levels before it."""
         if not self.logged:
             return 0
-        loading = next(
-            (start for start, name in self._phases if name != "start"), math.inf if self._phases else -math.inf
-        )
-        weights = sum(entry.gib for entry in self._ledger if entry.item == "weights") * GIB
-        return min(self._others, max(self.logged.values[0] - (weights if self.logged.times[0] >= loading else 0), 0))
+        weights = self._size("weights") if self._has_loaded_by(self.logged.times[0]) else 0
+        return min(self._size("others"), max(self.logged.values[0] - weights, 0))
 
-    @property
-    def _sampled_from(self) -> float:
-        return self._samples.times[0] if self._samples else math.inf
+    def _has_loaded_by(self, position: float) -> bool:
+        return not self._phases or any(start <= position and name != "start" for start, name in self._phases)
+
+    def _size(self, item: Item) -> float:
+        return sum(entry.gib for entry in self._ledger if entry.item == item) * GIB
 
     @cached_property
     def _phases(self) -> list[tuple[float, PhaseName]]:
@@ -212,16 +236,10 @@ class _LaunchLayers:
         return [stage.start for stage in self._stages]
 
     def _levels_at(self, position: float) -> Levels:
-        if self.logged and position < self._sampled_from:
-            return Levels(self.logged, lambda t: self._others_in_logged_levels, sampled=False)
-        return Levels(self._samples, self._sampled_others, sampled=True)
-
-    def _sampled_others(self, t: float) -> float:
-        return (
-            sum(series.at(t) or 0 for series in self._beside.values())
-            if self._beside
-            else self.unlisted_others(t, True)
-        )
+        if self.logged and position < self._samples.since:
+            return Levels(self.logged, self._others_before_failure, sampled=False)
+        listed = sum(series.at(position) or 0 for series in self._samples.listed.values())
+        return Levels(self._samples.total, listed + self.unlisted_at_start, sampled=True)
 
 
 def _fullest(series: Series, start: float, end: float) -> tuple[float, float] | None:

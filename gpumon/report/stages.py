@@ -33,7 +33,7 @@ _THERE_BY: dict[Item, tuple[PhaseName, ...]] = {
 _WHOLE = 0.95
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """One phase. Sizes are bytes."""
 
@@ -70,7 +70,7 @@ class Levels:
     """Memory in use on the whole GPU, and the part of it that is not the engine's."""
 
     total: Series
-    others: Callable[[float], float]
+    others: float
     sampled: bool
 
     def rise(self, start: float, end: float) -> tuple[float, float, float]:
@@ -82,8 +82,7 @@ class Levels:
             return 0, 0, 0
         most = max(values)
         least = min(values[: values.index(most) + 1]) if first >= 0 or self.sampled else 0
-        others = self.others(start)
-        return max(least - others, 0), max(most - others, 0), max(values[-1] - others, 0)
+        return max(least - self.others, 0), max(most - self.others, 0), max(values[-1] - self.others, 0)
 
 
 def stages(

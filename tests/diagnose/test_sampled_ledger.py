@@ -42,6 +42,10 @@ def test_a_neighbour_that_came_later_takes_from_what_is_free():
     assert tuple(own) == AT_START[:-1]
 
 
+def test_a_neighbour_that_the_driver_does_not_list_is_one_all_the_same():
+    assert sizes(followed(20, 0, Memory(2, (30 * GIB,)))) == sizes(AT_START) | {"others": 10, "free": 14}
+
+
 def test_a_neighbour_that_has_left_gives_its_share_back():
     beside = (Entry("others", 20, "derived"), *AT_START[:-1], Entry("free", 4, "derived"))
     alone = Memory(2, (20 * GIB,)), Processes(2, (Process(1, 0, "engine", "engine", 20 * GIB),))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import analyse
 from gpumon.engines.registry import new_run
-from gpumon.records import Host, Line, Machine, Processes
+from gpumon.records import Host, Line, Machine, Memory, Processes
 from gpumon.report.layers import MemoryStack
 from gpumon.report.svg.picture import render_run
 from gpumon.sources.files import read_records
@@ -80,6 +80,14 @@ def test_a_neighbour_that_the_driver_does_not_list_is_what_was_there_before():
     story = Story().hold(0).loads().serves()
     unlisted = [record for record in story.records if not isinstance(record, Processes)]
     assert at(stack_of(unlisted), 50) == {"others": 0.5, **SERVING}
+
+
+def test_an_unlisted_neighbour_that_comes_later_is_told_from_a_spike():
+    story = Story().loads().serves(5)
+    t, used = story.t, int(19.4 * GIB)
+    moves = ((1, used + 2 * GIB), (1.1, used), (5, used + 2 * GIB), (9, used + 2 * GIB))
+    stack = stack_of([*story.records, *(Memory(t + later, (size,)) for later, size in moves)])
+    assert (at(stack, t + 1)["others"], at(stack, t + 6)["others"]) == (0.5, 2.5)
 
 
 def test_a_sleeping_engine_has_let_go_of_its_weights_and_its_cache():
