@@ -20,22 +20,26 @@ SYNTAX = Syntax(
         switch="""
             --disable-cuda-graph --disable-decode-cuda-graph --disable-hybrid-swa-memory --disable-overlap-schedule
             --disable-piecewise-cuda-graph --disable-prefill-cuda-graph --disable-radix-cache --enable-dp-attention
-            --enable-hierarchical-cache --enable-memory-saver --enable-metrics --enable-multimodal
-            --enable-torch-compile --trust-remote-code
+            --enable-hierarchical-cache --enable-lora --enable-memory-saver --enable-metrics --enable-multimodal
+            --enable-piecewise-cuda-graph --enable-torch-compile --language-model-only --language-only
+            --trust-remote-code
         """,
         integer="""
             --attn-dp-size --base-gpu-id --chunked-prefill-size --cpu-offload-gb --cuda-graph-max-bs
             --cuda-graph-max-bs-decode --cuda-graph-max-bs-prefill --dp-size --ep-size --gpu-id-step --hicache-size
-            --max-device-loras --max-loras-per-batch --max-mamba-cache-size --max-running-requests --nnodes --page-size
-            --piecewise-cuda-graph-max-tokens --port --pp-size --speculative-eagle-topk
-            --speculative-num-draft-tokens --speculative-num-steps --tp-size
+            --kt-num-gpu-experts --max-device-loras --max-lora-rank --max-loras-per-batch --max-mamba-cache-size
+            --max-running-requests --nnodes --offload-group-size --offload-num-in-group --page-size
+            --piecewise-cuda-graph-max-tokens --port --pp-size --speculative-eagle-topk --speculative-num-draft-tokens
+            --speculative-num-steps --tp-size
         """,
         amount="--context-length --max-prefill-tokens --max-total-tokens",
         number="--hicache-ratio --mamba-full-memory-ratio --mem-fraction-static --swa-full-tokens-ratio",
         text="""
-            --attention-backend --config --device --download-dir --dtype --host --kv-cache-dtype --load-format
-            --mamba-radix-cache-strategy --mamba-scheduler-strategy --mamba-ssm-dtype --model-path --quantization
-            --revision --served-model-name --speculative-algorithm --speculative-draft-model-path
+            --attention-backend --config --cuda-graph-backend-decode --cuda-graph-backend-prefill --device
+            --download-dir --dtype --host --kt-weight-path --kv-cache-dtype --load-format --mamba-radix-cache-strategy
+            --mamba-scheduler-strategy --mamba-ssm-dtype --mm-feature-transport --model-path --moe-a2a-backend
+            --quantization --revision --served-model-name --speculative-algorithm --speculative-draft-model-path
+            --tokenizer-path
         """,
         list="--cuda-graph-bs --cuda-graph-bs-decode",
         json="--cuda-graph-config --json-model-override-args",

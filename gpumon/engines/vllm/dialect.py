@@ -31,7 +31,7 @@ def _interpret(event: Event, launch: Launch) -> Event:
 def _is_noise_at_exit(event: Event, launch: Launch) -> bool:
     """When a program that calls LLM() ends, its client may see the core go first. A real death raises as well."""
     silent = event.name == "child_died" and "engine core" in event.message.lower() and "status" not in event.values
-    return silent and bool(launch.value("generating", "done"))
+    return silent and (bool(launch.value("generating", "done")) or (launch.ready and _is_embedded(launch)))
 
 
 def _is_trial_cache(event: Event, launch: Launch) -> bool:

@@ -23,18 +23,23 @@ SYNTAX = Syntax(
             --skip-mm-profiling --trust-remote-code -O0 -O1 -O2 -O3
         """,
         integer="""
-            --block-size --data-parallel-size --decode-context-parallel-size --max-cudagraph-capture-size
-            --max-lora-rank --max-loras --max-num-seqs --nnodes --num-gpu-blocks-override --pipeline-parallel-size
-            --port --spec-tokens --tensor-parallel-size
+            --block-size --data-parallel-size --decode-context-parallel-size --encoder-cache-size
+            --max-cudagraph-capture-size --max-lora-rank --max-loras --max-num-seqs --nnodes --num-gpu-blocks-override
+            --offload-group-size --offload-num-in-group --offload-prefetch-step --pipeline-parallel-size --port
+            --spec-tokens --tensor-parallel-size
         """,
         amount="--kv-cache-memory-bytes --max-model-len --max-num-batched-tokens",
         number="--cpu-offload-gb --gpu-memory-utilization --kv-offloading-size --mm-processor-cache-gb --swap-space",
         text="""
-            --config --device --distributed-executor-backend --download-dir --dtype --host --kv-cache-dtype
-            --load-format --mamba-cache-dtype --mamba-cache-mode --mamba-ssm-cache-dtype --model --performance-mode
-            --quantization --revision --spec-method --spec-model
+            --config --convert --device --distributed-executor-backend --download-dir --dtype --hf-config-path --host
+            --kv-cache-dtype --load-format --mamba-cache-dtype --mamba-cache-mode --mamba-ssm-cache-dtype --model
+            --offload-backend --performance-mode --quantization --revision --runner --spec-method --spec-model --task
+            --tokenizer
         """,
-        list="--api-key --cuda-graph-sizes --cudagraph-capture-sizes --lora-modules --served-model-name",
+        list="""
+            --api-key --cpu-offload-params --cuda-graph-sizes --cudagraph-capture-sizes --lora-modules --offload-params
+            --served-model-name
+        """,
         json="""
             --compilation-config --hf-overrides --kv-transfer-config --limit-mm-per-prompt --mm-processor-kwargs
             --speculative-config
