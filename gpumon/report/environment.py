@@ -44,7 +44,7 @@ def _gpus(report: Report, run: Run, logged_card: str | None) -> str:
         return "; ".join(f"{count} × {name}, {words.gib_text(size)}" for (name, size), count in cards.items())
     size = report.facts.gpu_total_gib or report.capacity_gib
     known = (logged_card or run.hints.gpu, f"{words.gib_text(size)} each" if size else None)
-    return ", ".join(filter(None, known)) or _UNKNOWN
+    return ", ".join(filter(None, known)) or run.hardware.machine.problem or _UNKNOWN
 
 
 def _flags(report: Report, launch: Launch) -> list[tuple[str, Value]]:
