@@ -47,6 +47,7 @@ class Setup(_Record, frozen=True):
     engine_version: str | None = None
     tensors: dict[str, int] | None = None  # the checkpoint's bytes, by the part of the model and the type
     problem: str | None = None  # why a file that the command names could not be read
+    torch_version: str | None = None
 
 
 class Line(_Record, frozen=True):
