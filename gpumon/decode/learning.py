@@ -107,11 +107,11 @@ class PrefixLearner:
 
     def __init__(self) -> None:
         self._layers: list[list[_Form]] = []
-        self._settled = False
+        self._headers = 0
 
     def strip(self, data: bytes) -> bytes:
         """The same object, if there is nothing to strip."""
-        if not self._settled:
+        if not self._layers and self._headers < _CONVINCING:
             self._learn(_sampled_lines(data))
         if not self._layers:
             return data
@@ -125,7 +125,7 @@ class PrefixLearner:
             samples = [sample for line in lines if (sample := _sample(line))]
             unknown = _line_numbers(lines) or [each for each in samples if each.lead] or _by_keywords(lines, samples)
             forms = _forms(unknown, lines)
-            self._settled |= bool(forms) or sum(sample.sure for sample in samples) >= _CONVINCING
+            self._headers += sum(sample.sure for sample in samples)
             if not forms:
                 return
             self._layers.append(forms)

@@ -84,6 +84,16 @@ class Pattern:
                 values[name] = unit.convert(text)
         return Found(match.start(), values)
 
+    def locate(self, message: str) -> dict[str, tuple[int, int, float]] | None:
+        """Where each figure starts and ends, and what a 1 there would mean. Empty unless all are plain numbers."""
+        match = self._compiled.search(message, timeout=TIME_LIMIT)
+        if match is None:
+            return None
+        names = [name for name, text in match.groupdict().items() if text is not None]
+        if any(self.units.get(name) not in (UNITS["count"], UNITS["number"], UNITS["percent"]) for name in names):
+            return {}
+        return {name: (*match.span(name), self.units[name].convert("1")) for name in names}
+
     def _expand(self, part: re.Match[str]) -> str:
         if part["blanks"] and not self._verbose:
             return {None: " +", "?": " *"}.get(part["repeat"], part[0])

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -74,6 +75,12 @@ class Row:
         for pattern in self.patterns:
             if found := pattern.search(message):
                 return found
+        return None
+
+    def locate(self, message: str) -> dict[str, tuple[int, int, float]] | None:
+        if any(keyword in message for keyword in self.keywords):
+            with suppress(TimeoutError):
+                return next((found for each in self.patterns if (found := each.locate(message)) is not None), None)
         return None
 
 

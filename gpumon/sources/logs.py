@@ -12,6 +12,7 @@ from gpumon.decode.pasted import unwrapped
 from gpumon.decode.scan import scan
 from gpumon.errors import InputError
 from gpumon.records import Line
+from gpumon.run.sieve import ReadingSieve
 from gpumon.sources.inputs import MAX_HELD, Input, shown
 from gpumon.sources.inputs import open_input as open_input
 from gpumon.units import MIB
@@ -49,7 +50,8 @@ def read_logs(
     """
     scans = []
     for name, stream in inputs:
-        lines = scan(_blocks(name, stream, on_cut), name if len(inputs) > 1 else "", every_line=every_line)
+        source = name if len(inputs) > 1 else ""
+        lines = scan(_blocks(name, stream, on_cut), source, ReadingSieve, every_line=every_line)
         scans.append(_of_job(stream.job, lines) if isinstance(stream, Input) and stream.job else lines)
     return _from_first_stamp(scans[0]) if len(scans) == 1 else merged(scans)
 
@@ -64,6 +66,8 @@ def _blocks(path: str, stream: BinaryIO, on_cut: Callable[[str], object]) -> Ite
     chunks = _text_chunks(shown(path), stream)
     head = next(chunks, b"")
     chunks = chain([head], chunks)
+    if len(head) == BLOCK_SIZE:
+        bytes(8 * BLOCK_SIZE)  # once glibc has freed so much at once, it stops giving each block's pages back
     if b"\n" not in head:  # its lines end with \r alone
         chunks = (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for chunk in chunks)
     if re.match(_MAY_BE_EXPORT, head[: 1 << 16]):

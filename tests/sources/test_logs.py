@@ -8,7 +8,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from gpumon.decode import keywords, scan
 from gpumon.decode.framing import CUT_MARK
+from gpumon.diagnose.analysis import analyse
+from gpumon.engines.registry import new_run
 from gpumon.errors import InputError
 from gpumon.sources import inputs, logs
 from gpumon.sources.inputs import open_input
@@ -75,6 +78,7 @@ def test_skipping_lines_changes_no_event(seed, block_size, files):
     data = [log() for _ in range(files)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(logs, "BLOCK_SIZE", block_size)
+        patch.setattr(scan, "LARGE_BLOCK", 10_000)
         every, some = lines_of(*data), lines_of(*data, every_line=False)
     assert events_of(some) == events_of(every)
     stamps = [line.t for line in every if line.t is not None]
@@ -234,3 +238,45 @@ def test_the_limits_are_refused_by_name(read, monkeypatch):
         read(OTHER_LINES["newest first"](VLLM))
     with pytest.raises(InputError, match="is an export"):
         read(OTHER_LINES["cloud csv"](VLLM))
+
+
+def serving_lines(seed):
+    """Two ranks of either engine, calm or under pressure, with an error somewhere."""
+    chance = random.Random(seed)
+    highest, queue = chance.choice([0.5, 0.93, 1]), chance.choice([0, 0.002, 0.5])
+    for number in range(3000):
+        time, rank = f"{10 + number // 3600}:{number // 60 % 60:02}:{number % 60:02}", chance.randrange(2)
+        usage, running = chance.random() * highest, chance.randrange(40)
+        waiting, speed = chance.randrange(90) * (chance.random() < queue), chance.choice([0, 0, 81.5])
+        if seed % 2:
+            preempted = "Preemptions: 2, " * (chance.random() < queue / 50)
+            yield (
+                f"(APIServer pid=4{rank}) INFO 03-09 {time} [loggers.py:1] Engine 000: Avg prompt throughput: 0.0 "
+                f"tokens/s, Avg generation throughput: {speed:.1f} tokens/s, Running: {running} reqs, Waiting: "
+                f"{waiting} reqs, {preempted}GPU KV cache usage: {usage:.1%}, Prefix cache hit rate: 1.0%"
+            )
+        else:
+            yield (
+                f"[2026-02-04 {time} DP{rank} TP{rank}] Decode batch, #running-req: {running}, #full token: {number}, "
+                f"full token usage: {usage:.2f}, mamba num: 4, mamba usage: {chance.random() * highest:.2f}, "
+                f"cuda graph: True, gen throughput (token/s): {speed:.2f}, #queue-req: {waiting}"
+            )
+        if number == 500 * seed:
+            yield OOM
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_few_of_many_statistics_lines_give_the_report_of_them_all(monkeypatch, seed):
+    monkeypatch.setattr(logs, "BLOCK_SIZE", 40_000)
+    monkeypatch.setattr(keywords, "LARGE_BLOCK", 1000)
+    monkeypatch.setattr(scan, "LARGE_BLOCK", 1000)
+    data = joined(serving_lines(seed))
+    every, some = new_run(), new_run()
+    for run, lines in ((every, lines_of(data)), (some, lines_of(data, every_line=False))):
+        for line in lines:
+            run.feed(line)
+    assert some.log.seen < every.log.seen / 2
+    assert analyse(some).report == analyse(every).report
+    whole, sifted = (vars(run.launches[0].pressure) for run in (every, some))
+    assert [name for name in whole if whole[name] != sifted[name] and not name.endswith("_readings")] == []
+    assert some.load.kv_usage.peak() == every.load.kv_usage.peak()
