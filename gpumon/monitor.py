@@ -90,7 +90,7 @@ class Monitor:
 
     def analysis(self) -> Analysis:
         """Of the latest launch."""
-        return self.patched(analyse(self.run, len(self.run.launches)))
+        return self.patched(analyse(self.run, self.run.launch_count))
 
     def patched(self, analysis: Analysis) -> Analysis:
         return replace(analysis, report=self.file.patched(analysis.report)) if self.file else analysis

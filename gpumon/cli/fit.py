@@ -2,19 +2,21 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 
-from gpumon.cli.fitting import Fitting
+from gpumon.cli.file_options import add_file_options
+from gpumon.cli.fitting import Fitting, Rules
 from gpumon.cli.inputs import add_load_options, count, with_load
 from gpumon.cli.launching import LaunchSession, add_launch_options
 from gpumon.command.command import Command
-from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
-from gpumon.run.hints import Hints
 
 EXAMPLES = """\
   gpumon fit -- vllm serve Qwen/Qwen3-32B
   gpumon fit --keep=--max-model-len -- vllm serve Qwen/Qwen3-32B --max-model-len 32768
+  gpumon fit -- ./serve.sh
+  gpumon fit -f compose.yaml --write -- docker compose up llm
   gpumon fit --users 32 --tokens 8k -- vllm serve Qwen/Qwen3-8B
   gpumon fit --allow=--kv-cache-dtype --stop-when-ready -- sglang serve --model-path Qwen/Qwen3-32B
 """
@@ -38,7 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--max-tries", metavar="N", type=count, default=4, help="launch at most N times (4)")
     parser.add_argument("--stop-when-ready", action="store_true", help="stop the engine once it serves, and exit 0")
+    parser.add_argument("--write", action="store_true", help="put the flags that worked in the file that holds them")
     add_load_options(parser)
+    add_file_options(parser)
     add_launch_options(parser)
 
 
@@ -59,13 +63,18 @@ def _long_flags(given: Iterable[str], command: Command) -> set[str]:
 
 
 def run(args: Namespace) -> int:
-    command = parse_command(args.engine_command or ())
-    keep, allow = _long_flags(args.keep, command), _long_flags(args.allow, command)
-    hints = with_load(Hints(keep=frozenset(keep)), args)
     session = LaunchSession(args)
-    session.monitor.run.hints = hints
-    fitting = Fitting(session.monitor, session.wrapper, keep, allow, args.max_tries, args.stop_when_ready)
+    trial, command, run = session.wrapper.trial, session.wrapper.engine_command, session.monitor.run
+    if trial and trial.call and trial.call.detached:
+        raise InputError("fit has to read the engine's log; run compose without -d or --wait")
+    keep, allow = _long_flags(args.keep, command), _long_flags(args.allow, command)
+    run.hints = with_load(replace(run.hints, keep=frozenset(keep)), args)
+    fitting = Fitting(
+        session.monitor, session.wrapper, Rules(keep, allow, args.max_tries, args.stop_when_ready, args.write)
+    )
     with session:
         session.monitor.sinks.append(fitting)
         session.watch()
-        return session.conclude(fitting.status, fitting.verdict)
+        status = session.conclude(fitting.status, fitting.verdict)
+        fitting.print_patch()
+        return status

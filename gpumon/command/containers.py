@@ -58,6 +58,11 @@ class Container:
         return tuple(name for name in named if name not in ("none", "void"))
 
     @property
+    def memory(self) -> int | None:
+        """The limit on its host memory."""
+        return memory_size(next(reversed(self.values("-m", "--memory")), "")) or None
+
+    @property
     def mounts(self) -> dict[str, str]:
         """The host's path for each path in the container."""
         mounts = {}
@@ -83,6 +88,12 @@ def read_container(words: Sequence[str], at: int, sudo: Sequence[str] = ()) -> C
     if image_at >= len(words):
         return None
     return Container(words[at], (*sudo, *words[at:subcommand]), words[image_at], image_at, options)
+
+
+def memory_size(text: str) -> int | None:
+    """`512m`, `16G` or bytes. Docker, systemd and Slurm all count in powers of 1024."""
+    size = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([kmgt]?)i?b?", text.lower(), re.ASCII)
+    return round(float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")) if size else None
 
 
 def _requested_gpus(request: str) -> tuple[str, ...] | None:

@@ -1,13 +1,15 @@
 """The fewest edits to a command's words that make one change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from gpumon.command.flags import Arguments, Mention
 from gpumon.command.launchers import Invocation
 from gpumon.command.syntax import Kind, Syntax
 from gpumon.command.values import as_text, json_like, json_object, key_value, with_key
-from gpumon.schema import Value
+from gpumon.schema import Change, Value
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,24 @@ class Splice:
     new: tuple[str, ...] = ()
 
 
+def net_changes(changes: Iterable[Change]) -> list[Change]:
+    """From before the first to after the last."""
+    net: dict[str, Change] = {}
+    for change in changes:
+        net[change.flag] = replace(change, old=net.get(change.flag, change).old)
+    return list(net.values())
+
+
+def variable_text(value: Value) -> str:
+    return str(int(value)) if isinstance(value, bool) else as_text(value)
+
+
 def variable_edits(invocation: Invocation, name: str, value: Value) -> list[Splice] | None:
     """Sets a variable, or removes it for None. None where the command has no say in it."""
     variable = invocation.variables.get(name)
     if value is None:
         return [Splice(variable.start, variable.stop)] if variable else None
-    text = str(int(value)) if isinstance(value, bool) else as_text(value)
+    text = variable_text(value)
     if variable:
         word = invocation.words[variable.stop - 1]
         return [Splice(variable.stop - 1, variable.stop, (word.removesuffix(variable.value) + text,))]

@@ -1,7 +1,9 @@
 """What the user adds to a bare log, and asks of its fixes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from gpumon.decode.secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,8 @@ class Hints:
     gpu_memory: int | None = None
     model_config: dict[str, Any] | None = None
     weights: int | None = None  # the checkpoint's size
+    memory_limit: int | None = None  # on host memory, by a unit or a batch job; a container has its own
     keep: frozenset[str] = frozenset()  # flags that no fix may change
     users: int | None = None  # so many requests must fit at once...
     tokens: int | None = None  # ...of this length
+    secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)  # hidden wherever a line has them

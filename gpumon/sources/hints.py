@@ -23,12 +23,14 @@ def read_hints(
     size = parse_size(gpu_memory) if isinstance(gpu_memory, str) else gpu_memory
     if size is not None and size <= 0:
         raise InputError("the GPU's memory must be more than 0")
-    return Hints(
-        command=_redacted(argv) if argv else None,
+    hints = Hints(
+        command=redacted(argv) if argv else None,
         gpu=gpu or None,
         gpu_memory=size,
         model_config=None if model_config is None else read_model_config(os.fspath(model_config)),
     )
+    hints.secrets.learn(argv or ())
+    return hints
 
 
 def unknown_gpu(hints: Hints) -> str | None:
@@ -38,6 +40,6 @@ def unknown_gpu(hints: Hints) -> str | None:
     return None
 
 
-def _redacted(argv: Sequence[str]) -> tuple[str, ...]:
+def redacted(argv: Sequence[str]) -> tuple[str, ...]:
     """A word with no secret in it stays the same object, which may know how it was written."""
     return tuple(word if word == shown else shown for word, shown in zip(argv, redact_argv(argv), strict=True))

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.scripted.bench import CONFIG, GIB, READY, alive, patched, wait_until
+from tests.scripted.bench import CONFIG, GIB, READY, alive, patched, python, wait_until
 
 
 def fit(bench, command, *words):
@@ -95,9 +95,8 @@ def test_max_tries_ends_it_and_prints_the_next_command(bench):
     assert "--max-model-len" in run.stderr.partition("the next would have been")[2]
 
 
-def test_flags_inside_a_script_are_out_of_reach(bench):
-    (bench.folder / "start.sh").write_text(f"exec vllm serve {bench.model}\n")
-    run = fit(bench, ["sh", "start.sh"])
+def test_flags_inside_another_program_are_out_of_reach(bench):
+    run = fit(bench, python(f"os.execlp('vllm', 'vllm', 'serve', '{bench.model}')"))
     assert (run.status, len(bench.launches())) == (1, 1)
     assert "--max-model-len" in run.stderr.partition("out of reach")[2]
 

@@ -90,7 +90,7 @@ def _process_target(pid: int, log: str | None) -> Target:
 def _add_own_logs(target: Target, pid: int) -> None:
     target.logs = find_logs(pid)
     if where := unread_output(pid):
-        lack = "part of the log is missing" if target.logs else "there is no log, so no phases or diagnosis"
+        lack = "part of the log is missing" if target.logs else "there is no log, so only the samples are read"
         target.lacks.append(f"{lack}: the output of pid {pid} goes to {where}; {remedy(pid)}")
 
 

@@ -6,12 +6,13 @@ import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpumon.command.command import Command
 from gpumon.decode.text import plain
 from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
-from gpumon.records import Record, Setup, Signal
+from gpumon.records import Record, Setup, Signal, Started
 from gpumon.schema import Fix
 from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.children import Children
@@ -22,6 +23,11 @@ from gpumon.sources.engine.process import EngineProcess
 from gpumon.sources.engine.release import Release
 from gpumon.sources.engine.signals import STOPPING, Signals
 from gpumon.sources.engine.stopping import STOP_TIMEOUT, Stopping
+from gpumon.sources.secrets import learn_secrets
+
+if TYPE_CHECKING:
+    from gpumon.sources.engine.trial import Trial
+    from gpumon.sources.flag_file import FlagFile
 
 _FIRST_SAMPLE_WAIT = 0.5  # to learn what was in use before; a slow driver does not hold the engine up longer
 _LINGER = 5.0  # vLLM's workers follow their failed parent within this time
@@ -46,11 +52,44 @@ class Wrapper(Live):
         self._stopping: Stopping | None = None
         self._next: Command | None = None
         self._ended = self._launching = False
+        self.file: FlagFile | None = None
+        self.trial: Trial | None = None
+
+    def use_file(self, file: "FlagFile", *, may_write: bool = False) -> None:
+        """The file holds the engine's flags. A relaunch goes through a copy of it, unless the command can say them."""
+        from gpumon.sources.engine.trial import Trial
+
+        self.file = file
+        self.trial = None if self.command.engine else Trial(file, self.command.argv, may_write=may_write)
+        file.learn_secrets(self._secrets)
+
+    def close(self) -> None:
+        super().close()
+        if self.trial:
+            self.trial.close()
+
+    @property
+    def relaunching(self) -> bool:
+        return self._next is not None or any(isinstance(record, Started) for record in self._outbox)
+
+    @property
+    def engine_command(self) -> Command:
+        return self.trial.command if self.trial else self.command
+
+    def command_after(self, fix: Fix) -> Command:
+        """The engine's command with this fix. Raises `InputError`, with the reason, if gpumon cannot launch that."""
+        if fix.neighbour or any(change.kind == "action" for change in fix.changes):
+            raise InputError("it takes more than this engine's flags")
+        if self.trial:
+            return self.trial.after(fix.changes)
+        if not self.command.can_make(fix.changes):
+            raise InputError("the flags are out of reach in this command; name the file that holds them with -f")
+        return self.command.edited(fix.changes)
 
     def start(self) -> None:
         self._sampler.start()
         self._children.adopt_orphans()
-        self._secrets.learn(self.command.argv, os.environ)
+        learn_secrets(self._secrets, self.command, os.environ)
         self.output = Output(self._children, self._began, self.notice, self._secrets.values, passing=self._passing)
         self._sampler.wait_for_first_sample(_FIRST_SAMPLE_WAIT)
         try:
@@ -106,12 +145,21 @@ class Wrapper(Live):
         return self.output.log or Path(os.devnull)
 
     def can_relaunch(self, fix: Fix) -> bool:
-        editable = all(change.kind != "action" for change in fix.changes) and self.command.can_make(fix.changes)
         idle = self._next is None and not self.closing and self._life is not None
-        return editable and idle and self.command.edited(fix.changes).argv != self.command.argv
+        try:
+            return idle and self.command_after(fix).argv != self.engine_command.argv
+        except InputError:
+            return False
 
     def relaunch(self, fix: Fix) -> None:
-        self.stop_asked, self._next = False, self.command.edited(fix.changes)
+        try:
+            command = parse_command(self.trial.prepare(fix.changes)) if self.trial else self.command_after(fix)
+        except InputError as error:
+            self.notice(str(error))
+            return
+        if self.file and not self.trial:
+            self.file.tried += fix.changes
+        self.stop_asked, self._next = False, command
         self.wind_down()
 
     def _launch(self, command: Command) -> EngineProcess:
@@ -126,15 +174,23 @@ class Wrapper(Live):
         self._stopping, self._ended = None, False
         self.launches += 1
         self._release.begin_launch()
-        self._begin(t, engine.command, engine.env, engine.pid)
+        self._begin(t, self.engine_command, self._engine_env(), engine.pid)
         self._follow()
 
     def _follow(self) -> None:
         engine = self._engine
-        containerized, self._published = engine.command.container is not None, engine.published
+        env, self._published = self._engine_env(), engine.published
+        containerized = self.engine_command.container is not None
         self._sampler.follow(
-            engine.pid, env=engine.env, container_pid=engine.container_pid, containerized=containerized, launched=True
+            engine.pid, env=env, container_pid=engine.container_pid, containerized=containerized, launched=True
         )
+
+    def _engine_env(self) -> dict[str, str]:
+        command = self.engine_command
+        env = command.env if command.container else {**self._engine.env, **command.env}
+        if command.container and command.container.gpus:  # the runtime passes them on by this variable
+            return {**env, "NVIDIA_VISIBLE_DEVICES": ",".join(command.container.gpus)}
+        return env
 
     def _read_log(self) -> None:
         if not self._launching:  # its lines must not come before its Started record
@@ -146,7 +202,7 @@ class Wrapper(Live):
 
     def _take_setup(self, setup: Setup) -> None:
         super()._take_setup(setup)
-        if setup.config_flags:
+        if setup.config_flags and not self.trial:
             self.command = parse_command(self.command.argv, setup.config_flags)
 
     def _obey(self) -> None:
