@@ -1,4 +1,4 @@
-"""Samples each GPU's memory, and keeps the description of the machine current."""
+"""Samples each GPU's memory and sensors, and keeps the description of the machine current."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from threading import Event, RLock
 
 from msgspec.structs import replace
 
-from gpumon.records import Machine, Memory, Record
+from gpumon.records import Machine, Memory, Record, Sensors
 from gpumon.sources.machine import driver, host
 from gpumon.sources.machine.driver import Device, NoDriverError
 from gpumon.sources.machine.visible import visible_gpus
@@ -21,6 +21,7 @@ _SHORTEST_REST = 0.02
 _HEARTBEAT = 1.0
 _REOPEN_PERIOD = 10.0
 _UNIFIED_STEP = 16 * MIB  # host memory never stands quite still
+_SENSOR_PERIOD = 1.0  # the driver averages over about as long, so asking more often tells nothing new
 
 
 class DeviceWatch:
@@ -130,3 +131,28 @@ class DeviceWatch:
         if device.gpu.unified and used is not None and last is not None and abs(used - last) < _UNIFIED_STEP:
             return last
         return used
+
+
+class SensorWatch:
+    """How busy each GPU is, what it draws and how hot it is."""
+
+    def __init__(self, clock: Callable[[], float], emit: Callable[[Record], None], devices: DeviceWatch) -> None:
+        self.read = False
+        self.quiet_since: dict[int, float] = {}  # of each GPU at 0%; replaced whole, so other threads may read it
+        self._clock = clock
+        self._emit = emit
+        self._devices = devices
+        self._sent: list[tuple[int | None, ...]] = []
+
+    def step(self) -> float:
+        self._devices.answered.wait()
+        devices, now = list(self._devices.readings), self._clock()
+        readings = [device.sensors() for device in devices]
+        quiet = (device.gpu.index for device, figures in zip(devices, readings, strict=True) if figures[0] == 0)
+        self.quiet_since = {index: self.quiet_since.get(index, now) for index in quiet}
+        known = self._sent or any(figure is not None for figures in readings for figure in figures)
+        if known and readings != self._sent:
+            self._sent = readings
+            self._emit(Sensors(self._clock(), *zip(*readings, strict=True)))
+        self.read = True
+        return _SENSOR_PERIOD

@@ -1,8 +1,10 @@
-"""Polls /metrics, at the engine's HTTP port and nowhere else."""
+"""Polls /metrics, at the engine's HTTP port and nowhere else, and reads the few figures that gpumon shows."""
 
 import math
+import re
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from threading import Timer
@@ -10,22 +12,24 @@ from threading import Timer
 import psutil
 from msgspec.structs import replace
 
+from gpumon.engines.signature import Figure, signatures
 from gpumon.records import Metrics, Record
-from gpumon.sources.machine.exposition import parse_metrics
-from gpumon.sources.machine.listener import Listener
-from gpumon.sources.machine.ports import Clues, find_http
+from gpumon.sources.machine.ports import Clues, Listener, find_http
 
 PERIOD = 3.0
 RARE_PERIOD = 60.0  # every poll adds an access line to the engine's log
 TIME_LIMIT = 5.0
 SIZE_LIMIT = 8 << 20
 
-_NEARLY_FULL = 0.85
+_NEARLY_FULL, _NEARLY_FULL_WITH_A_QUEUE = 0.8, 0.5  # preempting a long request frees much at once
 _STATS_OVERDUE = 15.0  # a busy engine logs its load at least every 10 s
 _SHORTEST_SEARCH_REST = 1.0
 _LONGEST_SEARCH_REST = 10.0
 _LONGEST_REST = 60.0
 _REST_WHEN_ABSENT = 600.0  # the engine's metrics are switched off
+_FIGURES = {name: figure for signature in signatures().values() for name, figure in signature.metrics.items()}
+_PARTS = [label for signature in signatures().values() for label in signature.parts]
+_WANTED = re.compile(rf"\n((?:{'|'.join(key.split()[0] for key in _FIGURES)})[{{ ].*)")
 
 
 class MetricsWatch:
@@ -64,7 +68,7 @@ class MetricsWatch:
         if logged is None or polled is None or self._preempting:
             return False
         recent = [reading for reading in (logged, polled) if reading.t > max(logged.t, polled.t) - PERIOD]
-        if any((reading.kv_usage or 0) >= _NEARLY_FULL for reading in recent):
+        if any(map(_may_be_preempting, recent)):
             return False
         busy = any(reading.running or reading.waiting for reading in recent)
         return not busy or self._clock() - logged.t < _STATS_OVERDUE
@@ -94,6 +98,10 @@ class MetricsWatch:
             self._emit(self.latest)
             return self.period
         return min(2 * self._rest, _LONGEST_REST)
+
+
+def _may_be_preempting(load: Metrics) -> bool:
+    return (load.kv_usage or 0) >= (_NEARLY_FULL_WITH_A_QUEUE if load.waiting else _NEARLY_FULL)
 
 
 def _with_throughput(metrics: Metrics, last: Metrics | None) -> Metrics:
@@ -131,3 +139,36 @@ def fetch(address: str, port: int) -> tuple[int | None, str]:
 def _cut(connection: socket.socket) -> None:
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
+
+
+def parse_metrics(t: float, page: str) -> Metrics | None:
+    """None if the page is not an engine's. Data-parallel replicas are added up; their ranks repeat each other."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    replicas: defaultdict[Figure, dict[tuple[str | None, ...], float]] = defaultdict(dict)
+    for line in _WANTED.findall(f"\n{page}"):  # parsing the whole page, mostly histograms, would cost 100 times more
+        try:
+            sample = next(iter(text_string_to_metric_families(line))).samples[0]
+        except (ValueError, IndexError, StopIteration):
+            continue
+        keys = [sample.name, *(f"{sample.name} {label} {value}" for label, value in sample.labels.items())]
+        figure = next(filter(None, map(_FIGURES.get, keys)), None)
+        if figure and math.isfinite(sample.value) and 0 <= sample.value < 2**53:
+            values, replica = replicas[figure], tuple(map(sample.labels.get, _PARTS))
+            values[replica] = max(sample.value, values.get(replica, 0.0))
+    if not replicas:
+        return None
+
+    def total(figure: Figure) -> int | None:
+        return round(sum(replicas[figure].values())) if figure in replicas else None
+
+    return Metrics(
+        t,
+        kv_usage=min(1.0, max(replicas["kv_usage"].values())) if "kv_usage" in replicas else None,
+        running=total("running"),
+        waiting=total("waiting"),
+        preemptions=total("preemptions") or 0 if "counts_preemptions" in replicas else total("preemptions"),
+        asleep=total("awake") == 0 if "awake" in replicas else None,
+        generated=total("generated"),
+        throughput=round(sum(replicas["throughput"].values()), 1) if "throughput" in replicas else None,
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from gpumon.records import Host, Metrics, Notice, Record
 from gpumon.sources.machine import host
-from gpumon.sources.machine.devices import PERIOD, STARTING_PERIOD, DeviceWatch
+from gpumon.sources.machine.devices import PERIOD, STARTING_PERIOD, DeviceWatch, SensorWatch
 from gpumon.sources.machine.holders import HolderWatch
 from gpumon.sources.machine.identity import find
 from gpumon.sources.machine.metrics import MetricsWatch
@@ -13,7 +13,6 @@ from gpumon.sources.machine.outbox import Outbox
 from gpumon.sources.machine.ownership import Target
 from gpumon.sources.machine.ports import Clues
 from gpumon.sources.machine.processes import ProcessWatch
-from gpumon.sources.machine.sensors import SensorWatch
 from gpumon.sources.machine.worker import Worker
 from gpumon.units import MIB
 

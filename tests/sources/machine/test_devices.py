@@ -8,8 +8,7 @@ import pytest
 
 from gpumon.records import Gpu, Host, Machine, Memory, Notice, Sensors
 from gpumon.sources.machine import devices, host
-from gpumon.sources.machine.devices import NOT_ANSWERING, DeviceWatch
-from gpumon.sources.machine.sensors import SensorWatch
+from gpumon.sources.machine.devices import NOT_ANSWERING, DeviceWatch, SensorWatch
 from gpumon.sources.machine.snapshot import snapshot
 from gpumon.units import GIB, MIB
 from tests.fake_nvml.driver import FakeGpu, uuid_of

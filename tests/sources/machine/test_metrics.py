@@ -9,10 +9,8 @@ import pytest
 
 from gpumon.records import Metrics
 from gpumon.sources.machine import metrics
-from gpumon.sources.machine.exposition import parse_metrics
-from gpumon.sources.machine.listener import find_listener
-from gpumon.sources.machine.metrics import MetricsWatch, fetch
-from gpumon.sources.machine.ports import Clues
+from gpumon.sources.machine.metrics import MetricsWatch, fetch, parse_metrics
+from gpumon.sources.machine.ports import Clues, find_listener
 from tests.sources.machine.support import engine_script
 
 HERE = Path(__file__).parent
@@ -130,7 +128,7 @@ def test_throughput_is_the_rise_in_generated_tokens(server, monkeypatch):
     assert [(record.t, record.throughput) for record in stepped.records] == [(0, None), (3, 100)]
 
 
-IDLE, BUSY, FULL = (0.0, 0, 0), (0.4, 5, 0), (0.95, 5, 2)
+IDLE, BUSY, QUEUED, FULL = (0.0, 0, 0), (0.7, 5, 0), (0.6, 5, 2), (0.81, 5, 0)
 
 
 def load_page(usage, running, waiting, preemptions=0):
@@ -140,7 +138,14 @@ def load_page(usage, running, waiting, preemptions=0):
 
 @pytest.mark.parametrize(
     ("load", "log", "polls"),
-    [(IDLE, "silent", 2), (BUSY, "stats", 2), (FULL, "stats", 40), (BUSY, "silent", 40), (IDLE, None, 40)],
+    [
+        (IDLE, "silent", 2),
+        (BUSY, "stats", 2),
+        (FULL, "stats", 40),
+        (QUEUED, "stats", 40),
+        (BUSY, "silent", 40),
+        (IDLE, None, 40),
+    ],
 )
 def test_polls_are_rare_while_the_log_suffices(server, monkeypatch, load, log, polls):
     server.answer(load_page(*load))

@@ -5,8 +5,8 @@ import psutil
 import pytest
 
 from gpumon.records import Processes
-from gpumon.sources.machine import family, host, ownership
-from gpumon.sources.machine.family import Family
+from gpumon.sources.machine import host, ownership
+from gpumon.sources.machine.ownership import Family
 from gpumon.sources.machine.processes import UNSEEN
 from gpumon.units import GIB
 from tests.sources.machine.support import after_a_clock_tick, until
@@ -18,8 +18,7 @@ NO_SUCH_PID = 2**22 + 7
 def containers(monkeypatch):
     """Container ids by pid. Making real control groups would take root, and change the machine."""
     ids = {}
-    for module in (family, ownership):
-        monkeypatch.setattr(module, "container_of", ids.get)
+    monkeypatch.setattr(ownership, "container_of", ids.get)
     return ids
 
 
