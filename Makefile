@@ -13,7 +13,7 @@ test: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict gpumon
+	$(BIN)/mypy --strict gpumon audit
 	$(BIN)/lint-imports --no-cache --no-logo
 
 # Installs the engines (9 GB; needs python3.11, or ENGINE_PYTHON) and downloads two small models.

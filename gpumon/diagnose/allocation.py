@@ -1,57 +1,93 @@
-"""A failed allocation, and the neighbour that may explain it."""
+"""A failed allocation as a shortage, and the neighbour that may explain any shortage."""
+
+from dataclasses import replace
 
 from gpumon.diagnose.verdict import Verdict, doing
-from gpumon.engines.changes import act, free_gpu, smaller_model
+from gpumon.engines import margins
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.oom import OOM_CAUSES, Oom
 from gpumon.engines.reading import Reading
-from gpumon.engines.sizing import Advice, Proposal
+from gpumon.engines.shortage import Resource, Shortage
+from gpumon.engines.sites import DESCRIPTIONS
 from gpumon.run.run import Run
-from gpumon.schema import Change
 from gpumon.units import GIB, size_text
 
-_EXPLAINS = 0.15  # of the GPU: a neighbour this large is the cause, whatever the phase
-_EXPLAINS_ANYTHING = 2 / 3
-_WORTH_FREEING = 0.05
-_SMALLEST_NEIGHBOUR = 1.5 * GIB  # less may be the engine's own contexts
-_ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-_REFUSE_EXPANDABLE = ("--enable-sleep-mode", "--kv-transfer-config", "--enable-memory-saver")
+_WEIGHTS_FILL = 0.88  # of the GPU: no usual budget leaves a cache beside these
+_NEED_EARLIER_LINES = "the lines before the error, which show the phase and so the fix"
 
 
-def failed_allocation(run: Run, scene: Evidence, reading: Reading | None) -> Verdict:
-    oom = scene.oom or Oom()
-    cause = OOM_CAUSES.get(scene.phase)
-    advice = reading.sizing.advise(cause) if reading and cause else Advice()
-    ran_out = f"The GPU ran out of memory{_when(scene)}{_figures(oom)}."
-    advice.summary = f"{ran_out} {advice.summary}".strip()
-    if scene.phase == "start":
-        cause = "gpu_in_use"
-        advice.summary += " It had loaded nothing yet, so the GPU was already full."
-        advice.proposals.append(free_gpu())
-    elif scene.phase == "sleep":
-        advice.summary = f"{ran_out} Something took the memory that the engine had let go of."
-        advice.proposals[1:] = [free_gpu()]
-    elif scene.launch.ready and scene.in_trainer:
-        advice.summary = f"{ran_out} The engine keeps its whole budget, however little it is used."
-        del advice.proposals[1:]  # its batches play no part
+def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
+    oom, cause = evidence.oom or Oom(), OOM_CAUSES.get(evidence.phase)
+    ran_out = f"The GPU ran out of memory{_when(evidence)}{_figures(oom)}."
+    if oom.had_room and not (oom.capped or evidence.platform.unified):
+        limit = (
+            "Under WSL2 the limit is the host's memory"
+            if evidence.platform.wsl
+            else "Under WSL2 or in a virtual machine the host's memory may be the limit"
+        )
+        summary = f"{ran_out} These figures do not add up: the GPU had room. {limit}; else it is a fault of the driver or the engine."
+        return Verdict(cause or "unknown", summary, error=evidence.root)
+    if evidence.phase == "start":
+        shortage = Shortage("gpu_in_use", "context", oom=oom)
+        verdict = Verdict("gpu_in_use", f"{ran_out} It had loaded nothing yet, so the GPU was already full.", shortage)
     elif cause is None:
-        advice.missing.append("the lines before the error, which show the phase and so the fix")
-    elif reading is None and cause == "weights_too_large":
-        advice.proposals = [smaller_model(), act("more-gpu-memory", "hardware")]
-    if oom.fragmented and _takes_expandable_segments(scene, reading):
-        note = f"torch holds {size_text(oom.unallocated)} in pieces that are each too small."
-        change = Change("env", _ALLOCATOR[0], "set", None, "expandable_segments:True")
-        advice.proposals.insert(1, Proposal((change,), "none to speak of", note))
-    return neighbour_outranks(run, scene, reading, Verdict(cause or "unknown", advice, error=scene.root))
+        verdict = Verdict("unknown", ran_out, Shortage("unknown", "context", oom=oom), missing=[_NEED_EARLIER_LINES])
+    else:
+        suspect = reading.suspect if reading else None
+        refines = (
+            evidence.site is None or suspect == "media" or (evidence.site, suspect) == ("graphs", "prefill_graphs")
+        )
+        shortage = Shortage(
+            cause, _resource(evidence, oom, reading), evidence.site, suspect if refines else None, oom=oom
+        )
+        verdict = Verdict(cause, f"{ran_out} {_explanation(shortage, reading)}".strip(), shortage)
+    return with_neighbours(run, evidence, reading, replace(verdict, error=evidence.root))
 
 
-def _when(scene: Evidence) -> str:
-    launch = scene.launch
-    if launch.ready and scene.in_trainer:
+def _resource(evidence: Evidence, oom: Oom, reading: Reading | None) -> Resource:
+    makes_room = reading is not None and reading.cache_makes_room
+    if evidence.phase in ("weights", "draft") and not makes_room:
+        return "weights"
+    if reading is None and evidence.phase in ("serving", "sleep"):
+        return "headroom"
+    return "headroom" if makes_room and not oom.exceeds_card else "peak"
+
+
+def _explanation(shortage: Shortage, reading: Reading | None) -> str:
+    weights = reading.facts.weights_gib if reading else None
+    if (
+        shortage.resource == "peak"
+        and reading
+        and weights
+        and weights * GIB > _WEIGHTS_FILL * (reading.capacity or weights * GIB * 2)
+    ):
+        return f"The weights alone take {weights:.2f} GiB of it, so they have to shrink."
+    culprit = DESCRIPTIONS.get(shortage.culprit, "") if shortage.culprit else ""
+    if culprit and shortage.suspect and shortage.suspect != "prefill_graphs":
+        culprit = f"Most likely {culprit[0].lower()}{culprit[1:]}"
+    if shortage.resource != "headroom" or reading is None or shortage.culprit in ("wake", "trainer", "media"):
+        return culprit
+    cache = next((entry.gib for entry in reading.ledger if entry.item == "kv"), None)
+    if reading.capped_by and not (
+        cache and reading.capacity and cache * GIB > margins.WORTH_FREEING * reading.capacity
+    ):
+        return culprit
+    left = (
+        f"The {cache:.2f} GiB of cache left" if cache and shortage.cause != "kv_allocation_oom" else "The cache leaves"
+    )
+    return (
+        f"{culprit} {left} too little room beside it.".strip()
+        if shortage.cause != "kv_allocation_oom"
+        else culprit or "The budget is more than the GPU could give."
+    )
+
+
+def _when(evidence: Evidence) -> str:
+    if evidence.site == "trainer":
         return " in the trainer beside the engine"
-    if scene.phase == "serving" and not (launch.ready or scene.clues or launch.saw("serving_failed")):
-        return " after graph capture had begun, most likely while serving"
-    return doing(scene.phase)
+    return (
+        f", most likely{doing(evidence.phase)}" if evidence.phase and evidence.phase_is_guess else doing(evidence.phase)
+    )
 
 
 def _figures(oom: Oom) -> str:
@@ -65,49 +101,38 @@ def _figures(oom: Oom) -> str:
     return f"{asked} with {size_text(oom.free)} of {size_text(oom.total)} free"
 
 
-def _takes_expandable_segments(scene: Evidence, reading: Reading | None) -> bool:
-    already = any("expandable_segments" in scene.platform.env.get(name, "") for name in _ALLOCATOR)
-    refused = reading is not None and any(reading.sizing.flags.get(flag) for flag in _REFUSE_EXPANDABLE)
-    return not (already or refused or scene.platform.wsl or (scene.oom and scene.oom.other_vendor))
-
-
-def neighbour_outranks(run: Run, scene: Evidence, reading: Reading | None, verdict: Verdict) -> Verdict:
+def with_neighbours(run: Run, evidence: Evidence, reading: Reading | None, verdict: Verdict) -> Verdict:
     """Names whoever else holds the GPU, and makes them the cause where they explain the failure."""
-    oom, advice = scene.oom, verdict.advice
+    oom, shortage = evidence.oom, verdict.shortage
+    assert shortage
     total = (oom.total if oom else None) or (reading.capacity if reading else None)
-    held = _held_by_others(run, scene, reading)
+    held = 0 if evidence.platform.unified or shortage.culprit == "media" else _held_by_others(run, evidence, reading)
     if verdict.cause == "gpu_in_use":
-        if names := _names(run, oom):
-            advice.summary += f" The engine shares the memory with {names}."
-        return verdict
-    if not total or held < max(_SMALLEST_NEIGHBOUR, _WORTH_FREEING * total, (oom.shortfall or 0) if oom else 0):
-        return verdict
-    if oom is None and verdict.cause not in ("no_room_for_kv", "state_cache_too_large", "context_too_long"):
+        names = _names(run, oom)
+        summary = verdict.summary + (f" The engine shares the memory with {names}." if names else "")
+        return replace(verdict, summary=summary, shortage=replace(shortage, neighbours=shortage.neighbours or held))
+    shortfall = (oom.shortfall or 0) if oom else 0
+    if not total or held < max(margins.SMALLEST_NEIGHBOUR, margins.WORTH_FREEING * total, shortfall):
         return verdict
     holder = _names(run, oom) or "something else, which may be another engine or a trainer of yours"
     sentence = f"{size_text(held)} of the GPU is held by {holder}."
-    if not (oom and oom.total) and scene.platform.total and scene.platform.total.origin == "assumed":
+    if not (oom and oom.total) and evidence.platform.total and evidence.platform.total.origin == "assumed":
         sentence = f"If the GPU has {size_text(total)}, {sentence}"
-    # A check that flags can still pass stays the cause, unless most of the GPU is gone.
-    passable = oom is None and any(each.modelled for each in advice.proposals)
-    if held >= (_EXPLAINS_ANYTHING if passable else _EXPLAINS) * total:
-        advice.proposals.insert(0, free_gpu())
-        verdict.cause, advice.summary = "gpu_in_use", f"{sentence} {advice.summary}"
-    else:
-        advice.proposals.insert(1, free_gpu(sentence))
-    return verdict
+    # One of the engine's own checks stays the cause, unless most of the GPU is gone.
+    if held < (margins.EXPLAINS_A_CRASH if oom else margins.EXPLAINS_ANYTHING) * total:
+        return replace(verdict, summary=f"{verdict.summary} {sentence}", shortage=replace(shortage, neighbours=held))
+    shortage = replace(shortage, neighbours=held, blames_neighbours=True)
+    return replace(verdict, cause="gpu_in_use", summary=f"{sentence} {verdict.summary}", shortage=shortage, missing=[])
 
 
-def _held_by_others(run: Run, scene: Evidence, reading: Reading | None) -> int:
-    if scene.platform.unified or scene.in_frontend:
-        return 0  # neither the operating system nor the engine's own workers are neighbours
+def _held_by_others(run: Run, evidence: Evidence, reading: Reading | None) -> int:
     at_start = next((int(entry.gib * GIB) for entry in reading.ledger if entry.item == "others"), 0) if reading else 0
-    if scene.oom is None:
+    if evidence.oom is None:
         return at_start
-    gpu, t = run.hardware.tightest(), scene.root.t if scene.root else None
+    gpu, t = run.hardware.tightest(), evidence.root.t if evidence.root else None
     sampled = run.hardware.used_by_others[gpu.index].at(t) if gpu and t is not None else None
-    now = max(scene.oom.neighbours, int(sampled or 0))
-    still_there = now >= _SMALLEST_NEIGHBOUR or not scene.oom.held
+    now = max(evidence.oom.neighbours, int(sampled or 0))
+    still_there = now >= margins.SMALLEST_NEIGHBOUR or not evidence.oom.held
     return max(now, at_start) if still_there else 0
 
 

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from gpumon.diagnose.earlier_launches import earlier_launches
 from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.findings import ALARMS, sampled_findings
-from gpumon.diagnose.forecast import forecast
 from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
+from gpumon.diagnose.remarks import capacity_findings, logged_findings
 from gpumon.diagnose.sampled_ledger import follow_samples
-from gpumon.diagnose.solver import MOST_FIXES
 from gpumon.engines.figures import size_of
 from gpumon.engines.oom import Oom
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
-from gpumon.schema import Avoid, Diagnosis, Facts, Finding, GpuPeak, ProcessPeak, Rank, Report
+from gpumon.schema import Diagnosis, Entry, Facts, GpuPeak, ProcessPeak, Rank, Report
 from gpumon.units import gib
 
 _ERROR_SHOWN = 600  # characters
@@ -27,49 +29,53 @@ class Analysis:
     report: Report
     logged_memory: Series  # memory in use as the log's figures give it, for a run with no samples
     failed_at: float | None
+    start_ledger: tuple[Entry, ...] = ()  # before it followed the samples
 
 
 def analyse(run: Run, number: int | None = None) -> Analysis:
-    """Of launch `number`, from 1; by default the last that served or failed."""
-    number, case = pick_launch(run, number)
-    return Analysis(describe(run, number, case), logged_memory(case), failed_at(case))
+    """Of launch `number`, from 1; by default the last that served or failed, with what went before it."""
+    picked, exam = pick_launch(run, number)
+    report = describe(run, picked, exam)
+    if number is None and picked > 1:
+        report = replace(report, earlier=earlier_launches(run, report, lambda each: analyse(run, each).report))
+    return Analysis(report, logged_memory(exam), failed_at(exam), ledger(exam))
 
 
 def pick_launch(run: Run, number: int | None) -> tuple[int, Examination]:
     if number is not None:
         return number, examine(run, run.launch(number))
     for candidate, launch in reversed(run.numbered.items()):
-        case = examine(run, launch)
-        if launch.ready or case.outcome == "failed":
-            return candidate, case
+        exam = examine(run, launch)
+        if launch.ready or exam.outcome == "failed":
+            return candidate, exam
     return run.launch_count, examine(run, run.launches[-1])
 
 
-def describe(run: Run, number: int, case: Examination) -> Report:
-    launch, command, reading = case.scene.launch, case.scene.command, case.reading
+def describe(run: Run, number: int, exam: Examination) -> Report:
+    launch, command, reading = exam.evidence.launch, exam.evidence.command, exam.reading
     status = launch.exit.status if launch.exit else None
-    capacity = reading.capacity if reading else size_of(case.scene.platform.total)
-    findings = tuple(_findings(run, case))
+    capacity = reading.capacity if reading else size_of(exam.evidence.platform.total)
+    findings = (*logged_findings(exam), *sampled_findings(run, launch, reading), *capacity_findings(exam))
     return Report(
-        engine=case.dialect.name if case.dialect else None,
+        engine=exam.dialect.name if exam.dialect else None,
         version=reading.version if reading else None,
         model=launch.model or (command.model if command else None),
         runs=run.launch_count,
         run=number,
-        outcome=case.outcome,
+        outcome=exam.outcome,
         exit_status=128 - status if status is not None and status < 0 else status,
         command=command.shell() if command else None,
-        flags=dict(sorted(reading.sizing.flags.items())) if reading else {},
-        phases=tuple(phases(case)),
-        facts=reading.facts if reading else _torch_facts(case.scene.oom or Oom()),
+        flags=dict(sorted(reading.flags.items())) if reading else {},
+        phases=tuple(phases(exam)),
+        facts=reading.facts if reading else _torch_facts(exam.evidence.oom or Oom()),
         capacity_gib=_gib(capacity),
         budget_gib=_gib(reading.budget) if reading else None,
-        tightest=_tightest(case),
-        ledger=follow_samples(run, launch, ledger(case)),
+        tightest=_tightest(exam),
+        ledger=follow_samples(run, launch, ledger(exam)),
         findings=findings,
         gpus=tuple(_gpus(run, launch)),
         processes=tuple(_processes(run, launch)),
-        diagnosis=_diagnosis(case, alarmed=any(finding.id in ALARMS for finding in findings)),
+        diagnosis=_diagnosis(exam, alarmed=any(finding.id in ALARMS for finding in findings)),
     )
 
 
@@ -81,55 +87,30 @@ def _torch_facts(oom: Oom) -> Facts:
     return Facts(gpu_total_gib=_gib(oom.total), oom_request_gib=_gib(oom.request))
 
 
-def _diagnosis(case: Examination, *, alarmed: bool) -> Diagnosis:
-    verdict = case.verdict
-    advice, error = verdict.advice, verdict.error
-    fixes = tuple(case.fixes()[:MOST_FIXES])
-    # A fix that moves a flag together with others is no reason to drop the warning against moving it alone.
-    alone = {(fix.changes[0].flag, fix.changes[0].direction) for fix in fixes if len(fix.changes) == 1}
-    refuted = [Avoid(each.flag, each.direction, f"The log advises it, but {each.why}") for each in advice.refuted]
+def _diagnosis(exam: Examination, *, alarmed: bool) -> Diagnosis:
+    verdict, fixes = exam.verdict, exam.fixes()
+    error = verdict.error
     return Diagnosis(
         cause=verdict.cause,
-        summary=advice.summary if alarmed else f"{advice.summary} {verdict.comfort}".rstrip(),
-        phase=None if verdict.cause == "none" else case.scene.phase,
+        summary=verdict.summary if alarmed else f"{verdict.summary} {verdict.comfort}".rstrip(),
+        phase=None if verdict.cause == "none" else exam.evidence.phase,
         error=error.message[:_ERROR_SHOWN] if error else None,
-        evidence=tuple(sorted({*verdict.evidence, *([error.line] if error else [])})),
-        missing=tuple(dict.fromkeys(advice.missing)),
-        fixes=fixes,
-        avoid=tuple(avoid for avoid in (*refuted, *advice.avoid) if (avoid.flag, avoid.direction) not in alone),
+        evidence=tuple(sorted({*verdict.lines, *([error.line] if error else [])})),
+        missing=exam.missing(),
+        fixes=tuple(fixes),
+        avoid=exam.warnings(fixes),
+        site=verdict.shortage.site if verdict.shortage else None,
     )
 
 
-def _tightest(case: Examination) -> Rank | None:
-    ranks = case.reading.rank_figures if case.reading else ()
-    failed = case.scene.root if case.scene.oom else None
+def _tightest(exam: Examination) -> Rank | None:
+    ranks = exam.reading.rank_figures if exam.reading else ()
+    failed = exam.evidence.root if exam.evidence.oom else None
     event = failed if failed and failed.rank else next(iter(ranks), None)
     several = len({(each.node, each.rank) for each in ranks}) > 1
     if event is None or not several:
         return None
     return Rank(event.node if len({each.node for each in ranks}) > 1 else None, event.rank or None)
-
-
-def _findings(run: Run, case: Examination) -> Iterator[Finding]:
-    launch, reading = case.scene.launch, case.reading
-    if case.outcome == "starting":
-        yield from _early_warning(case)
-    yield from sampled_findings(run, launch, reading)
-    if launch.pressure.felt and case.verdict.cause != "kv_pressure":
-        yield Finding("earlier_pressure", "Earlier, requests waited or were thrown back for want of cache.")
-    if reading and (launch.ready or case.verdict.cause == "none"):
-        yield from reading.findings
-
-
-def _early_warning(case: Examination) -> Iterator[Finding]:
-    reading = case.reading
-    if reading is None or reading.facts.kv_available_gib is not None or reading.facts.kv_tokens is not None:
-        return  # the engine has measured, so its own verdict is a moment away
-    coming = forecast(reading.sizing)
-    if coming.verdict == "cannot_fit":
-        advice, fixes = coming.advice(case)
-        changes = fixes[0].changes if fixes else ()
-        yield Finding("cannot_start", f"This start cannot succeed. At best: {advice.summary}", changes)
 
 
 def _span(run: Run, launch: Launch) -> tuple[float, float]:

@@ -1,16 +1,16 @@
-"""Names the cause: the engine's own refusal, a failed allocation, an end from outside, or none."""
+"""Names the cause: the engine's own refusal, a failed allocation, an end from outside, a queue, or none."""
 
-import re
 import signal
 
 from gpumon.diagnose import ending
-from gpumon.diagnose.allocation import failed_allocation, neighbour_outranks
+from gpumon.diagnose.allocation import failed_allocation, with_neighbours
 from gpumon.diagnose.outside import ended_from_outside, host_shortage
+from gpumon.diagnose.queueing import under_pressure, waits_for_memory
 from gpumon.diagnose.verdict import Verdict, doing
-from gpumon.engines.changes import act
+from gpumon.engines import registry
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.reading import Reading
-from gpumon.engines.sizing import Advice
+from gpumon.engines.reading import Engine, Reading
+from gpumon.engines.shortage import Shortage
 from gpumon.records import Signal
 from gpumon.run.run import Run
 from gpumon.schema import Outcome
@@ -18,128 +18,143 @@ from gpumon.units import size_text
 
 _PRESSURE_FADES_S = 600
 _LINES_APART = 16
-# Errors that a lack of memory is known to hide behind.
-_MAY_BE_MEMORY = re.compile(
-    r"(?i)(?<![\w-])(?<!pin )(memory|oom)(?![\w-]| (pool|format|layout|saver|access))"
-    r"|allocat|OutOfMemory|unknown error|OUT_OF_RESOURCES|_STATUS_(NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR)"
-)
 
 
-def find_cause(run: Run, scene: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
-    if scene.oom:
-        return failed_allocation(run, scene, reading)
+def find_cause(
+    run: Run, evidence: Evidence, engine: Engine | None, reading: Reading | None, outcome: Outcome
+) -> Verdict:
+    if evidence.oom:
+        return failed_allocation(run, evidence, reading)
+    if engine and reading and reading.refusal and (outcome != "failed" or _explains_failure(evidence, reading)):
+        return _refusal(run, evidence, engine, reading)
     if outcome == "failed":
-        return _failure(run, scene, reading)
-    if reading and reading.refusal:
-        return _refusal(run, scene, reading)
-    if not _had_served(scene) and (stopped := ended_from_outside(scene)) and reading:
+        exhausted = evidence.root is not None and evidence.root.name == "pool_exhausted"
+        return (
+            under_pressure(evidence, engine, reading)
+            if exhausted and engine and reading
+            else _failure(run, evidence, reading)
+        )
+    if not _had_served(evidence) and (stopped := ended_from_outside(evidence)) and reading:
         return stopped
-    if reading and _is_under_pressure(run, scene, outcome):
-        return _pressure(scene, reading)
-    return _nothing_wrong(scene, reading, outcome)
+    if engine and reading and _is_under_pressure(run, evidence, reading):
+        return under_pressure(evidence, engine, reading)
+    return _nothing_wrong(run, evidence, reading, outcome)
 
 
-def _had_served(scene: Evidence) -> bool:
+def _had_served(evidence: Evidence) -> bool:
     """A paste may begin at the shutdown, but only a server that was up shuts down in good order."""
-    in_good_order = scene.launch.saw("server_stopping", "http_stopping", "draining")
-    return scene.launch.ready or (scene.phase is None and in_good_order)
+    in_good_order = evidence.launch.saw("server_stopping", "http_stopping", "draining")
+    return evidence.launch.ready or (evidence.phase is None and in_good_order)
 
 
-def _is_under_pressure(run: Run, scene: Evidence, outcome: Outcome) -> bool:
+def _is_under_pressure(run: Run, evidence: Evidence, reading: Reading) -> bool:
     """On a live screen, pressure that has passed is history, not the diagnosis."""
-    pressure = scene.launch.pressure
-    passed = ending.is_running(scene.launch) and run.now - (pressure.last_at or 0) > _PRESSURE_FADES_S
-    return pressure.felt and outcome != "failed" and not passed
+    pressure = evidence.launch.pressure
+    passed = ending.is_running(evidence.launch) and run.now - (pressure.last_at or 0) > _PRESSURE_FADES_S
+    return waits_for_memory(pressure, reading) and not passed
 
 
-def _failure(run: Run, scene: Evidence, reading: Reading | None) -> Verdict:
-    root = scene.root
-    if reading and reading.refusal and _explains_failure(scene, reading):
-        return _refusal(run, scene, reading)
-    if shortage := host_shortage(run, scene):
+def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
+    root, failed = evidence.root, f"It failed{doing(evidence.phase)}"
+    if shortage := host_shortage(run, evidence, reading):
         return shortage
-    if root and root.name == "profiling_race":
-        return _race(scene)
-    if root and root.name == "pool_exhausted" and reading:
-        return _pressure(scene, reading)
-    if (root is None or ending.is_echo(root)) and (killed := ended_from_outside(scene)):
+    if (root is None or ending.is_echo(root)) and (killed := ended_from_outside(evidence)):
         return killed
     if root is None:
-        return _unexplained(scene)
-    if root.name == "look_alike":
-        summary = "This error is no shortage of GPU memory, so more of it would not help."
-        return Verdict("not_memory", Advice(summary), error=root)
-    if reading is None or ending.is_echo(root) or _MAY_BE_MEMORY.search(root.message):
-        summary = f"It failed{doing(scene.phase)}, on an error that gpumon cannot place."
-        return Verdict("unknown", Advice(summary), error=root)
-    return Verdict("not_memory", Advice(f"It failed{doing(scene.phase)}, and not for want of memory."), error=root)
+        return _unexplained(evidence)
+    match root.name:
+        case "profiling_race":
+            return _race(evidence)
+        case "workspace_too_small":
+            asked = root.values.get("asked")
+            needed = f", where this batch needs {size_text(asked)}" if asked else ""
+            summary = (
+                f"The attention kernels' workspace has a fixed size and is too small{needed}. The GPU is not full."
+            )
+            return Verdict(
+                "not_memory" if evidence.phase != "serving" else "runtime_oom",
+                summary,
+                Shortage("runtime_oom", "workspace", "workspace", asked=asked),
+                root,
+            )
+        case "no_room_to_update":
+            summary = "The cache took all that was free, and left no room to receive new weights."
+            shortage_to_wake = Shortage("runtime_oom", "headroom", "wake", asked=root.values.get("asked"))
+            return Verdict("runtime_oom", summary, shortage_to_wake, root)
+        case "look_alike":
+            return Verdict("not_memory", "This error is no shortage of GPU memory, so more would not help.", error=root)
+    if reading is None or ending.is_echo(root) or root.name != "exception" or ending.may_be_memory(root):
+        return Verdict("unknown", f"{failed}, on an error that gpumon cannot place.", error=root)
+    if evidence.launch.pressure.felt:
+        return Verdict("not_memory", f"{failed}, on a fault of its own, after its cache had filled up.", error=root)
+    return Verdict("not_memory", f"{failed}, and not for want of memory.", error=root)
 
 
-def _unexplained(scene: Evidence) -> Verdict:
-    launch, failed = scene.launch, f"It failed{doing(scene.phase)}"
+def _unexplained(evidence: Evidence) -> Verdict:
+    launch, failed = evidence.launch, f"It failed{doing(evidence.phase)}"
     if launch.start and not launch.start.attached:
-        advice = Advice(f"{failed}, and printed no error that gpumon knows.")
-    else:
-        summary = f"{failed}, but the log does not hold the error that began it."
-        advice = Advice(summary, missing=["the whole log, stdout and stderr"])
-    return Verdict("unknown", advice, error=launch.fatal)
+        return Verdict("unknown", f"{failed}, and printed no error that gpumon knows.", error=launch.fatal)
+    summary = f"{failed}, but the log does not hold the error that began it."
+    return Verdict("unknown", summary, error=launch.fatal, missing=["the whole log, stdout and stderr"])
 
 
-def _explains_failure(scene: Evidence, reading: Reading) -> bool:
+def _explains_failure(evidence: Evidence, reading: Reading) -> bool:
     """A request refused while serving explains a crash only if the crash comes right after it."""
-    last, fatal = reading.refusal.evidence[-1:] if reading.refusal else (), scene.launch.fatal
+    last, fatal = reading.refusal.lines[-1:] if reading.refusal else (), evidence.launch.fatal
     if not last or last[0].name != "request_refused":
-        return scene.root is None or scene.root.name != "exception" or not scene.launch.ready
+        return evidence.root is None or evidence.root.name != "exception" or not evidence.launch.ready
     return fatal is not None and abs(fatal.line - last[0].line) <= _LINES_APART  # a log may be newest first
 
 
-def _refusal(run: Run, scene: Evidence, reading: Reading) -> Verdict:
+def _refusal(run: Run, evidence: Evidence, engine: Engine, reading: Reading) -> Verdict:
     assert reading.refusal
-    cause, evidence = reading.refusal.cause, [event.line for event in reading.refusal.evidence]
-    error = scene.root if scene.root and scene.root.name != "exception" else None
-    return neighbour_outranks(run, scene, reading, Verdict(cause, reading.sizing.advise(cause), evidence, error))
+    shortage, lines = reading.refusal.shortage, [event.line for event in reading.refusal.lines]
+    error = evidence.root if evidence.root and evidence.root.name != "exception" else None
+    verdict = Verdict(shortage.cause, engine.describe(reading.model.facing(shortage)), shortage, error, lines)
+    return verdict if shortage.resource == "batch" else with_neighbours(run, evidence, reading, verdict)
 
 
-def _race(scene: Evidence) -> Verdict:
-    before, after = (scene.launch.value("profiling_race", key) for key in ("free", "free_now"))
+def _race(evidence: Evidence) -> Verdict:
+    before, after = (evidence.launch.value("profiling_race", key) for key in ("free", "free_now"))
     moved = f" from {size_text(before)} to {size_text(after)}" if before and after else ""
     summary = f"Free memory rose{moved} while the engine measured: another process let go of some. Nothing is short."
-    note = "Start again with the same flags, once the other process is steady or gone."
-    advice = Advice(summary, [act("free-gpu", "starting engines on this GPU one at a time", note)])
-    return Verdict("memory_changed_during_profiling", advice, error=scene.root)
+    shortage = Shortage("memory_changed_during_profiling", "calm")
+    return Verdict(shortage.cause, summary, shortage, evidence.root)
 
 
-def _pressure(scene: Evidence, reading: Reading) -> Verdict:
-    pressure, advice = scene.launch.pressure, reading.sizing.advise("kv_pressure")
-    signs = [
-        _counted(pressure.most_waiting, "a request waited", "up to {:,} requests waited"),
-        _counted(pressure.preemptions, "a request was thrown back", "requests were thrown back {:,} times"),
-    ]
-    told = " and ".join(filter(None, signs)) or "its slots ran out, although the GPU's memory did not"
-    advice.summary = f"The cache filled up: {told}."
-    error = scene.root if scene.root and scene.root.name == "pool_exhausted" else None
-    return Verdict("kv_pressure", advice, list(pressure.lines), error)
-
-
-def _counted(count: int, one: str, several: str) -> str | None:
-    return several.format(count) if count > 1 else one if count else None
-
-
-def _nothing_wrong(scene: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
-    launch = scene.launch
+def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
+    launch = evidence.launch
+    if (refused := launch.latest("request_too_long")) and not launch.ready:
+        summary = "A request was refused for being longer than the context. That is no shortage of memory."
+        return Verdict("not_memory", summary, error=refused)
     if reading is None or not (launch.engine or launch.ready):
-        if ending.is_running(launch):
-            return Verdict("unknown", Advice("No vLLM or SGLang lines so far."))
-        return Verdict("unknown", Advice("There are no vLLM or SGLang lines to judge by."), error=scene.root)
+        if (
+            (root := evidence.root)
+            and root.name == "exception"
+            and not (ending.may_be_memory(root) or ending.is_echo(root))
+        ):
+            return Verdict("not_memory", "This error is no shortage of memory.", error=root)
+        return Verdict("unknown", _no_lines(run, evidence), error=evidence.root)
     if outcome == "serving":
-        return Verdict("none", Advice("The engine is serving."), comfort="Its memory is fine.")
-    if outcome == "stopped" and _had_served(scene):
+        return Verdict("none", "The engine is serving.", comfort="Its memory is fine.")
+    if outcome == "stopped" and _had_served(evidence):
         forced = isinstance(launch.stop, Signal) and ending.exit_status(launch) == -signal.SIGKILL
         summary = f"The engine served and was stopped{', in the end with SIGKILL' if forced else ''}."
-        return Verdict("none", Advice(summary), comfort="Its memory was fine.")
+        return Verdict("none", summary, comfort="Its memory was fine.")
     if outcome == "starting" and launch.saw("engine_ready", "listening"):
-        return Verdict("none", Advice("The engine has its memory, and is about to serve."))
+        return Verdict("none", "The engine has its memory, and is about to serve.")
     if ending.is_running(launch):
-        return Verdict("unknown", Advice("The engine is starting."), comfort="Nothing has gone wrong so far.")
-    summary = f"The log ends{doing(scene.phase)}, with no error."
-    return Verdict("unknown", Advice(summary, missing=["the rest of the log, stdout and stderr"]))
+        return Verdict("unknown", "The engine is starting.", comfort="Nothing has gone wrong so far.")
+    summary = f"The log ends{doing(evidence.phase)}, with no error."
+    return Verdict("unknown", summary, missing=["the rest of the log, stdout and stderr"])
+
+
+def _no_lines(run: Run, evidence: Evidence) -> str:
+    titles = " or ".join(registry.dialect_of(name).title for name in reversed(registry.ENGINES))
+    if not ending.is_running(evidence.launch):
+        return f"There are no {titles} lines to judge by."
+    named = (evidence.command.engine if evidence.command else None, *(launch.engine for launch in run.launches))
+    expected = next(filter(None, named), None)
+    return (
+        f"Waiting for {registry.dialect_of(expected).title}'s first line." if expected else f"No {titles} lines so far."
+    )

@@ -1,50 +1,100 @@
-"""One launch, examined: the steps that every kind of verdict shares."""
+"""One launch, examined: its evidence, the engine's reading of it, the verdict and the way to its fixes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.causes import find_cause
+from gpumon.diagnose.fixes import warnings, write_fix
 from gpumon.diagnose.gathering import command_of, dialect_of, gather_evidence
-from gpumon.diagnose.solver import solve
+from gpumon.diagnose.solver import MOST_FIXES, Search
 from gpumon.diagnose.verdict import Verdict
 from gpumon.engines.dialect import Dialect
-from gpumon.engines.engine import engine_named
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.reading import Reading
-from gpumon.engines.sizing import Advice, Sizing
+from gpumon.engines.forward import ForwardModel
+from gpumon.engines.levers import COMMON_LEVERS, Lever
+from gpumon.engines.reading import Engine, Reading, engine_named, levers_of
+from gpumon.engines.shortage import Load
 from gpumon.run.errors import Error
+from gpumon.run.hints import Hints
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
-from gpumon.schema import Fix, Outcome
+from gpumon.schema import Avoid, Fix, Outcome
 
 
 @dataclass(frozen=True)
 class Examination:
     dialect: Dialect | None
-    scene: Evidence
+    engine: Engine | None
+    evidence: Evidence
     reading: Reading | None
     outcome: Outcome
     verdict: Verdict
+    hints: Hints
 
-    def fixes(self) -> list[Fix]:
-        return self.fixes_for(self.verdict.advice, self.reading.sizing if self.reading else None)
+    @cached_property
+    def model(self) -> ForwardModel:
+        """Facing the verdict's shortage, and what the user asks of a fix."""
+        evidence, hints = self.evidence, self.hints
+        bare = ForwardModel(platform=evidence.platform, on=evidence.on, total=evidence.platform.total)
+        load = Load(hints.users or 1, hints.tokens) if hints.users or hints.tokens else None
+        model = self.reading.model if self.reading else bare
+        return replace(model, shortage=self.verdict.shortage, load=load, kept=hints.keep)
 
-    def fixes_for(self, advice: Advice, sizing: Sizing | None) -> list[Fix]:
-        return solve(advice.proposals, sizing, self.scene, self.dialect)
+    @property
+    def scene(self) -> Evidence:
+        return self.evidence
+
+    @property
+    def levers(self) -> Sequence[Lever[Any]]:
+        return (*(levers_of(self.dialect.name) if self.dialect else ()), *COMMON_LEVERS)
+
+    def fixes(
+        self,
+        model: ForwardModel | None = None,
+        *,
+        only: Callable[[Lever[Any]], object] = lambda lever: True,
+        earlier: Sequence[ForwardModel] = (),
+        most: int | None = MOST_FIXES,
+    ) -> list[Fix]:
+        """For the shortage that `model` faces; by default the launch's own."""
+        model = model or self.model
+        if model.shortage is None:
+            return []
+        search = Search(
+            model, [lever for lever in self.levers if lever.flag not in model.kept and only(lever)], earlier
+        )
+        return [write_fix(search, each, self.evidence, self.dialect) for each in search.best()[:most]]
+
+    def warnings(self, fixes: Sequence[Fix], model: ForwardModel | None = None) -> tuple[Avoid, ...]:
+        model = model or self.model
+        return tuple(warnings(model, self.levers, fixes)) if model.shortage else ()
+
+    def describe(self, model: ForwardModel) -> str:
+        """A shortage that the model predicts."""
+        return self.engine.describe(model) if self.engine else ""
+
+    def missing(self) -> tuple[str, ...]:
+        sharper = self.engine.missing(self.model) if self.engine and self.verdict.shortage else []
+        return tuple(dict.fromkeys((*self.verdict.missing, *sharper)))
 
 
 def examine(run: Run, launch: Launch) -> Examination:
     command = command_of(run, launch)
     dialect = dialect_of(launch, command)
+    engine = engine_named(dialect.name) if dialect else None
     root = ending.root_error(launch)
     outcome = ending.outcome(launch, root, has_engine=dialect is not None)
-    scene = gather_evidence(run, launch, command, dialect, root if outcome == "failed" else _failed_request(launch))
-    reading = engine_named(dialect.name).read(scene) if dialect else None
+    evidence = gather_evidence(run, launch, command, dialect, root if outcome == "failed" else _failed_request(launch))
+    reading = engine.read(evidence) if engine else None
     if outcome == "starting" and reading and reading.refusal and not ending.is_running(launch):
         outcome = "failed"  # the log stops before the error, but its figures leave no doubt
     if outcome == "unknown" and root:
-        scene = replace(scene, root=root.event)
-    return Examination(dialect, scene, reading, outcome, find_cause(run, scene, reading, outcome))
+        evidence = replace(evidence, root=root.event)
+    verdict = find_cause(run, evidence, engine, reading, outcome)
+    return Examination(dialect, engine, evidence, reading, outcome, verdict, run.hints)
 
 
 def _failed_request(launch: Launch) -> Error | None:

@@ -11,7 +11,15 @@ from gpumon.run.series import Series
 from gpumon.schema import Finding
 from gpumon.units import GIB, MIB, duration_text, size_text
 
-ALARMS = ("cannot_start", "memory_growth", "memory_still_held", "thin_headroom")
+ALARMS = (
+    "cannot_start",
+    "memory_growth",
+    "memory_still_held",
+    "thin_headroom",
+    "pool_below_context",
+    "earlier_pressure",
+    "queue",
+)
 
 _THIN_SHARE = 0.015
 _NEIGHBOUR = 256 * MIB

@@ -1,26 +1,30 @@
 """Gathers what is known around a launch."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 from gpumon.command.command import Command
-from gpumon.diagnose.placing import pinning_failed, place
-from gpumon.engines import registry
+from gpumon.diagnose.placing import is_guess, least_weights, pinning_failed, place
+from gpumon.engines import names, registry
 from gpumon.engines.dialect import Dialect
-from gpumon.engines.engine import engine_named
+from gpumon.engines.estimate import read_model
 from gpumon.engines.evidence import Evidence, Figure, Platform
 from gpumon.engines.oom import Oom, read_oom
+from gpumon.engines.reading import engine_named
 from gpumon.engines.registry import parse_command
-from gpumon.model.cards import Card, card_of_size, find_card
-from gpumon.model.shape import estimated_weights, read_shape
+from gpumon.engines.sites import COMMON_SITES, WHILE_LOADING
+from gpumon.model.cards import Card, card_of_size, find_card, other_sizes
 from gpumon.records import Gpu
 from gpumon.run.errors import Error
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.run.series import Series
+from gpumon.schema import Site
 from gpumon.units import GIB
 
 _OUT_OF_MEMORY = ("oom", "driver_oom", "sampler_oom", "weights_oom")
+_MOST_GPUS = 4096
 _IDLE_BELOW = GIB
 _IMPORTS_TAKE_S = 3  # no engine reaches the GPU sooner
 
@@ -50,20 +54,53 @@ def dialect_of(launch: Launch, command: Command | None) -> Dialect | None:
 def gather_evidence(
     run: Run, launch: Launch, command: Command | None, dialect: Dialect | None, root: Error | None
 ) -> Evidence:
-    config = run.hints.model_config or launch.setup.model_config
-    checkpoint = launch.setup.checkpoint or (estimated_weights(config) if config else None)
     oom = _oom(run, launch, root) if root and root.event.name in _OUT_OF_MEMORY and not pinning_failed(root) else None
-    return Evidence(
+    platform = _platform(run, launch, command, _engine_gpus(run, command, dialect))
+    on = replace(
+        read_model(launch.setup, run.hints), card=platform.card, env=platform.env, free_on_each=platform.free_on_each
+    )
+    gpus = len(range(_MOST_GPUS)[engine_named(dialect.name).gpus(command.flags)]) if dialect and command else 1
+    phase = place(launch, dialect, root, oom, least_weights(command, on.checkpoint, gpus))
+    evidence = Evidence(
         launch=launch,
         command=command,
-        platform=_platform(run, launch, command, _engine_gpus(run, command, dialect)),
-        shape=read_shape(config) if config else None,
-        checkpoint=Figure(checkpoint, "derived") if checkpoint else None,
+        platform=platform,
+        on=on,
         root=root.event if root else None,
         oom=oom,
-        phase=place(launch, dialect, root, oom),
+        phase=phase,
         clues=tuple(root.frames or root.later_frames) if root else (),
+        phase_is_guess=root is not None and is_guess(launch, dialect, root),
     )
+    return replace(evidence, site=_site(evidence, dialect)) if oom else evidence
+
+
+def _site(evidence: Evidence, dialect: Dialect | None) -> Site | None:
+    launch, phase = evidence.launch, evidence.phase
+    trains = evidence.mentions(r"trainer\.py:|/autograd/|:from_pretrained$|/(deepspeed|megatron|fsdp)/")
+    if launch.ready and trains and not evidence.mentions(rf"\b({'|'.join(registry.ENGINES)})/"):
+        return "trainer"
+    rows = (*(registry.declared(dialect.name, "sites") if dialect else ()), *COMMON_SITES)
+    framed: list[Site] = [site for site, pattern in rows if evidence.mentions(pattern)]
+    if phase == "draft" or (phase == "sleep" or "wake" in framed):
+        return "draft" if phase == "draft" else "wake"
+    if phase == "weights":
+        logged: list[Site] = ["transformers_fallback"] if launch.saw("transformers_fallback") else []
+        return next((site for site in (*framed, *logged) if site in WHILE_LOADING and _grew(evidence, site)), None)
+    site = next(
+        (site for site in framed if site not in WHILE_LOADING), "sampler" if launch.saw("sampler_oom") else None
+    )
+    # A capture runs the whole model, so whatever it was in at the time is not to blame.
+    return "graphs" if phase == "graphs" and site not in ("workspace", "prefill_graphs") else site
+
+
+def _grew(evidence: Evidence, site: Site) -> bool:
+    """Experts in 16 bits are only remarkable in a quantized checkpoint."""
+    if site != "unquantized_experts":
+        return True
+    name = evidence.launch.model or (evidence.command.model if evidence.command else None)
+    quantization = evidence.on.shape.quantization if evidence.on.shape else None
+    return (names.stored_bits(name, quantization) or 16) < 16 and evidence.mentions("moe")
 
 
 def _oom(run: Run, launch: Launch, root: Error) -> Oom:
@@ -77,7 +114,7 @@ def _oom(run: Run, launch: Launch, root: Error) -> Oom:
 def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]) -> Platform:
     hardware, hints = run.hardware, run.hints
     env = {**(launch.start.env if launch.start else {}), **(command.env if command else {})}
-    card = _find_card(hints.gpu) if hints.gpu else None
+    card = _named_card(launch, hints.gpu or (None if hardware.gpus else launch.environment.get("card")))
     total = in_use = idle = None
     free = tuple(_free_at_start(run, launch, gpu) for gpu in gpus)
     if hints.gpu_memory:
@@ -87,12 +124,39 @@ def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]
         total = Figure(card.total, "assumed")
     elif gpus and (gpu := gpus[free.index(min(free))]).total:
         known = _find_card(gpu.name)
-        card = Card(gpu.name, gpu.total, gpu.unified, known.compute if known else None, "nvidia")
+        card = Card(
+            gpu.name,
+            gpu.total,
+            gpu.unified,
+            gpu.compute or (known.compute if known else None),
+            (known.vendor if known else None) or "nvidia",
+        )
         total = Figure(gpu.total, "sampled")
         in_use, idle = _before(hardware.used[gpu.index], launch), _idle_gpus(run, gpus)
     host_in_use = _before(hardware.host_used, launch)
     machine = hardware.machine
-    return Platform(card, total, in_use, idle, machine.wsl, env, machine.host_total, host_in_use, free)
+    return Platform(
+        card, total, in_use, idle, machine.wsl or launch.saw("wsl"), env, machine.host_total, host_in_use, free
+    )
+
+
+def _named_card(launch: Launch, name: str | None) -> Card | None:
+    """Of the sizes that the name may mean, the one that the log's figures allow."""
+    card = _find_card(name) if name else None
+    if card is None or name is None:
+        return None
+    totals = [
+        event.values["total"] for event in launch.named("oom", "free_check", "summary") if "total" in event.values
+    ]
+    held = [
+        event.values.get(key, 0)
+        for event in launch.named("weights_begin", "weights_end")
+        for key in ("free", "weights")
+    ]
+    sizes = [card, *other_sizes(name)]
+    if totals:
+        return min(sizes, key=lambda each: abs(each.total - totals[0]))
+    return next((each for each in sizes if each.total >= max(held, default=0)), card)
 
 
 def _engine_gpus(run: Run, command: Command | None, dialect: Dialect | None) -> list[Gpu]:
@@ -102,7 +166,7 @@ def _engine_gpus(run: Run, command: Command | None, dialect: Dialect | None) -> 
     if any(row.process.role == "engine" and row.process.gpu is not None for row in hardware.processes.values()):
         return sized
     in_order = visible is not None or len({gpu.name for gpu in sized}) == 1  # else CUDA puts the fastest first
-    if dialect and command and command.engine and not command.container and in_order:
+    if dialect and command and command.engine and (not command.container or visible is not None) and in_order:
         ordered = sorted(sized, key=lambda gpu: visible.index(gpu.index)) if visible else sized
         return ordered[engine_named(dialect.name).gpus(command.flags)]
     return sorted(sized, key=lambda gpu: (hardware.used[gpu.index].last or 0) - (gpu.total or 0))[:1]

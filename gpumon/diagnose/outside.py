@@ -1,116 +1,124 @@
 """Ends that came from outside the GPU: the host's memory, signals, probes and time limits."""
 
 import signal
+from collections.abc import Iterator
 
 from gpumon.decode.event import Event
 from gpumon.diagnose import ending
 from gpumon.diagnose.verdict import Verdict, doing
-from gpumon.engines.changes import act, lower, smaller_model
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.sizing import Advice, Proposal
+from gpumon.engines.reading import Reading
+from gpumon.engines.shortage import Shortage
 from gpumon.records import Signal
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
-from gpumon.schema import Change
-from gpumon.units import duration_text
+from gpumon.schema import Site
+from gpumon.units import duration_text, size_text
 
 _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
 _HOST_FULL, _LAST_MOMENTS_S = 0.95, 10
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
-_PRINTED_SIGNALS = {"bus_error": signal.SIGBUS, "segfault": signal.SIGSEGV}
-_MORE_SHM = act(
-    "more-shm", "host memory", "For Docker, --ipc=host or --shm-size; in Kubernetes, a Memory emptyDir at /dev/shm."
-)
 _KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
 
 
-def host_shortage(run: Run, scene: Evidence) -> Verdict | None:
-    root, launch, when = scene.root, scene.launch, doing(scene.phase)
+def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict | None:
+    root, launch, when = evidence.root, evidence.launch, doing(evidence.phase)
     name = root.name if root else None
-    if name == "shm" or (root and "No space left" in root.message and scene.mentions("shared_memory|shm_")):
-        summary = "/dev/shm is too small for the ranks' shared memory. The GPU is not short."
-        return Verdict("host_oom", Advice(summary, [_MORE_SHM]), error=root)
+    if name == "shm" or (root and "No space left" in root.message and evidence.mentions("shared_memory|shm_")):
+        summary = f"/dev/shm is too small for the ranks' shared memory{_sizes(root)}. The GPU is not short."
+        return Verdict("host_oom", summary, Shortage("host_oom", "shm"), root)
+    site: Site | None = None
+    missing = []
     if name in ("swap_too_large", "host_cache_too_large"):
-        summary = "The cache asked for in host memory does not fit there."
-        return Verdict("host_oom", Advice(summary, [*_less_on_host(scene), *_host_fixes(scene)[:1]]), error=root)
-    if name == "driver_oom":  # any other has its figures read as the GPU's
+        summary, site = f"The cache asked for in host memory does not fit there{_sizes(root)}.", "host_cache"
+    elif name == "driver_oom":  # any other has its figures read as the GPU's
         summary = (
             "CUDA ran out of memory where the engine pins host memory: most likely the host is short, not the GPU."
         )
-        return Verdict("host_oom", Advice(summary, [*_less_on_host(scene), *_host_fixes(scene)[:1]]), error=root)
-    if name == "host_allocation":
-        summary = f"The host's memory ran out{when}, not the GPU's."
-        return Verdict("host_oom", Advice(summary, _host_fixes(scene)), error=root)
-    if name == "compiler_killed":
-        summary = f"A kernel compiler was killed{when}: most likely the host's memory ran out."
-        return Verdict("host_oom", Advice(summary, _host_fixes(scene), missing=[_KERNEL_LOG]), error=root)
-    if name == "oom_killer" or (launch.exit and launch.exit.oom_kills):
-        victim = launch.value("oom_killer", "process") or "it"
+    elif name == "host_allocation":
+        summary = f"The host's memory ran out{when}, not the GPU's{_sizes(root)}."
+    elif name == "compiler_killed":
+        summary, missing = f"A kernel compiler was killed{when}: most likely the host's memory ran out.", [_KERNEL_LOG]
+    elif name == "oom_killer" or (launch.exit and launch.exit.oom_kills):
+        victim, root = launch.value("oom_killer", "process") or "it", root if name == "oom_killer" else None
         summary = f"The host's memory ran out{when}, and the OOM killer ended {victim}."
-        return Verdict("host_oom", Advice(summary, _host_fixes(scene)), error=root if name == "oom_killer" else None)
-    if (root is None or ending.is_echo(root)) and _signal(launch) == signal.SIGKILL and _host_is_suspect(run, scene):
+    elif (
+        (root is None or ending.is_echo(root)) and _signal(launch) == signal.SIGKILL and _host_is_suspect(run, evidence)
+    ):
         summary = f"A process was killed{when} with no error of its own: most likely the host's memory ran out."
-        return Verdict("host_oom", Advice(summary, _host_fixes(scene), missing=[_KERNEL_LOG]), error=_death(launch))
-    return None
+        root, missing = _death(launch), [_KERNEL_LOG]
+    else:
+        return None
+    if launch.saw("compiler_killed") or launch.value("oom_killer", "process") in _COMPILERS:
+        site = "compiler"
+    elif evidence.mentions("/cache_engine|memory_pool_host"):
+        site = "host_cache"
+    use = reading.model.host_use if reading else None
+    asked, available = (root.values.get(key) if root else None for key in ("asked", "available"))
+    shortage = Shortage("host_oom", "host", site, use.site if use and not site else None, asked, available)
+    return Verdict(
+        "host_oom", " ".join((summary, *_host_arithmetic(evidence, reading))), shortage, root, missing=missing
+    )
 
 
-def _host_is_suspect(run: Run, scene: Evidence) -> bool:
+def _sizes(error: Event | None) -> str:
+    asked, available = (error.values.get(key) if error else None for key in ("asked", "available"))
+    free = f" with {size_text(available)} free" if available and available > 0 else ""
+    return f": it asked for {size_text(asked)}{free}" if asked else ""
+
+
+def _host_arithmetic(evidence: Evidence, reading: Reading | None) -> Iterator[str]:
+    launch, container = evidence.launch, evidence.command.container if evidence.command else None
+    if use := reading.model.host_use if reading else None:
+        each = f" for each of {use.ranks} ranks, {size_text(use.each * use.ranks)} in all" if use.ranks > 1 else ""
+        yield f"{use.flag} sets aside {size_text(use.each)}{each}."
+    elif offloaded := [event.values["size"] for event in launch.named("offloaded")]:
+        yield f"Each rank keeps {size_text(max(offloaded))} of weights in host memory."
+    limit, total = getattr(container, "memory", None), evidence.platform.host_total
+    if limit and limit < (total or limit + 1):
+        yield f"The container may use {size_text(limit)}."
+    elif total:
+        yield f"The host has {size_text(total)}."
+    elif use and (free := launch.value("checkpoint", "host_free")):
+        yield f"The host had {size_text(free)} free as loading began."
+
+
+def _host_is_suspect(run: Run, evidence: Evidence) -> bool:
     """Probes and time limits end the whole tree; the kernel picks one process, usually during the start."""
-    launch, hardware = scene.launch, run.hardware
+    launch, hardware = evidence.launch, run.hardware
     if launch.stop or (launch.exit and launch.exit.oom_kills == 0):
         return False
     if hardware.machine.host_total and (peak := hardware.host_used.peak(run.now - _LAST_MOMENTS_S)):
         return peak > _HOST_FULL * hardware.machine.host_total
-    under_way = scene.phase not in (None, "start")
+    under_way = evidence.phase not in (None, "start")
     return not launch.ready and (launch.saw("child_died") or (under_way and launch.saw("shell_killed")))
 
 
-def _less_on_host(scene: Evidence) -> list[Proposal]:
-    name, dump = scene.root.name if scene.root else None, scene.launch.value("arguments", "settings") or {}
-    if name == "swap_too_large" or scene.mentions("/cache_engine"):
-        flag = "--swap-space"
-    elif name == "host_cache_too_large" or scene.mentions("memory_pool_host"):
-        sized = dump.get("hicache_size") or scene.command_flags("sglang").get("--hicache-size")
-        flag = "--hicache-size" if sized else "--hicache-ratio"
-    else:
-        return []
-    return [Proposal((lower(flag),), "a smaller cache in host memory")]
-
-
-def _host_fixes(scene: Evidence) -> list[Proposal]:
-    proposals = [act("more-host-memory", "more RAM, or a higher limit on the container or job")]
-    if scene.launch.saw("compiler_killed") or scene.launch.value("oom_killer", "process") in _COMPILERS:
-        jobs = Change("env", "MAX_JOBS", "lower", None, 1)
-        proposals.insert(0, Proposal((jobs,), "a slower first start", "Each kernel compiler takes several GiB."))
-    if scene.platform.unified:
-        proposals.append(smaller_model("The GPU and the host share this memory."))
-    return proposals
-
-
-def ended_from_outside(scene: Evidence) -> Verdict | None:
-    launch, number = scene.launch, _signal(scene.launch)
-    when = f"{doing(scene.phase)}{_elapsed(launch)}"
+def ended_from_outside(evidence: Evidence) -> Verdict | None:
+    launch, number = evidence.launch, _signal(evidence.launch)
+    when = f"{doing(evidence.phase)}{_elapsed(launch)}"
     if number in _CRASHES and not launch.stop:
-        summary = f"A process crashed with {_signal_name(number)}{when}."
-        return Verdict("not_memory", Advice(summary), error=_death(launch))
+        return Verdict("not_memory", f"A process crashed with {_signal_name(number)}{when}.", error=_death(launch))
     if number == signal.SIGBUS:
         summary = f"A process died of SIGBUS{when}: most likely /dev/shm is full."
-        return Verdict("host_oom", Advice(summary, [_MORE_SHM], missing=["the size of /dev/shm"]), error=_death(launch))
+        return Verdict(
+            "host_oom", summary, Shortage("host_oom", "shm"), _death(launch), missing=["the size of /dev/shm"]
+        )
     how = _how(launch, number)
     if how is None:
         return None
-    advice = Advice(f"{how}{when}. Nothing points to the GPU's memory.")
+    summary, missing = f"{how}{when}. Nothing points to the GPU's memory.", []
     if number == signal.SIGKILL or (launch.fatal and number is None):
         if launch.exit and launch.exit.oom_kills == 0:
-            advice.summary += " It was not the host's OOM killer."
+            summary += " It was not the host's OOM killer."
         else:
-            advice.missing.append(_KERNEL_LOG)
+            missing.append(_KERNEL_LOG)
     elif launch.saw("time_limit") and not launch.ready:
-        advice.summary += " Allow the start more time."
+        summary += " Allow the start more time."
     elif not launch.ready and not how.endswith("SIGINT"):
-        advice.summary += " If a probe or a time limit ended it, allow the start more time."
+        summary += " If a probe or a time limit ended it, allow the start more time."
     stop = launch.stop if isinstance(launch.stop, Event) else None
-    return Verdict("killed", advice, error=launch.latest("time_limit") or stop or _death(launch))
+    return Verdict("killed", summary, error=launch.latest("time_limit") or stop or _death(launch), missing=missing)
 
 
 def _how(launch: Launch, number: int | None) -> str | None:
@@ -137,8 +145,8 @@ def _death(launch: Launch) -> Event | None:
 
 def _signal(launch: Launch) -> int | None:
     """That ended a process. After any other sign of going down, the top one's SIGKILL is the engine's own clean-up."""
-    if launch.fatal and launch.fatal.name in _PRINTED_SIGNALS:
-        return _PRINTED_SIGNALS[launch.fatal.name]
+    if printed := ending.printed_signal(launch):
+        return printed
     statuses = [event.values.get("status") for event in launch.named("child_died", "child_status")]
     if launch.fatal is None:
         statuses.append(ending.exit_status(launch))

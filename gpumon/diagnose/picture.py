@@ -9,18 +9,18 @@ from gpumon.schema import Entry, Item, Phase
 from gpumon.units import GIB, gib
 
 
-def phases(case: Examination) -> Iterator[Phase]:
-    launch = case.scene.launch
+def phases(exam: Examination) -> Iterator[Phase]:
+    launch = exam.evidence.launch
     spans = [(span.name, span.start) for span in launch.phases.spans]
     end = launch.ended_at if launch.start else launch.last_logged_at
-    if case.outcome == "failed":
-        failure = case.scene.root or launch.fatal
+    if exam.outcome == "failed":
+        failure = exam.evidence.root or launch.fatal
         end = failure.t if failure else end
         # The frames may show that it had gone on to a phase which prints nothing.
-        phase = case.scene.phase
+        phase = exam.evidence.phase
         if phase and not launch.ready and not launch.stop and (not spans or spans[-1][0] != phase):
             spans.append((phase, end))
-    elif case.outcome in ("starting", "serving"):
+    elif exam.outcome in ("starting", "serving"):
         end = None
     for (name, start), (_, following) in zip(spans, [*spans[1:], (None, end)], strict=False):
         finish = following if following is None or start is None else max(following, start)
@@ -31,19 +31,19 @@ def _seconds(t: float | None) -> float | None:
     return None if t is None else round(t, 2)
 
 
-def ledger(case: Examination) -> tuple[Entry, ...]:
+def ledger(exam: Examination) -> tuple[Entry, ...]:
     """After a failed allocation, torch's figures say how much was in use that no line accounts for."""
-    entries, oom = case.reading.ledger if case.reading else (), case.scene.oom
+    entries, oom = exam.reading.ledger if exam.reading else (), exam.evidence.oom
     if oom is None:
         return entries
     parts: dict[Item, Entry] = {entry.item: entry for entry in entries if entry.item != "free"}
-    loading = case.scene.phase == "weights"
+    loading = exam.evidence.phase == "weights"
     if not oom.total or oom.free is None or not (loading or parts.keys() & {"weights", "kv"}):
         return tuple(parts.values()) if "weights" in parts else ()
     if oom.neighbours > GIB and gib(oom.neighbours) > (parts["others"].gib if "others" in parts else 0):
         parts["others"] = Entry("others", gib(oom.neighbours), "derived")
     rest = gib(oom.total - oom.free) - sum(entry.gib for entry in parts.values())
-    item: Item = "weights" if loading else "draft" if case.scene.phase == "draft" else "overhead"
+    item: Item = "weights" if loading else "draft" if exam.evidence.phase == "draft" else "overhead"
     size = round(rest + (parts.pop(item).gib if item in parts else 0), 4)
     if size > 0:
         parts[item] = Entry(item, size, "derived")
@@ -55,10 +55,10 @@ def _position(event: Event) -> float:
     return event.line if event.t is None else event.t
 
 
-def logged_memory(case: Examination) -> Series:
-    series, oom, root = Series(), case.scene.oom, case.scene.root
-    timed = case.scene.launch.last_logged_at is not None
-    levels = list(case.reading.levels if case.reading else ())
+def logged_memory(exam: Examination) -> Series:
+    series, oom, root = Series(), exam.evidence.oom, exam.evidence.root
+    timed = exam.evidence.launch.last_logged_at is not None
+    levels = list(exam.reading.levels if exam.reading else ())
     if root and oom and oom.total and oom.free is not None:
         levels.append((root, oom.total - oom.free))
     for event, level in levels:
@@ -66,11 +66,11 @@ def logged_memory(case: Examination) -> Series:
     return series
 
 
-def failed_at(case: Examination) -> float | None:
-    if case.outcome != "failed":
+def failed_at(exam: Examination) -> float | None:
+    if exam.outcome != "failed":
         return None
-    launch = case.scene.launch
-    event = case.scene.root or launch.fatal or case.verdict.error
+    launch = exam.evidence.launch
+    event = exam.evidence.root or launch.fatal or exam.verdict.error
     if event and (event.t is not None or launch.last_logged_at is None):
         return _position(event)
     return launch.ended_at or launch.last_logged_at

@@ -1,59 +1,232 @@
-"""Turns an engine's proposals into fixes: each is run forward, and dropped if any phase would fail."""
+"""The one search for fixes, and their one ranking.
 
-from collections.abc import Iterable
+Every lever that relieves the shortage is tried at its best value, with the cache's size fitted anew beside it. Where
+that is not enough, a lever for the next check to fail joins it. A candidate's rank is its price plus its risk, and the
+same number chooses a lever's value and orders the fixes.
+"""
 
-from gpumon.command.keywords import keyword_arguments
-from gpumon.engines.changes import as_changed
-from gpumon.engines.dialect import Dialect
-from gpumon.engines.evidence import Evidence
-from gpumon.engines.registry import syntax_of
-from gpumon.engines.sizing import Proposal, Sizing
-from gpumon.schema import Basis, Change, Entry, Fix
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from gpumon.engines.forward import Check, ForwardModel
+from gpumon.engines.levers import Lever, Price, of, shortage_of
+from gpumon.engines.margins import LEAST_CHANCE
+from gpumon.engines.shortage import Resource
+from gpumon.model.settings import Flags
+from gpumon.schema import Value
 
 MOST_FIXES = 3
 
-
-def solve(proposals: Iterable[Proposal], sizing: Sizing | None, scene: Evidence, dialect: Dialect | None) -> list[Fix]:
-    fixes: dict[tuple[Change, ...], Fix] = {}
-    for proposal in proposals:
-        moves = any(change.new is None or change.new != change.old for change in proposal.changes)
-        if moves and (fix := _checked(proposal, sizing, scene, dialect)):
-            fixes.setdefault(fix.changes, fix)
-    return list(fixes.values())
+_SURE = 0.03  # a risk that no further lever is worth
+_MOST_LEVERS = 3  # in one fix, besides the cache's size
+_GROWN = 2  # of the candidates that are not sure
+_SAMPLES = 7  # of a lever's values, before the search closes in
 
 
-def has_values(changes: Iterable[Change]) -> bool:
-    return all(
-        change.kind != "action" and (change.new is not None or change.direction == "unset") for change in changes
-    )
+class Move(NamedTuple):
+    lever: Lever[Any]
+    value: Value
 
 
-def _checked(proposal: Proposal, sizing: Sizing | None, scene: Evidence, dialect: Dialect | None) -> Fix | None:
-    exact = has_values(proposal.changes)
-    basis: Basis = "estimated" if exact else "direction"
-    ledger: tuple[Entry, ...] = ()
-    notes, costs = [proposal.note], [proposal.cost]
-    if proposal.modelled and sizing:
-        prediction = sizing.predict(as_changed(proposal.changes))
-        if prediction.failure:
-            return None
-        ledger = prediction.ledger
-        costs += prediction.unmet.values()
-        if prediction.assumptions:
-            notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
-        else:
-            basis = "computed"
-    command = _command(proposal.changes, scene, dialect) if exact else None
-    return Fix(proposal.changes, basis, "; ".join(costs), ledger, command, " ".join(filter(None, notes)) or None)
+Moves = tuple[Move, ...]
 
 
-def _command(changes: tuple[Change, ...], scene: Evidence, dialect: Dialect | None) -> str | None:
-    command = scene.command
-    if command and dialect and command.engine not in (None, dialect.name):
-        return None
-    if command and command.can_make(changes):
-        return command.edited(changes).shell()
-    has_flags = any(change.kind == "flag" for change in changes)
-    if dialect and has_flags and not (command and command.engine) and dialect.is_embedded(scene.launch):
-        return keyword_arguments(syntax_of(dialect.name), changes)
-    return None
+@dataclass(frozen=True)
+class Candidate:
+    moves: Moves
+    risk: float
+    price: float
+    weakest: Check | None = None
+
+    @property
+    def rank(self) -> float:
+        return self.risk + self.price
+
+    @property
+    def costly(self) -> Moves:
+        return tuple(move for move in self.moves if not move.lever.sizes_cache)
+
+    @property
+    def flags(self) -> frozenset[str]:
+        return frozenset(move.lever.flag for move in self.moves)
+
+
+@dataclass(frozen=True)
+class Search:
+    model: ForwardModel  # facing a shortage
+    levers: Sequence[Lever[Any]]
+    earlier: Sequence[ForwardModel] = ()  # of attempts that failed, each facing its own
+    _judged: dict[Moves, Candidate] = field(default_factory=dict, init=False)
+    _values: dict[Lever[Any], Sequence[Value]] = field(default_factory=dict, init=False)
+
+    def best(self) -> list[Candidate]:
+        shortage = shortage_of(self.model)
+        levers = [lever for lever in self._usable if lever.touches(shortage.resource, shortage.culprit)]
+        found = [self._by_odds(lever) for lever in levers if lever.odds is not None]
+        alone = [self._best_with(lever, ()) for lever in levers if lever.odds is None]
+        unsure = sorted((each for each in alone if each.risk > _SURE), key=lambda each: (bool(each.costly), each.rank))
+        found += [*alone, *(grown for each in unsure[: _GROWN + 1] for grown in self._grown(each))]
+        chosen: list[Candidate] = []
+        for candidate in sorted(map(self._trimmed, found), key=lambda each: each.rank):
+            if self._is_worth_a_launch(candidate) and not any(_repeats(candidate, other) for other in chosen):
+                chosen.append(candidate)
+        return chosen
+
+    def changed(self, moves: Moves) -> Flags:
+        """The levers' own flags come first, and outrank those that go along with one."""
+        own = {lever.flag: value for lever, value in moves if lever.kind != "action"}
+        along = [lever.along(self.model, value) for lever, value in moves if lever.along]
+        return {**own, **{flag: value for each in along for flag, value in each.items() if flag not in own}}
+
+    def has_value(self, move: Move) -> bool:
+        lever = move.lever
+        if lever.odds is not None:
+            return move.value is not None or lever.direction == "unset"
+        return lever.direction in ("set", "unset") or self.model.knows(lever.flag) or lever.from_nothing > 0
+
+    @cached_property
+    def _usable(self) -> list[Lever[Any]]:
+        accepted = (lever for lever in self.levers if lever.is_accepted(self.model))
+        self._values.update({lever: values for lever in accepted if (values := lever.candidates(self.model))})
+        return list(self._values)
+
+    @cached_property
+    def _sizers(self) -> list[Lever[Any]]:
+        """The cache's size moves against the shortage only for a check that rests on sure figures."""
+        wanted = {shortage_of(self.model).resource, *(check.resource for check in self._own.checks if check.firm)}
+        return [lever for lever in self._usable if lever.sizes_cache and wanted & lever.relieves.keys()]
+
+    @cached_property
+    def _own(self) -> Any:
+        return self.model.trial({})
+
+    @cached_property
+    def _own_risks(self) -> dict[tuple[Resource, str], float]:
+        return {(check.resource, check.cause): check.risk for check in self._own.checks}
+
+    def _by_odds(self, lever: Lever[Any]) -> Candidate:
+        moves = (Move(lever, self._values[lever][0]),)
+        return Candidate(moves, -math.log(of(lever.odds, self.model)), self._price(moves))
+
+    def _best_with(self, lever: Lever[Any], others: Moves) -> Candidate:
+        def resized(sizer: Lever[Any]) -> Candidate:
+            return self._tuned(lever, lambda move: self._tuned(sizer, lambda size: self._judge((*others, move, size))))
+
+        alone = self._tuned(lever, lambda move: self._judge((*others, move)))
+        if lever.sizes_cache or (alone.risk < _SURE and len(self._values[lever]) == 1):
+            return alone
+        return min((alone, *(resized(sizer) for sizer in self._sizers if sizer.flag != lever.flag)), key=_rank)
+
+    def _grown(self, candidate: Candidate) -> Iterator[Candidate]:
+        while candidate.risk > _SURE and candidate.weakest and len(candidate.costly) < _MOST_LEVERS:
+            others, price = candidate.costly, self._price(candidate.costly)
+            partners = [
+                lever
+                for lever in self._usable
+                if lever.odds is None and not lever.sizes_cache and lever.flag not in candidate.flags
+                if self._can_help(lever, candidate.weakest) and price + of(lever.price, self.model) < candidate.rank
+            ]
+            best = min((self._best_with(lever, others) for lever in partners), key=_rank, default=candidate)
+            if best.rank >= candidate.rank:
+                return
+            # Those before it went as far as they could, and may now ease off.
+            for move in others:
+                rest = tuple(each for each in best.costly if each.lever is not move.lever)
+                best = min(best, self._best_with(move.lever, rest), key=_rank)
+            yield (candidate := best)
+
+    def _can_help(self, lever: Lever[Any], check: Check) -> bool:
+        shortage = shortage_of(self.model)
+        if check.resource == shortage.resource:
+            return lever.touches(check.resource, shortage.culprit)
+        return any(lever.touches(check.resource, site) for site in (shortage.culprit, "forward", "graphs"))
+
+    def _tuned(self, lever: Lever[Any], judge: Callable[[Move], Candidate]) -> Candidate:
+        """The rank falls and then rises along a lever's values, but has flat stretches that would mislead a bisection."""
+        values = self._values[lever]
+        step = max(math.ceil((len(values) - 1) / (_SAMPLES - 1)), 1)
+        tried = {at: judge(Move(lever, values[at])) for at in (*range(0, len(values), step), len(values) - 1)}
+        while True:
+            best = min(tried, key=lambda at: (round(tried[at].rank, 6), at))
+            if step == 1:
+                return tried[best]
+            step = math.ceil(step / 2)
+            for at in {best - step, best + step} - tried.keys():
+                if 0 <= at < len(values):
+                    tried[at] = judge(Move(lever, values[at]))
+
+    def _judge(self, moves: Moves) -> Candidate:
+        if moves not in self._judged:
+            changed = self.changed(moves)
+            trial, own = self.model.trial(changed), self._own
+            risks = [(self._risk(check), check) for check in trial.checks]
+            risk = sum(risk for risk, _ in risks) + sum(self._risk_of_repeating(each, changed) for each in self.earlier)
+            lost = max(1 - trial.cache / own.cache, 0) if own.cache > 0 else 0
+            cramped = 1 - min(max(trial.cache / trial.roomy_cache, 0), 1) if trial.roomy_cache > 0 else 0
+            price = self._price(moves) + Price.LOST_CACHE * min(lost, 1) + Price.CRAMPED_CACHE * cramped**2
+            weakest = max(risks, key=lambda pair: pair[0])[1] if risks else None
+            self._judged[moves] = Candidate(moves, risk if risks else math.inf, price, weakest)
+        return self._judged[moves]
+
+    def _risk(self, check: Check) -> float:
+        if not check.granted:
+            return check.risk
+        return max(check.risk - self._own_risks.get((check.resource, check.cause), 0), 0)
+
+    def _risk_of_repeating(self, earlier: ForwardModel, changed: Flags) -> float:
+        """An earlier attempt's failure still binds, if its model can see why this launch got past it."""
+        since = {flag: value for flag, value in self.model.flags.items() if value != earlier.flags.get(flag)}
+        shortage = shortage_of(earlier)
+
+        def risk(flags: Flags) -> float:
+            checks = earlier.trial(flags).checks
+            return sum(
+                each.risk for each in checks if (each.resource, each.cause) == (shortage.resource, shortage.cause)
+            )
+
+        return max(risk({**since, **changed}) - risk(since), 0)
+
+    def _price(self, moves: Moves) -> float:
+        model, shortage, price = self.model, shortage_of(self.model), 0.0
+        for move in moves:
+            lever, value = move
+            price += of(lever.price, model)
+            if lever.price_of_halving and isinstance(value, int | float) and value > 0:
+                price += lever.price_of_halving * abs(
+                    math.log2(value / max(model.present(lever.flag), lever.from_nothing or 0.01))
+                )
+            if lever.kind != "action" and not self.has_value(move):
+                price += Price.NO_VALUE
+            if lever.relieves.get(shortage.resource) and shortage.site is None:
+                price += Price.WRONG_SUSPECT
+        return price
+
+    def _trimmed(self, candidate: Candidate) -> Candidate:
+        """Without any lever that is not worth its price."""
+        for move in candidate.moves if len(candidate.moves) > 1 else ():
+            lighter = self._judge(tuple(each for each in candidate.moves if each != move))
+            if lighter.rank <= candidate.rank:
+                return self._trimmed(lighter)
+        return candidate
+
+    def _is_worth_a_launch(self, candidate: Candidate) -> bool:
+        shortage = shortage_of(self.model)
+        touches = any(move.lever.touches(shortage.resource, shortage.culprit) for move in candidate.moves)
+        return touches and candidate.risk < -math.log(LEAST_CHANCE)
+
+
+def _rank(candidate: Candidate) -> float:
+    return candidate.rank
+
+
+def _repeats(candidate: Candidate, better: Candidate) -> bool:
+    """It costs the user the same things, or those and more although the better one is likely enough."""
+    costs, better_costs = ({move.lever.flag for move in each.costly} for each in (candidate, better))
+    if costs == better_costs:
+        return bool(costs) or candidate.flags == better.flags
+    if "more-gpu-memory" in costs:
+        return any(move.lever.takes_more_gpus for move in better.moves)
+    return bool(better_costs) and costs > better_costs and better.risk < 0.3

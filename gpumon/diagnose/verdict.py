@@ -1,9 +1,9 @@
-"""A cause, before any fix is worked out."""
+"""A cause and its shortage, before any fix is worked out."""
 
 from dataclasses import dataclass, field
 
 from gpumon.decode.event import Event
-from gpumon.engines.sizing import Advice
+from gpumon.engines.shortage import Shortage
 from gpumon.schema import Cause, PhaseName
 
 _DOING: dict[PhaseName, str] = {
@@ -21,12 +21,14 @@ _DOING: dict[PhaseName, str] = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
     cause: Cause
-    advice: Advice
-    evidence: list[int] = field(default_factory=list)
+    summary: str
+    shortage: Shortage | None = None  # None where no flag can be the answer
     error: Event | None = None
+    lines: list[int] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
     comfort: str = ""  # follows the summary, unless a finding belies it
 
 

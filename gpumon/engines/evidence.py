@@ -1,21 +1,16 @@
 """All that is known around one launch, from the log, the samples, the files and the user."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from gpumon.command.command import Command
+from gpumon.decode.event import Event
 from gpumon.engines.estimate import ModelOnCard
+from gpumon.engines.oom import Oom
 from gpumon.model.cards import Card
-
-if TYPE_CHECKING:
-    from gpumon.command.command import Command
-    from gpumon.decode.event import Event
-    from gpumon.engines.oom import Oom
-    from gpumon.model.shape import Shape
-    from gpumon.run.launch import Launch
-    from gpumon.schema import Origin, PhaseName, Value
+from gpumon.run.launch import Launch
+from gpumon.schema import Origin, PhaseName, Site, Value
 
 
 class Figure(NamedTuple):
@@ -38,7 +33,7 @@ class Platform:
     host_in_use_at_start: int | None = None
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
 
-    def on_host(self) -> Platform:
+    def on_host(self) -> "Platform":
         """For an engine that runs on the CPU, whatever GPUs there are."""
         if self.host_total is None:
             return Platform(env=self.env)
@@ -55,34 +50,16 @@ class Evidence:
     launch: Launch
     command: Command | None
     platform: Platform
-    shape: Shape | None
-    checkpoint: Figure | None  # the weights as they lie on disk, for all GPUs together
+    on: ModelOnCard
     root: Event | None  # the error beneath the cascade
     oom: Oom | None
     phase: PhaseName | None  # in which the launch failed, or else the one that it is in
     clues: tuple[str, ...]  # the root error's frames
+    phase_is_guess: bool = False
+    site: Site | None = None  # as those show it
 
     def mentions(self, pattern: str) -> bool:
         return any(re.search(pattern, clue) for clue in self.clues)
-
-    @property
-    def in_encoder(self) -> bool:
-        return self.mentions(r"vision|vit_|visual|_encoder|embed_mm|multimodal_embed|embed_multimodal|image_feature")
-
-    @property
-    def in_frontend(self) -> bool:
-        """In the server's own process, to which the engine's workers look like neighbours."""
-        return self.mentions(r"tokenizer_manager|multimodal/process|image_processing")
-
-    @property
-    def in_trainer(self) -> bool:
-        """In a trainer's code that shares the engine's process."""
-        trains = self.mentions(r"trainer\.py:|/autograd/|:from_pretrained$|/(deepspeed|megatron|fsdp)/")
-        return trains and not self.mentions(r"\b(vllm|sglang)/")
-
-    def model_on_card(self) -> ModelOnCard:
-        platform, size = self.platform, self.checkpoint.size if self.checkpoint else None
-        return ModelOnCard(self.shape, size, {}, platform.card, None, platform.env, platform.free_on_each)
 
     def command_flags(self, engine: str) -> dict[str, Value]:
         return dict(self.command.flags) if self.command and self.command.engine == engine else {}

@@ -1,19 +1,16 @@
 """Picking figures out of events and flags."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpumon.decode.event import Event
 from gpumon.engines.evidence import Figure
-from gpumon.engines.sizing import Flags
+from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
+from gpumon.model.settings import Flags
 from gpumon.schema import Entry, Item, Value
 from gpumon.units import GIB, gib
 
-ROUNDING = GIB // 200  # a figure printed to two places of a GiB is this far off at most
-CUDA_CONTEXT = GIB // 2  # what a process holds before the engine first measures; 0.3 to 0.6 GiB in logs
 _OWN_SHARE = 0.025  # of a large GPU, which its context and NCCL may take
-WORTH_A_RESTART = 0.015  # the least step of a memory fraction that is worth suggesting to an engine that serves
 
 
 def having(events: Iterable[Event], key: str) -> list[Event]:
@@ -66,20 +63,6 @@ def count(flags: Flags, name: str) -> int | None:
     """The flag's value, if that is a positive number."""
     value = number(flags, name)
     return int(value) if value is not None and value >= 1 else None
-
-
-def floor_fraction(value: float) -> float:
-    return math.floor(value * 100 + 1e-9) / 100
-
-
-def ceil_fraction(value: float) -> float:
-    return math.ceil(value * 100 - 1e-9) / 100
-
-
-def fractions_down(start: float, stop: float = 0.0) -> list[float]:
-    """The hundredths from `start` down to, but not including, `stop`."""
-    first, last = round(floor_fraction(min(start, 1.0)) * 100), round(floor_fraction(max(stop, 0.0)) * 100)
-    return [step / 100 for step in range(first, last, -1)]
 
 
 def ledger(parts: Mapping[Item, Figure | None], total: int | None) -> tuple[Entry, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpumon.decode.event import Event
+from gpumon.engines.margins import FRAGMENTED_SHARE
 from gpumon.schema import Cause, PhaseName
 from gpumon.units import GIB
 
@@ -21,8 +22,6 @@ OOM_CAUSES: dict[PhaseName | None, Cause] = {
 
 # Contexts, NCCL and kernels, which torch does not count. Generous, so that a neighbour is never invented.
 _UNCOUNTED_SHARE = 0.1
-_FRAGMENTED_SHARE = 0.03
-_LARGEST_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,25 +35,26 @@ class Oom:
     neighbour_pids: tuple[int, ...] = ()
     after_graphs: bool = False
     other_vendor: bool = False
+    graphs: int = 0  # in graphs' pools
+    capped: bool = False  # torch was told to leave some of the GPU alone
 
     @property
     def shortfall(self) -> int | None:
         """A lower bound: whatever was to be allocated next is unknown."""
         return None if self.request is None else max(self.request - (self.free or 0), 0)
 
-    def room_to_make(self, total: int, *, least: float, share: float) -> float | None:
-        """The allocation that failed is seldom the last: more copies of it, graphs or layers may be still to come."""
-        if self.request is None or self.shortfall is None:
-            return None
-        return self.shortfall + max(least, share * total, min(2 * self.request, _LARGEST_MARGIN * total))
-
     @property
     def exceeds_card(self) -> bool:
         return self.request is not None and self.total is not None and self.request > self.total
 
     @property
+    def had_room(self) -> bool:
+        """So much more was free than was asked for that the GPU cannot have been the limit."""
+        return bool(self.request and self.free and self.free > max(2 * self.request, self.request + 2 * GIB))
+
+    @property
     def fragmented(self) -> bool:
-        worth_it = _FRAGMENTED_SHARE * (self.total or 0)
+        worth_it = FRAGMENTED_SHARE * (self.total or 0)
         return self.request is not None and self.unallocated >= max(self.request, GIB, worth_it)
 
 
@@ -81,5 +81,7 @@ def read_oom(event: Event, own_pids: Collection[int]) -> Oom:
         neighbours=neighbours,
         neighbour_pids=tuple(pid for pid, share in shares.items() if share >= neighbours / 4 and neighbours),
         after_graphs=bool(values.get("graph_pools")),
+        graphs=values.get("graph_pools", 0),
+        capped="allowed" in values,
         other_vendor=values.get("platform") != "CUDA",
     )

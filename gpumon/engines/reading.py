@@ -1,24 +1,32 @@
-"""One launch as its engine understands it."""
+"""What the solver needs from an engine: its reading of a launch, its sites and its levers."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gpumon.decode.event import Event
-from gpumon.engines.sizing import Sizing
-from gpumon.schema import Cause, Entry, Facts, Finding
+from gpumon.engines.evidence import Evidence
+from gpumon.engines.forward import ForwardModel
+from gpumon.engines.levers import Lever
+from gpumon.engines.registry import declared
+from gpumon.engines.shortage import Shortage
+from gpumon.model.settings import Flags
+from gpumon.schema import Entry, Facts, Finding, Site
 
 
 @dataclass(frozen=True)
 class Refusal:
     """One of the engine's own checks failed, or is bound to."""
 
-    cause: Cause
-    evidence: tuple[Event, ...]
+    shortage: Shortage
+    lines: tuple[Event, ...]
 
 
 @dataclass(frozen=True)
 class Reading:
-    sizing: Sizing
+    model: ForwardModel
     version: str | None
+    flags: Flags  # those that bear on memory
     facts: Facts
     ledger: tuple[Entry, ...]
     capacity: int | None
@@ -27,3 +35,36 @@ class Reading:
     rank_figures: tuple[Event, ...]  # the line that sizes each rank, the tightest first
     refusal: Refusal | None
     findings: tuple[Finding, ...]  # for a launch that started
+    cache_makes_room: bool  # for the allocation that failed, if one did
+    suspect: Site | None  # who likeliest asked for it, where the frames do not say
+    capped_by: str | None = None  # the flag that keeps the cache below its budget
+    state_limits_requests: bool = False
+
+
+@dataclass(frozen=True)
+class Engine:
+    gpus: Callable[[Flags], slice]  # which of the visible GPUs these flags take
+    read: Callable[[Evidence], Reading]
+    describe: Callable[[Any], str]  # the shortage that its model faces, where one of its own checks fails
+    missing: Callable[[Any], list[str]]  # what would sharpen the fixes for that model
+    preempted: str  # its word for a request that is put back
+
+
+def engine_named(name: str) -> Engine:
+    engine: Engine = declared(name, "engine")
+    return engine
+
+
+def levers_of(name: str) -> Sequence[Lever[Any]]:
+    levers: Sequence[Lever[Any]] = declared(name, "levers")
+    return levers
+
+
+def capacity_finding(tokens: int, context: int | None, concurrency: float | None) -> Finding:
+    summary = f"The cache holds {tokens:,} tokens"
+    if context:
+        at_once = concurrency or tokens / context
+        longest = context if at_once >= 1 else tokens
+        fit = f"{int(at_once):,} of that length fit" if at_once >= 2 else "one of that length fits"
+        summary += f". The longest request is {longest:,} tokens, and {fit} at once"
+    return Finding("capacity", f"{summary}.")

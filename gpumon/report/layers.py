@@ -178,7 +178,7 @@ class _LaunchLayers:
 
     def __init__(self, launch: Launch, analysis: Analysis, samples: Samples) -> None:
         self._launch, self._analysis, self._samples = launch, analysis, samples
-        self._ledger = analysis.report.ledger
+        self._ledger = analysis.start_ledger
         self._attached = bool(launch.start and launch.start.attached)
         self.start = position_of(launch)
         self.budget = (analysis.report.budget_gib or 0) * GIB

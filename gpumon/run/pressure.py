@@ -42,14 +42,6 @@ class Pressure:
         return self.preemptions > 0 or self._lasts(self._crowded_readings)
 
     @property
-    def running(self) -> int | None:
-        return self.crowded.running if self.crowded else None
-
-    @property
-    def most_waiting(self) -> int:
-        return self.crowded.waiting if self.crowded else 0
-
-    @property
     def has_queue(self) -> bool:
         return self._lasts(self._queued_readings)
 
@@ -57,8 +49,7 @@ class Pressure:
     def filled_up(self) -> bool:
         return self.peak_usage > NEARLY_FULL or self.felt
 
-    def add_reading(self, t: float | None, line: int | None, usage: Backlog | float, *counts: int) -> None:
-        reading = usage if isinstance(usage, Backlog) else Backlog(usage, counts[0], counts[1])
+    def add_reading(self, t: float | None, line: int | None, reading: Backlog) -> None:
         self._readings += 1
         self.most_running = max(self.most_running, reading.running)
         self.peak_by_rank[reading.rank] = max(self.peak_by_rank.get(reading.rank, 0), reading.usage)

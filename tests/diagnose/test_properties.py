@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpumon.diagnose.analysis import analyse
 from gpumon.diagnose.examination import examine
-from gpumon.engines.changes import as_changed
+from gpumon.diagnose.fixes import as_changed
 from recordings.reconstruct import QWEN_27B
 from tests.diagnose import logs
 

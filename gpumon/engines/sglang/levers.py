@@ -1,162 +1,489 @@
-"""The changes that move SGLang's memory, each offered only where this release and machine accept it."""
+"""The changes that move SGLang's memory."""
 
-from __future__ import annotations
+from dataclasses import replace
+from typing import Any
 
-from typing import TYPE_CHECKING
-
-from gpumon.engines.changes import has_fp8_cache, lower, more_gpus, move, smaller_adapters, smaller_model
-from gpumon.engines.figures import count, fractions_down
-from gpumon.engines.sglang.defaults import Era
-from gpumon.engines.sglang.pools import replicas, requests_asked
+from gpumon.engines.figures import count, number
+from gpumon.engines.levers import (
+    ANY,
+    BATCH_SIZES,
+    FRACTIONS,
+    PREFILL_SITES,
+    REQUEST_COUNTS,
+    Lever,
+    Price,
+    fewest_requests,
+    has_fp8,
+    more_ranks,
+    shortage_of,
+    shortest_context,
+)
+from gpumon.engines.margins import HOST_RESERVE
+from gpumon.engines.sglang.defaults import Era, attention_replicas
+from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.settings import (
     CHUNK,
+    CONTEXT,
+    DRAFT_PATH,
     FRACTION,
     KV_DTYPE,
     NO_OVERLAP,
     REQUESTS,
     SLOTS,
     SPECULATION,
+    STATE_DTYPE,
+    STATE_RATIO,
     TENSOR_PARALLEL,
     TOKENS,
+    WINDOW_RATIO,
 )
-from gpumon.engines.sizing import Flags, Proposal
-from gpumon.schema import Avoid, Change
-from gpumon.units import GIB
+from gpumon.model.settings import Flags
+from gpumon.schema import Value
+from gpumon.units import GIB, MIB, size_text
 
-if TYPE_CHECKING:
-    from gpumon.engines.sglang.sizing import SglangSizing
-
-NEED_WEIGHT_LINES = "the log's 'Load weight begin' and 'Load weight end' lines"
-LESS_SLACK = "less room for graphs and activations"
-NOT_LOWER = Avoid(FRACTION, "lower", "It shrinks pools that are already too small.")
-HOST_RESERVE = 0.12  # of unified memory
-HIGHEST_BLIND_FRACTION = 0.9  # where no figure shows what activations need
-_ACTIVATIONS, _DRAFT_MARGIN = 0.04, 0.03  # of the memory at start
-_MOST_REQUESTS_TRIED = 256
-_TOKENS_A_REQUEST = 2048
-_ENOUGH_TOKENS = 32768
+_HIGHEST_FRACTION = 0.97
+_LARGER_THAN_ANY_DRAFT = 20 * GIB
+_TOKEN_COUNTS = tuple(size << power for power in range(9, 24) for size in (2, 3))
+_RATIOS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0)
+_RENAMED = (0, 5, 14)
 
 
-def fraction(sizing: SglangSizing, new: float) -> Change:
-    return move(FRACTION, sizing.settings.fraction, new)
-
-
-def scaling_note(sizing: SglangSizing) -> str:
-    scale = sizing.settings.scale
-    return f" The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else ""
-
-
-def pinning(sizing: SglangSizing, *changes: Change) -> tuple[Change, ...]:
+def _pin_fraction(model: SglangModel, value: Value = None) -> Flags:
     """A fraction left to the engine is worked out again from the other flags, and the pools take back the saving."""
-    settings = sizing.settings
-    floating = settings.given is not None and FRACTION not in settings.given and not settings.fraction_assumed
-    if floating and settings.fraction and 0 < settings.fraction <= 1:
-        return (*changes, fraction(sizing, settings.fraction))
-    return changes
+    given, fraction = model.settings.given, model.settings.fraction
+    floating = given is not None and FRACTION not in given and FRACTION not in model.guessed
+    return {FRACTION: fraction} if floating and fraction and 0 < fraction <= 1 else {}
 
 
-def is_comfortable(sizing: SglangSizing, changed: Flags) -> bool:
-    """Starts with a margin at every step, and runs as many requests as it was asked to."""
-    flags = {**sizing.flags, **changed}
-    start, basis = sizing.run(flags), sizing.basis or 0
-    if start is None or not start.pools.viable:
-        return False
-    asked = requests_asked(flags)
-    wanted_tokens = min(max(sizing.context or 0, asked * _TOKENS_A_REQUEST), _ENOUGH_TOKENS)
-    wanted_tokens = min(wanted_tokens, count(flags, TOKENS) or wanted_tokens)
-    return (
-        (start.pools.running or 0) >= asked
-        and (start.pools.tokens is None or start.pools.tokens >= wanted_tokens)
-        and (start.spare_at_draft is None or start.spare_at_draft >= max(1.5 * GIB, _DRAFT_MARGIN * basis))
-        and start.spare >= max(GIB, (HOST_RESERVE if sizing.platform.unified else _ACTIVATIONS) * basis)
+def _highest_fraction(model: SglangModel) -> float:
+    return (1 - HOST_RESERVE / 2 if model.platform.unified else _HIGHEST_FRACTION) / model.settings.scale
+
+
+def _scale_note(model: SglangModel) -> str | None:
+    scale = model.settings.scale
+    return f"The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else None
+
+
+def _why_not_higher(model: SglangModel) -> str | None:
+    start = model.own_start
+    if model.lacks("load", "cache") and model.is_capped:
+        return f"{TOKENS} caps the pool, whatever the fraction."
+    if not model.lacks("budget", "state") or model.has_pools or model.left is None or model.unlogged:
+        return None
+    if model.lacks("state") and start.spare_at_draft is not None:
+        return "The draft model loads afterwards, into what the fraction leaves."
+    if model.lacks("budget") and model.left < 0.04 * model.basis.likely:
+        return f"Only {size_text(max(model.left, 0))} is left after the weights, for the pool and all else."
+    return None
+
+
+def _why_not_lower(model: SglangModel) -> str | None:
+    oom = shortage_of(model).oom
+    if model.lacks("weights"):
+        return "It is only used once all weights have loaded."
+    if model.lacks("peak") and oom:
+        return "No pool can make room for this." if oom.exceeds_card else "The pool is only backed after capture."
+    return None
+
+
+def _why_not_fewer(model: SglangModel) -> str | None:
+    by_budget = model.era >= Era.V0_5_16 and not (count(model.flags, SLOTS) or model.flags.get("--disable-radix-cache"))
+    if model.lacks("state") and by_budget and not model.has_pools:
+        return "The number of slots does not depend on it."
+    return None
+
+
+def _requests(model: SglangModel) -> list[Value]:
+    """DP-attention ranks share the limit."""
+    return [size * attention_replicas(model.flags) for size in REQUEST_COUNTS]
+
+
+def _slot_counts(model: SglangModel) -> list[Value]:
+    return [size * model.slots_a_request(model.working) * attention_replicas(model.flags) for size in REQUEST_COUNTS]
+
+
+def _splits_by_ratio(model: SglangModel) -> bool:
+    return model.hybrid and model.era >= Era.V0_5_10 and not count(model.flags, SLOTS)
+
+
+def _takes_no_buffer(model: SglangModel) -> bool:
+    """Mirrors validate_mamba_no_buffer (1.0)."""
+    flags = model.flags
+    refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
+    return model.slots_a_request(model.working) > 3 and not (refused or flags.get(SPECULATION))
+
+
+def _has_no_draft(model: SglangModel) -> bool:
+    """With no draft path and no draft head, the whole target loads a second time."""
+    shape = model.on.shape
+    implicit = model.flags.get(SPECULATION) and not model.flags.get(DRAFT_PATH) and not (shape and shape.has_draft_head)
+    return bool(implicit and (model.free_for_draft or 0) > _LARGER_THAN_ANY_DRAFT)
+
+
+def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
+    def fitting(model: SglangModel) -> list[Value]:
+        """Every rank asks for as much, and those before this one have had theirs."""
+        shortage, old = shortage_of(model), number(model.flags, flag)
+        if not (old and shortage.asked and shortage.available):
+            return []
+        new = int(0.9 * old * shortage.available / shortage.asked / unit) * unit
+        return [round(new, 1)] if new > 1 else []
+
+    return Lever(
+        flag=flag,
+        direction="lower",
+        relieves={"host": ("host_cache",)},
+        when=lambda model: bool(model.flags.get("--hicache-size")) == (flag == "--hicache-size"),
+        values=fitting,
+        odds=0.8,
+        price=Price.NOTHING,
+        cost="a smaller cache in host memory",
     )
 
 
-def best_fraction(sizing: SglangSizing, changed: Flags) -> float | None:
-    """The comfortable fraction nearest to the user's. Results are not monotonic, so every hundredth is tried."""
-    old = sizing.settings.fraction or 0
-    nearest_first = sorted(fractions_down(0.99), key=lambda value: abs(value - old))
-    return next((value for value in nearest_first if is_comfortable(sizing, {**changed, FRACTION: value})), None)
+_FEWER = Lever[SglangModel](
+    flag=REQUESTS,
+    direction="lower",
+    relieves={"state": ANY, "headroom": ("sampler", "draft"), "peak": ("sampler",)},
+    when=lambda model: not (model.has_pools and model.lacks("state")),
+    values=_requests,
+    floor=fewest_requests,
+    along=_pin_fraction,
+    price=Price.CONCURRENCY,
+    price_of_halving=0.05,
+    cost="at most {new:,} requests run at once, not {old:,}",
+    vague_cost="fewer requests at once",
+    why_not=_why_not_fewer,
+)
+_SMALLER_GRAPHS = Lever[SglangModel](
+    flag="--cuda-graph-max-bs",
+    direction="lower",
+    relieves={"headroom": ("graphs",), "peak": ("graphs",)},
+    until=_RENAMED,
+    when=lambda model: not any(flag.startswith("--cuda-graph-bs") for flag in model.settings.given or ()),
+    values=(4, 8, 16, 32, 64, 128, 256),
+    along=_pin_fraction,
+    price=Price.CONCURRENCY,
+    price_of_halving=0.04,
+    cost="batches of over {new} requests decode more slowly",
+    vague_cost="large batches decode more slowly",
+)
+_NO_PREFILL_GRAPHS = Lever[SglangModel](
+    flag="--disable-piecewise-cuda-graph",
+    direction="set",
+    relieves={"headroom": ("prefill_graphs",), "peak": ("prefill_graphs",)},
+    since=(0, 5, 10),
+    until=_RENAMED,
+    values=(True,),
+    along=_pin_fraction,
+    price=Price.PREFILL_SPEED,
+    cost="slower prefill",
+)
+_NO_BUFFER = Lever[SglangModel](
+    flag="--mamba-scheduler-strategy",
+    direction="set",
+    relieves={"state": ANY},
+    since=(0, 5, 7),
+    until=_RENAMED,
+    when=_takes_no_buffer,
+    values=("no_buffer",),
+    along=lambda model, value: {NO_OVERLAP: True},
+    price=Price.DECODE_SPEED,
+    cost="no overlap scheduling",
+    note="A request then needs 3 slots.",
+)
+_FEWER_ADAPTERS = Lever[SglangModel](
+    flag="--max-loras-per-batch",
+    direction="lower",
+    relieves={"weights": ("adapters",), "budget": ("adapters",)},
+    when=lambda model: "--max-device-loras" not in model.flags,
+    values=REQUEST_COUNTS,
+    price=Price.NOTHING,
+    price_of_halving=0.05,
+    cost="at most {new} adapters in a batch",
+    vague_cost="fewer adapters at once",
+)
 
-
-def most_requests(sizing: SglangSizing, *, pin_slots: bool = False) -> list[Proposal]:
-    """The most requests that fit at once, with the fraction that lets them."""
-    old, step = count(sizing.flags, REQUESTS), replicas(sizing.flags)
-    if old is None:
-        return []
-    for requests in range(min(old, _MOST_REQUESTS_TRIED * step) // step * step, 0, -step):
-        changed = {REQUESTS: requests} | ({SLOTS: requests * sizing.per_request(sizing.flags)} if pin_slots else {})
-        if (value := best_fraction(sizing, changed)) is not None:
-            cost = f"{requests} requests at once, not {old}" if requests < old else "smaller pools"
-            if pin_slots:
-                cost += "; less prefix reuse"
-            return [_modelled(sizing, {**changed, FRACTION: value}, cost)]
-    return []
-
-
-def no_speculation(sizing: SglangSizing, note: str | None = None) -> list[Proposal]:
-    if not sizing.flags.get(SPECULATION):
-        return []
-    off = move(SPECULATION, (sizing.settings.given or sizing.flags).get(SPECULATION), None)
-    changed = {SPECULATION: None, REQUESTS: (sizing.settings.given or {}).get(REQUESTS)}
-    value = best_fraction(sizing, changed) if sizing.slot is not None and sizing.crash is None else None
-    changes = pinning(sizing, off) if value in (None, sizing.settings.fraction) else (off, fraction(sizing, value or 0))
-    return [Proposal(changes, "slower decoding", note, modelled=value is not None)]
-
-
-def smaller_chunks(sizing: SglangSizing) -> list[Proposal]:
-    old, note = count(sizing.flags, CHUNK), "Activations grow with the tokens in a prefill chunk."
-    if old is None or (sizing.settings.given is None and replicas(sizing.flags) > 1):
-        return [Proposal((lower(CHUNK),), "slower prefill", note)]
-    new = max(old // 4, 1024 * replicas(sizing.flags))
-    return [Proposal(pinning(sizing, lower(CHUNK, old, new)), "slower prefill", note)] if new < old else []
-
-
-def fewer_graphs(sizing: SglangSizing, *, prefill: bool) -> list[Proposal]:
-    settings = sizing.settings
-    if prefill:
-        flag = settings.spelling("--disable-piecewise-cuda-graph", "--disable-prefill-cuda-graph")
-        return [Proposal(pinning(sizing, move(flag, False, True)), "slower prefill")] if flag else []
-    flag = settings.spelling("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode")
-    old = count(sizing.flags, flag) if flag else None
-    listed = any(name.startswith("--cuda-graph-bs") for name in settings.given or ())
-    if flag is None or listed or (old or 8) < 8:
-        return []
-    change = lower(flag, old, old // 4 if old else 16)
-    return [Proposal(pinning(sizing, change), f"batches of over {change.new} requests decode more slowly")]
-
-
-def no_buffer(sizing: SglangSizing) -> list[Proposal]:
-    """Mirrors validate_mamba_no_buffer (1.0)."""
-    flags = sizing.flags
-    strategy = sizing.settings.spelling("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy")
-    refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
-    if strategy is None or refused or flags.get(SPECULATION):
-        return []
-    changes = move(strategy, flags.get(strategy), "no_buffer"), move(NO_OVERLAP, False, True)
-    return [Proposal(changes, "no overlap scheduling", "A request then needs 3 slots.")]
-
-
-def fewer_adapters(sizing: SglangSizing) -> list[Proposal]:
-    """1.0 renamed the flag, and still takes the old name."""
-    settings, old, new = sizing.settings, "--max-loras-per-batch", "--max-device-loras"
-    renamed = old not in (settings.given or ()) and (new in sizing.flags or settings.era == Era.V1_0)
-    return smaller_adapters(sizing.flags, new if renamed else old, default_slots=8 if settings.complete else None)
-
-
-def fp8_cache(sizing: SglangSizing) -> list[Proposal]:
-    if not has_fp8_cache(sizing.platform, (8, 9)) or sizing.flags.get(KV_DTYPE, "auto") != "auto":
-        return []
-    note = "This doubles the tokens in the pool, unless the checkpoint already asks for an fp8 cache."
-    return [Proposal((move(KV_DTYPE, "auto", "fp8_e4m3"),), "some accuracy", note)]
-
-
-def fewer_weights(sizing: SglangSizing, note: str | None = None) -> list[Proposal]:
-    gpus = more_gpus(TENSOR_PARALLEL, count(sizing.flags, TENSOR_PARALLEL) or 1, sizing.platform, sizing.shape)
-    return [gpus, smaller_model(note)] if gpus.changes[0].kind == "flag" else [smaller_model(note), gpus]
-
-
-def _modelled(sizing: SglangSizing, changed: Flags, cost: str) -> Proposal:
-    moved = [move(name, sizing.flags.get(name), new) for name, new in changed.items() if new != sizing.flags.get(name)]
-    changes = tuple(moved) if any(change.flag == FRACTION for change in moved) else pinning(sizing, *moved)
-    return Proposal(changes, cost, modelled=True)
+LEVERS: tuple[Lever[Any], ...] = (
+    Lever[SglangModel](
+        flag=FRACTION,
+        direction="raise",
+        relieves=dict.fromkeys(("budget", "cache", "state", "windows", "load"), ANY),
+        when=lambda model: not (model.has_pools and model.is_capped),
+        values=FRACTIONS,
+        ceiling=_highest_fraction,
+        sizes_cache=True,
+        price=Price.HEADROOM,
+        price_of_halving=0.05,
+        cost="less room for graphs and activations",
+        note=_scale_note,
+        why_not=_why_not_higher,
+    ),
+    Lever[SglangModel](
+        flag=FRACTION,
+        direction="lower",
+        relieves={"headroom": ANY},
+        values=FRACTIONS,
+        sizes_cache=True,
+        price=Price.HEADROOM,
+        price_of_halving=0.05,
+        cost="smaller pools",
+        why_not=_why_not_lower,
+    ),
+    Lever[SglangModel](
+        flag=TOKENS,
+        direction="raise",
+        relieves={"cache": ANY, "load": ANY, "windows": ANY},
+        when=lambda model: model.is_capped,
+        values=_TOKEN_COUNTS,
+        sizes_cache=True,
+        price=Price.HEADROOM,
+        price_of_halving=0.01,
+        cost="a larger pool",
+    ),
+    Lever[SglangModel](
+        flag=TOKENS,
+        direction="lower",
+        relieves={"headroom": ANY},
+        when=lambda model: model.is_capped or (model.culprit == "draft" and model.knows(TOKENS)),
+        values=_TOKEN_COUNTS,
+        along=_pin_fraction,
+        price=Price.PREFILL_SPEED,
+        cost="a pool of {new:,} tokens",
+        vague_cost="a smaller pool",
+    ),
+    _FEWER,
+    replace(
+        _FEWER,
+        relieves=dict.fromkeys(("load", "windows", "state"), ANY),
+        when=lambda model: shortage_of(model).preempts,
+        price=Price.QUEUEING,
+        price_of_halving=0.03,
+        note="The others then wait their turn, instead of being retracted and computed again.",
+        why_not=None,
+    ),
+    replace(
+        _FEWER,
+        relieves={"windows": ANY},
+        when=lambda model: model.refused_with("size"),
+        values=(),
+        odds=0.9,
+        why_not=None,
+    ),
+    Lever[SglangModel](
+        flag=REQUESTS,
+        direction="raise",
+        relieves={"requests": ANY},
+        values=_requests,
+        price=Price.NOTHING,
+        price_of_halving=0.02,
+        cost="larger batches",
+    ),
+    Lever[SglangModel](
+        flag=SLOTS,
+        direction="raise",
+        relieves={"state": ANY},
+        since=(0, 5, 2),
+        when=lambda model: count(model.flags, SLOTS),
+        values=_slot_counts,
+        price=Price.HEADROOM,
+        price_of_halving=0.02,
+        cost="a smaller KV pool",
+    ),
+    Lever[SglangModel](
+        flag=SLOTS,
+        direction="lower",
+        relieves={"state": ANY, "load": ANY},
+        since=(0, 5, 2),
+        when=lambda model: count(model.flags, SLOTS),
+        values=_slot_counts,
+        price=Price.CONCURRENCY,
+        price_of_halving=0.05,
+        cost="fewer requests at once, and less prefix reuse",
+    ),
+    Lever[SglangModel](
+        flag=STATE_RATIO,
+        direction="raise",
+        relieves={"state": ANY},
+        when=_splits_by_ratio,
+        values=_RATIOS,
+        price=Price.PREFILL_SPEED,
+        price_of_halving=0.02,
+        cost="a smaller KV pool",
+    ),
+    Lever[SglangModel](
+        flag=STATE_RATIO,
+        direction="lower",
+        relieves={"load": ANY, "cache": ANY},
+        when=_splits_by_ratio,
+        values=_RATIOS,
+        price=Price.PREFILL_SPEED,
+        price_of_halving=0.02,
+        cost="fewer state slots, so less prefix reuse",
+    ),
+    Lever[SglangModel](
+        flag=WINDOW_RATIO,
+        direction="raise",
+        relieves={"windows": ANY},
+        when=lambda model: not model.refused_with("size") and model.number(WINDOW_RATIO) < 1,
+        odds=0.8,
+        price=Price.NOTHING,
+        cost="a smaller pool for the full-attention layers",
+    ),
+    _NO_BUFFER,
+    replace(_NO_BUFFER, flag="--mamba-radix-cache-strategy", since=_RENAMED, until=(999,)),
+    Lever[SglangModel](
+        flag=STATE_DTYPE,
+        direction="set",
+        relieves={"state": ANY},
+        when=lambda model: model.flags.get(STATE_DTYPE) in (None, "float32"),
+        needs_consent=True,
+        values=("bfloat16",),
+        price=Price.ACCURACY,
+        cost="some accuracy",
+        note="This nearly halves each slot.",
+    ),
+    Lever[SglangModel](
+        flag=KV_DTYPE,
+        direction="set",
+        relieves={"cache": ANY, "load": ANY},
+        when=lambda model: has_fp8(model, (8, 9)) and model.complete and model.flags.get(KV_DTYPE, "auto") == "auto",
+        needs_consent=True,
+        values=("fp8_e4m3",),
+        price=Price.ACCURACY,
+        cost="some accuracy",
+        note=lambda model: None if model.on.shape else "It changes nothing if the checkpoint already asks for fp8.",
+    ),
+    Lever[SglangModel](
+        flag=CHUNK,
+        direction="lower",
+        relieves={"headroom": PREFILL_SITES, "peak": PREFILL_SITES},
+        values=BATCH_SIZES,
+        floor=lambda model: 1024 * attention_replicas(model.flags),
+        along=_pin_fraction,
+        price=Price.PREFILL_SPEED,
+        price_of_halving=0.03,
+        cost="slower prefill",
+    ),
+    _SMALLER_GRAPHS,
+    replace(_SMALLER_GRAPHS, flag="--cuda-graph-max-bs-decode", since=_RENAMED, until=(999,)),
+    _NO_PREFILL_GRAPHS,
+    replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=_RENAMED, until=(999,)),
+    replace(
+        _NO_PREFILL_GRAPHS, flag="--enable-piecewise-cuda-graph", direction="unset", since=(0, 5, 4), until=(0, 5, 10)
+    ),
+    Lever[SglangModel](
+        flag=CONTEXT,
+        direction="lower",
+        relieves={"headroom": ("workspace", "request_table"), "peak": ("workspace", "request_table")},
+        values=tuple(1 << power for power in range(13, 24)),
+        floor=shortest_context,
+        price=Price.CONTEXT,
+        price_of_halving=0.08,
+        cost="the context is now {new:,} tokens, not {old:,}",
+        vague_cost="a shorter context",
+        why_not=lambda model: "It plays no part in sizing the pool." if model.lacks("budget") else None,
+    ),
+    Lever[SglangModel](
+        flag=SPECULATION,
+        direction="unset",
+        relieves={"state": ANY, "budget": ANY, "weights": ("draft",), "headroom": ("draft",)},
+        along=_pin_fraction,
+        price=Price.DECODE_SPEED + 0.2,
+        cost="slower decoding, with no speculation",
+    ),
+    Lever[SglangModel](
+        flag=DRAFT_PATH,
+        direction="set",
+        relieves={"weights": ("draft",), "headroom": ("draft",)},
+        when=_has_no_draft,
+        odds=0.95,
+        price=0,
+        cost="a draft checkpoint trained for this model",
+        note="With no draft path and no draft head, the whole target loads a second time.",
+    ),
+    _FEWER_ADAPTERS,
+    replace(
+        _FEWER_ADAPTERS, flag="--max-device-loras", since=(1, 0), when=lambda model: "--max-device-loras" in model.flags
+    ),
+    more_ranks(TENSOR_PARALLEL),
+    Lever[SglangModel](
+        flag=TENSOR_PARALLEL,
+        direction="lower",
+        relieves={"balance": ANY},
+        when=lambda model: model.unequal_cards,
+        values=(1,),
+        needs_consent=True,
+        odds=0.8,
+        price=Price.CONCURRENCY,
+        cost="only one of the cards is used",
+        note="Choose the larger with CUDA_VISIBLE_DEVICES.",
+    ),
+    Lever[SglangModel](
+        flag="SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK",
+        direction="set",
+        kind="env",
+        relieves={"balance": ANY, "headroom": ("draft",)},
+        since=(0, 5, 6),
+        when=lambda model: model.refusal and model.refusal.name == "unbalanced",
+        values=("0",),
+        odds=lambda model: 0.8 if model.unequal_cards or model.lacks("headroom") else 0.3,
+        price=Price.PREFILL_SPEED,
+        cost="every GPU is used only as far as the fullest",
+    ),
+    Lever[SglangModel](
+        flag="--disable-fast-image-processor",
+        direction="set",
+        relieves={"headroom": ("media",), "peak": ("media",)},
+        values=(True,),
+        odds=0.9,
+        price=Price.NOTHING,
+        cost="images and video are prepared on the CPU, more slowly",
+    ),
+    Lever[SglangModel](
+        flag="--moe-runner-backend",
+        direction="set",
+        relieves={"weights": ("upcast",)},
+        when=lambda model: model.flags.get("--quantization") == "mxfp4" or "gpt-oss" in (model.name or ""),
+        values=("triton_kernel",),
+        odds=0.8,
+        price=Price.NOTHING,
+        cost="none",
+        note="That kernel takes MXFP4 weights as they are.",
+    ),
+    Lever[SglangModel](
+        flag="--attention-backend",
+        direction="set",
+        relieves={"headroom": ("workspace",), "peak": ("workspace",)},
+        odds=0.5,
+        price=Price.PREFILL_SPEED,
+        cost="perhaps slower attention",
+        note="Each backend sizes its workspace in its own way.",
+    ),
+    Lever[SglangModel](
+        flag="SGLANG_FLASHINFER_WORKSPACE_SIZE",
+        direction="set",
+        kind="env",
+        relieves={"workspace": ANY},
+        values=lambda model: (
+            [(2 * asked // (256 * MIB) + 1) * 256 * MIB] if (asked := shortage_of(model).asked) else []
+        ),
+        odds=0.9,
+        price=Price.NOTHING,
+        cost="a larger workspace on each GPU",
+        note="Up to SGLang 0.5.5 the variable is FLASHINFER_WORKSPACE_SIZE.",
+    ),
+    Lever[SglangModel](
+        flag="upgrade",
+        direction="set",
+        kind="action",
+        relieves={"load": ANY, "cache": ANY, "state": ANY},
+        when=lambda model: model.refusal and model.refusal.name == "pool_exhausted",
+        odds=0.7,
+        price=Price.UPGRADE,
+        cost="a newer release",
+        note="The scheduler should retract a request or refuse it, not stop. Many such crashes have been mended.",
+    ),
+    _host_pool("--hicache-ratio", 0.1),
+    _host_pool("--hicache-size", 1),
+)

@@ -4,10 +4,10 @@ Mirrors handle_max_mamba_cache and profile_max_num_token (0.5.3, 0.5.10), and _h
 resolve_max_num_reqs (0.5.16 to 1.0).
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpumon.engines.figures import count, number
-from gpumon.engines.sglang.defaults import Era
+from gpumon.engines.sglang.defaults import Era, attention_replicas
 from gpumon.engines.sglang.settings import (
     DRAFT_TOKENS,
     NO_OVERLAP,
@@ -17,13 +17,14 @@ from gpumon.engines.sglang.settings import (
     STATE_RATIO,
     TOKENS,
 )
-from gpumon.engines.sizing import Flags
+from gpumon.model.settings import Flags
 
 
-@dataclass(frozen=True)
-class Pools:
+class Pools(NamedTuple):
     state: int  # allocated, which in 0.5.10 is more than was charged
     kv: int
+    room: int  # for the KV pool, whatever caps it
+    slots: int
     tokens: int | None
     running: int | None  # the most requests at once, where state or a flag limits it
 
@@ -32,19 +33,20 @@ class Pools:
         return self.kv > 0 and self.running != 0
 
 
-def replicas(flags: Flags) -> int:
-    """DP-attention ranks, which share the request and slot limits between them."""
-    legacy = count(flags, "--dp-size") if flags.get("--enable-dp-attention") else None
-    return legacy or count(flags, "--attn-dp-size") or 1
-
-
 def requests_asked(flags: Flags) -> int:
     """Of each replica; 0 where the limit is left to the engine."""
-    return (count(flags, REQUESTS) or 0) // replicas(flags)
+    return (count(flags, REQUESTS) or 0) // attention_replicas(flags)
 
 
 def draft_tokens(flags: Flags) -> int:
-    return (count(flags, DRAFT_TOKENS) or 4) if flags.get(SPECULATION) else 0
+    usual = 16 if flags.get(SPECULATION) == "DFLASH" else 4
+    return (count(flags, DRAFT_TOKENS) or usual) if flags.get(SPECULATION) else 0
+
+
+def state_share(flags: Flags) -> float:
+    """Of the budget, where the number of slots is left to the engine."""
+    ratio = max(number(flags, STATE_RATIO) or 0.9, 0.0)
+    return ratio / (1 + ratio)
 
 
 def slots_per_request(flags: Flags, era: Era) -> int:
@@ -58,8 +60,8 @@ def slots_per_request(flags: Flags, era: Era) -> int:
 
 def size_pools(flags: Flags, era: Era, budget: int, *, cell: int | None, slot: int, per_request: int) -> Pools:
     limit = count(flags, REQUESTS)
-    running = None if limit is None else limit // replicas(flags)
-    charged = allocated = 0
+    running = None if limit is None else limit // attention_replicas(flags)
+    charged = allocated = slots = 0
     if slot:
         drafts = draft_tokens(flags)
         slots = _slots(flags, era, budget, slot, running, per_request)
@@ -72,19 +74,18 @@ def size_pools(flags: Flags, era: Era, budget: int, *, cell: int | None, slot: i
             allocated = charged
     kv = budget - charged
     if not cell or kv <= 0:
-        return Pools(allocated, kv, None, running)
+        return Pools(allocated, kv, kv, slots, None, running)
     page = count(flags, "--page-size") or 1
     tokens = min(kv // cell, count(flags, TOKENS) or kv) // page * page
-    return Pools(allocated, tokens * cell, tokens, running)
+    return Pools(allocated, tokens * cell, kv, slots, tokens, running)
 
 
 def _slots(flags: Flags, era: Era, budget: int, slot: int, requests: int | None, per_request: int) -> int:
     if explicit := count(flags, SLOTS):
-        return explicit // replicas(flags)
+        return explicit // attention_replicas(flags)
     if era < Era.V0_5_10 or (flags.get("--disable-radix-cache") and requests):
         return requests or 512
-    ratio, drafts = max(number(flags, STATE_RATIO) or 0.9, 0.0), draft_tokens(flags)
-    share = ratio / (1 + ratio)
+    share, drafts = state_share(flags), draft_tokens(flags)
     if era == Era.V0_5_10:
         return int(share * (budget - slot * (requests or 0) * drafts) // slot)
     spare = slot * (1 + drafts) if era >= Era.V0_5_23 else 0

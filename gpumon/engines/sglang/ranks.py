@@ -34,14 +34,14 @@ class Rank:
         return having(self.events, "free")
 
 
-def read_ranks(scene: Evidence) -> list[Rank]:
+def read_ranks(evidence: Evidence) -> list[Rank]:
     by_speaker: defaultdict[Speaker, list[Event]] = defaultdict(list)
-    for event in scene.launch.events:
+    for event in evidence.launch.events:
         if event.table == "sglang" and event.kind == "info":
             by_speaker[speaker(event)].append(event)
     # A fragment that fails in the draft, with one load a rank, shows the draft's load.
-    only_draft = scene.phase == "draft" and all(event.phase != "draft" for event in scene.launch.events)
-    only_draft = only_draft and not scene.launch.saw("weights_end")
+    only_draft = evidence.phase == "draft" and all(event.phase != "draft" for event in evidence.launch.events)
+    only_draft = only_draft and not evidence.launch.saw("weights_end")
     return [_split(events, only_draft) for events in by_speaker.values()]
 
 

@@ -1,66 +1,78 @@
 """From an SGLang launch's events to its figures."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from gpumon.decode.event import Event
-from gpumon.engines import findings
+from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
 from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, most, size_of
-from gpumon.engines.oom import OOM_CAUSES
-from gpumon.engines.reading import Reading, Refusal
-from gpumon.engines.sglang.cache import cell_bytes, draft_head, slot_bytes
-from gpumon.engines.sglang.defaults import Era
+from gpumon.engines.reading import Reading, Refusal, capacity_finding
+from gpumon.engines.sglang.cache import cell_bytes, slot_bytes
+from gpumon.engines.sglang.defaults import Era, media_reserve
+from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.pools import Pools, requests_asked
 from gpumon.engines.sglang.ranks import Rank, read_ranks
-from gpumon.engines.sglang.serving import roomier_pool
-from gpumon.engines.sglang.settings import CONTEXT, DRAFT_PATH, SPECULATION, Settings, read_settings
-from gpumon.engines.sglang.sizing import Crash, SglangSizing
-from gpumon.schema import Cause, Entry, Facts, Finding
-from gpumon.units import GIB, gib, size_text
+from gpumon.engines.sglang.settings import BEAR_ON_MEMORY, CONTEXT, SPECULATION, TOKENS, Settings, read_settings
+from gpumon.engines.shortage import Shortage
+from gpumon.model.cards import CARDS, Card, card_of_size
+from gpumon.schema import Entry, Facts, Finding, Site
+from gpumon.units import GIB, gib
 
-_HYBRID = re.compile(r"Qwen3_?5|Qwen3Next|NemotronH|Mamba|FalconH1|KimiLinear|Lfm2|Hybrid|JetNemotron")
 _PRECISE_ENOUGH = GIB  # a smaller pool's two-place size says little about one token's
 _REFUSED_BELOW_LIMIT = 8  # requests are refused a few tokens short of the limit
+_LONG_CONTEXT = 131_072
+_MEDIA_PROCESS = 0.05  # of the GPU; the server's own process holds less while it is idle
 
 
-def read(scene: Evidence) -> Reading:
-    launch, settings, ranks = scene.launch, read_settings(scene), read_ranks(scene)
+def read(evidence: Evidence) -> Reading:
+    launch, ranks = evidence.launch, read_ranks(evidence)
     logged_total = gpu_total(launch.named("oom", "gpu_total"))
-    tokens = _tokens(scene)
-    sizing = _sizing(scene, settings, ranks, logged_total, tokens)
-    if _reserved_for_every_request(scene, sizing):
-        sizing = replace(sizing, settings=replace(settings, era=Era.V0_5_10))
+    settings = read_settings(evidence, _card(evidence, logged_total or evidence.platform.total))
+    tokens = _tokens(evidence)
+    model = _model(evidence, settings, ranks, logged_total, tokens)
+    if _reserved_for_every_request(evidence, model):
+        model = replace(model, settings=replace(settings, era=Era.V0_5_10))
     tightest = min(ranks, key=_least_free, default=None)
     facts = Facts(
-        weights_gib=gib_of(sizing.weights),
+        weights_gib=gib_of(model.weights),
         kv_tokens=tokens,
-        graphs_gib=gib_of(sizing.graphs),
+        graphs_gib=gib_of(model.graphs),
         gpu_total_gib=gib_of(logged_total),
-        free_at_start_gib=gib_of(sizing.start) if sizing.start and sizing.start.origin == "logged" else None,
-        oom_request_gib=gib(scene.oom.request) if scene.oom and scene.oom.request else None,
+        free_at_start_gib=gib_of(model.start) if model.start and model.start.origin == "logged" else None,
+        oom_request_gib=gib(evidence.oom.request) if evidence.oom and evidence.oom.request else None,
     )
-    capacity = size_of(sizing.total or sizing.start)
+    capacity = size_of(model.total or model.start)
     share = (settings.fraction or 0) * settings.scale
+    unbacked = _sized_after_capture(evidence, ranks) and evidence.phase != "serving" and not model.hybrid
+    loading = evidence.phase == "weights" or (evidence.phase == "draft" and settings.draft_loads_first)
     return Reading(
-        sizing=sizing,
+        model=model,
         version=launch.setup.engine_version,
+        flags={flag: value for flag, value in settings.flags.items() if flag in BEAR_ON_MEMORY - settings.guessed},
         facts=facts,
-        ledger=_ledger(scene, sizing, tightest),
+        ledger=_ledger(evidence, model, tightest, ranks),
         capacity=capacity,
-        budget=int(sizing.start.size * share) if sizing.start and share > 0 else None,
+        budget=int(model.start.size * share) if model.start and share > 0 else None,
         levels=_levels(tightest, capacity) if tightest and capacity else (),
         rank_figures=tuple(rank.readings[-1] for rank in sorted(ranks, key=_least_free) if rank.readings),
-        refusal=_refusal(scene, sizing),
-        findings=_findings(scene, sizing, tokens),
+        refusal=_refusal(evidence, model),
+        findings=_findings(evidence, model, tokens),
+        cache_makes_room=not (unbacked or loading),
+        suspect=_suspect(evidence, model),
+        capped_by=TOKENS if TOKENS in settings.flags and model.is_capped else None,
+        state_limits_requests=launch.value("requests_cut", "slots_per_request") is not None,
     )
 
 
-def _reserved_for_every_request(scene: Evidence, sizing: SglangSizing) -> bool:
+def _card(evidence: Evidence, total: Figure | None) -> Card | None:
+    return replace(evidence.platform.card or card_of_size(total.size), total=total.size) if total else None
+
+
+def _reserved_for_every_request(evidence: Evidence, model: SglangModel) -> bool:
     """Only 0.5.10's reservation turns a positive budget negative, so a later wording may come with its arithmetic."""
-    overdrawn = (scene.launch.value("no_slots", "rest") or 0) < 0 < (sizing.budget(sizing.flags) or 0)
-    return overdrawn and bool(sizing.flags.get(SPECULATION)) and sizing.draft is None
+    overdrawn = (evidence.launch.value("no_slots", "rest") or 0) < 0 and model.left and model.own_budget.likely > 0
+    return bool(overdrawn and model.flags.get(SPECULATION) and model.draft is None)
 
 
 def _least_free(rank: Rank) -> tuple[int, float]:
@@ -78,11 +90,11 @@ def _largest(figures: Iterable[Figure | None]) -> Figure | None:
     return max(filter(None, figures), key=lambda figure: figure.size, default=None)
 
 
-def _sizing(
-    scene: Evidence, settings: Settings, ranks: list[Rank], logged_total: Figure | None, tokens: int | None
-) -> SglangSizing:
-    launch, shape, flags = scene.launch, scene.shape, settings.flags
-    platform = scene.platform.on_host() if settings.cpu else scene.platform
+def _model(
+    evidence: Evidence, settings: Settings, ranks: list[Rank], logged_total: Figure | None, tokens: int | None
+) -> SglangModel:
+    launch, shape, flags = evidence.launch, evidence.on.shape, settings.flags
+    platform = evidence.platform.on_host() if settings.cpu else evidence.platform
     loaded, drafted = _firsts(ranks, "weights_end"), _firsts(ranks, "weights_end", draft=True)
     start, weights, left = least(_firsts(ranks, "weights_begin"), "free"), most(loaded, "size"), least(loaded, "free")
     if start is None and weights and left:
@@ -95,64 +107,148 @@ def _sizing(
     total = logged_total or platform.total
     if total and start and total.origin == "assumed" and start.size > total.size:
         total = None
-    slot = _logged_slot(scene) or (slot_bytes(shape, flags) if shape else None)
-    own_head = shape and flags.get(SPECULATION) in ("EAGLE", "NEXTN") and flags.get(DRAFT_PATH) in (None, launch.model)
-    hybrid_name = _HYBRID.search(launch.value("weights_end", "type") or "")
-    hybrid = bool(slot or hybrid_name) or launch.saw("state_pool", "no_slots")
+    slot = _logged_slot(evidence) or (slot_bytes(shape, flags) if shape else None)
+    name = launch.model or (evidence.command.model if evidence.command else None)
+    by_name = shape is None and (names.is_hybrid(launch.value("weights_end", "type")) or names.is_hybrid(name))
+    refusal = evidence.root if evidence.root and evidence.root.name != "exception" else launch.latest("request_refused")
     context = launch.value("summary", "context") or launch.value("short_pool", "context") or count(flags, CONTEXT)
-    return SglangSizing(
-        settings=settings,
+    context = context or (shape.context.extended if shape and shape.context else None)
+    per_request = launch.value("few_slots", "slots_per_request") or launch.value("requests_cut", "slots_per_request")
+    earliest, latest = settings.releases
+    on = replace(evidence.on, card=_card(evidence, total), release=earliest if earliest == latest else None)
+    reserve = 0 if loaded else media_reserve(on, flags, settings.era)
+    before_graphs = launch.value("graphs_begin", "free") if evidence.phase == "graphs" else None
+    oom = evidence.oom
+    return SglangModel(
         platform=platform,
-        shape=shape,
+        on=on,
+        name=name,
+        flags={**flags, **({CONTEXT: context} if context else {})},
+        guessed=settings.guessed,
+        complete=settings.complete,
+        releases=settings.releases,
         total=total,
-        checkpoint=scene.checkpoint,
-        start=start if start and start.size > 0 else None,
-        left=size_of(left),
         weights=weights,
+        settings=settings,
+        start=start if start and start.size > 0 else None,
+        left=size_of(left) if start and start.size > 0 else None,
         draft=most(drafted, "size"),
-        head=draft_head(shape, flags) if shape and own_head else None,
         graphs=_largest(rank.total("graphs_end", "size") for rank in ranks),
-        media_reserve=launch.value("media_reserve", "size") or 0,
-        cell=_cell(scene, settings, ranks, tokens),
-        slot=slot if slot or not hybrid else None,
-        hybrid=hybrid,
-        logged_per_request=launch.value("few_slots", "slots_per_request")
-        or launch.value("requests_cut", "slots_per_request"),
-        context=context or (shape.max_length if shape else None),
-        sized_after_capture=_sized_after_capture(scene, ranks),
-        crowd=launch.pressure.running,
-        refusal=scene.root if scene.root and scene.root.name != "exception" else launch.latest("request_refused"),
-        crash=_crash(scene, ranks),
+        graphs_so_far=max(before_graphs - oom.free, 0) if before_graphs and oom and oom.free is not None else 0,
+        media_reserve=launch.value("media_reserve", "size") or reserve,
+        cell=_cell(evidence, settings, ranks, tokens),
+        slot=slot or None,
+        hybrid=bool(slot or by_name or per_request) or _shows_state(evidence),
+        per_request=per_request,
+        slots=_slots(evidence, per_request),
+        tokens=tokens or (refusal.values.get("limit") if refusal else None) or _tokens_in_use(evidence),
+        running=launch.value("summary", "running") or launch.value("requests_cut", "running"),
+        spare=launch.value("summary", "free"),
+        refusal=refusal,
+        has_pools=_has_pools(evidence, settings),
+        free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
+        unequal_cards=_has_unequal_cards(evidence),
     )
 
 
-def _tokens(scene: Evidence) -> int | None:
-    launch = scene.launch
+def _has_pools(evidence: Evidence, settings: Settings) -> bool:
+    launch = evidence.launch
+    at_draft = not settings.draft_loads_first and (evidence.phase == "draft" or _is_unbalanced_at_draft(evidence))
+    allocating = evidence.phase == "kv_cache" and evidence.oom is not None
+    later = evidence.phase in ("graphs", "warmup", "serving", "sleep")
+    return (
+        at_draft or allocating or later or launch.ready or launch.saw("pools_end", "pool_exhausted", "request_refused")
+    )
+
+
+def _shows_state(evidence: Evidence) -> bool:
+    launch = evidence.launch
+    fullest, floor = launch.pressure.fullest, launch.value("no_budget", "floor")
+    # With the weights inside the budget, only a state can have used it up.
+    below_fraction = floor is not None and floor < launch.value("no_budget", "fraction") - 0.005
+    in_use = fullest is not None and fullest.state_usage is not None
+    exhausted = launch.value("pool_exhausted", "state") is not None
+    return in_use or exhausted or below_fraction or launch.saw("state_pool", "no_slots")
+
+
+def _slots(evidence: Evidence, per_request: int | None) -> int | None:
+    launch = evidence.launch
+    running = launch.value("requests_cut", "running")
+    logged = launch.value("few_slots", "slots"), launch.value("state_pool", "slots")
+    return next(
+        (slots for slots in logged if slots is not None), running * per_request if running and per_request else None
+    )
+
+
+def _tokens_in_use(evidence: Evidence) -> int | None:
+    fullest = evidence.launch.pressure.fullest
+    usage = fullest.kv_usage if fullest else None
+    return int(fullest.tokens / usage) if fullest and fullest.tokens and usage and usage > 0.5 else None
+
+
+def _is_unbalanced_at_draft(evidence: Evidence) -> bool:
+    """The check runs again for the draft's worker, on what the pools have left."""
+    launch = evidence.launch
+    in_frames = evidence.mentions("speculat|eagle|draft_worker") or launch.saw("pools_end", "weights_end")
+    return launch.saw("unbalanced") and in_frames
+
+
+def _has_unequal_cards(evidence: Evidence) -> bool:
+    """Two figures that are each what an empty desktop card has free are likelier that than a neighbour."""
+    launch = evidence.launch
+    if not launch.saw("unbalanced") or _is_unbalanced_at_draft(evidence):
+        return False
+    if len({event.values["card"] for event in launch.named("environment") if "card" in event.values}) > 1:
+        return True
+    sizes = [launch.value("unbalanced", key) for key in ("poorest", "local")]
+    desktop = [card.total for card in CARDS if card.name.startswith("RTX") and card.total < 33 * GIB]
+    return all(size and any(0.2 * GIB < total - size < 1.2 * GIB for total in desktop) for size in sizes)
+
+
+def _suspect(evidence: Evidence, model: SglangModel) -> Site | None:
+    launch, oom = evidence.launch, evidence.oom
+    graph = launch.value("graphs_begin", "graph") or ""
+    takes_media = evidence.site == "encoder" or launch.saw("media_pool", "media_retried")
+    if oom and oom.total and takes_media and oom.neighbours > _MEDIA_PROCESS * oom.total:
+        return "media"
+    if evidence.phase == "graphs":
+        by_tokens = any("num" in event.message[:20] for event in launch.named("graphs_progress")[-1:])
+        return "prefill_graphs" if "prefill" in graph or "piecewise" in graph or by_tokens else "graphs"
+    if evidence.phase == "serving" and evidence.mentions(r"logits_processor\.py") and oom and (oom.request or 0) > GIB:
+        return "prompt_logprobs"
+    long_context = (count(model.flags, CONTEXT) or 0) > _LONG_CONTEXT
+    if evidence.phase in ("kv_cache", "warmup") and long_context:
+        return "request_table" if evidence.phase == "kv_cache" else "workspace"
+    return "forward" if evidence.phase in ("warmup", "serving") else None
+
+
+def _tokens(evidence: Evidence) -> int | None:
+    launch = evidence.launch
     for name in ("summary", "kv_backed", "short_pool", "window_pools"):
-        if figure := least(launch.named(name), "tokens"):
+        if (figure := least(launch.named(name), "tokens")) and figure.size > 0:
             return figure.size
     return size_of(most(launch.named("kv_pool"), "tokens"))
 
 
-def _cell(scene: Evidence, settings: Settings, ranks: list[Rank], tokens: int | None) -> int | None:
+def _cell(evidence: Evidence, settings: Settings, ranks: list[Rank], tokens: int | None) -> int | None:
     pool = _largest(rank.total("kv_pool", "keys", "values", draft=False) for rank in ranks)
-    sized_for = size_of(most(scene.launch.named("kv_pool"), "tokens")) or tokens
-    if pool and sized_for and (pool.size >= _PRECISE_ENOUGH or (scene.shape is None and pool.size)):
+    sized_for = size_of(most(evidence.launch.named("kv_pool"), "tokens")) or tokens
+    if pool and sized_for and (pool.size >= _PRECISE_ENOUGH or (evidence.on.shape is None and pool.size)):
         return max(pool.size // sized_for, 1)
-    return cell_bytes(scene.shape, settings.flags) if scene.shape else None
+    return cell_bytes(evidence.on.shape, settings.flags, settings.era) if evidence.on.shape else None
 
 
-def _logged_slot(scene: Evidence) -> int | None:
-    launch = scene.launch
+def _logged_slot(evidence: Evidence) -> int | None:
+    launch = evidence.launch
     if (pool := launch.latest("state_pool")) and pool.values.get("slots", 0) > 0:
         return int((pool.values["conv"] + pool.values["ssm"]) // (pool.values["slots"] + 1))
     slot: int | None = launch.value("no_slots", "slot")
     return slot
 
 
-def _sized_after_capture(scene: Evidence, ranks: list[Rank]) -> bool:
+def _sized_after_capture(evidence: Evidence, ranks: list[Rank]) -> bool:
     """0.5.16 words the reservation like an allocation, but the free memory does not fall by it."""
-    if scene.launch.saw("kv_reserved", "kv_backed"):
+    if evidence.launch.saw("kv_reserved", "kv_backed"):
         return True
     for rank in ranks:
         loaded, done = rank.first("weights_end"), rank.first("pools_end")
@@ -162,43 +258,45 @@ def _sized_after_capture(scene: Evidence, ranks: list[Rank]) -> bool:
     return False
 
 
-def _crash(scene: Evidence, ranks: list[Rank]) -> Crash | None:
-    cause = OOM_CAUSES.get(scene.phase)
-    if scene.oom is None or cause is None:
+def _refusal(evidence: Evidence, model: SglangModel) -> Refusal | None:
+    event = model.refusal
+    shortage = _refused(evidence, model, event) if event else None
+    if event is None or shortage is None:
         return None
-    graph = scene.launch.value("graphs_begin", "graph") or ""
-    before_graphs = scene.launch.value("graphs_begin", "free") if cause == "graph_capture_oom" else None
-    return Crash(
-        cause,
-        scene.oom,
-        in_prefill_graphs="prefill" in graph or "piecewise" in graph or scene.mentions("piecewise|prefill_cuda_graph"),
-        in_adapters=scene.mentions("/lora/"),
-        graphs_so_far=before_graphs - scene.oom.free if before_graphs and scene.oom.free is not None else 0,
-        free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
-    )
+    lines = {figure.line for figure in (model.start, model.weights) if figure}
+    return Refusal(shortage, (*(each for each in evidence.launch.events if each.line in lines), event))
 
 
-def _refusal(scene: Evidence, sizing: SglangSizing) -> Refusal | None:
-    event = sizing.refusal
-    if event is None:
-        return None
-    budget = sizing.budget(sizing.flags)
-    if budget is None:
-        budget = event.values.get("rest")
-    # With no figures, speculative state is the likelier eater: it is charged for every request at once.
-    state_fills_budget = sizing.hybrid and (bool(sizing.flags.get(SPECULATION)) if budget is None else budget > 0)
-    causes: dict[str, Cause | None] = {
-        "unbalanced": "gpu_in_use",
-        "no_budget": "state_cache_too_large" if state_fills_budget and budget else "no_room_for_kv",
-        "no_pool": "state_cache_too_large" if state_fills_budget else "no_room_for_kv",
-        "no_slots": "state_cache_too_large" if budget is None or budget > 0 else "no_room_for_kv",
-        "few_slots": "state_cache_too_large" if sizing.hybrid or "slots" in event.values else None,
-        "window_pool_too_large": "no_room_for_kv",
-        "request_refused": "context_too_long" if _pool_sets_limit(event, sizing.context) else None,
-    }
-    cause = causes.get(event.name)
-    lines = {figure.line for figure in (sizing.start, sizing.weights) if figure}
-    return Refusal(cause, (*(each for each in scene.launch.events if each.line in lines), event)) if cause else None
+def _refused(evidence: Evidence, model: SglangModel, event: Event) -> Shortage | None:
+    logged = (model.left is not None and model.settings.fraction is not None) or event.values.keys() & {"rest", "floor"}
+    budget = model.own_budget.likely if logged else None
+    adapters = model.flags.get("--enable-lora") or model.flags.get("--lora-paths")
+    state = Shortage("state_cache_too_large", "state")
+    no_room = Shortage("no_room_for_kv", "budget", suspect="adapters" if adapters else None)
+    match event.name:
+        case "unbalanced" if _is_unbalanced_at_draft(evidence):
+            gap = 10 * (event.values.get("local", 0) * 0.9 - event.values.get("poorest", 0))
+            return Shortage(
+                "draft_oom", "headroom", "draft", asked=int(gap + GIB if gap else 0.04 * model.basis.likely)
+            )
+        case "unbalanced":
+            gap = event.values.get("local", 1) - event.values.get("poorest", 0)
+            return Shortage("gpu_in_use", "balance", neighbours=0 if model.unequal_cards else gap)
+        case "window_pool_too_large":
+            return Shortage("no_room_for_kv", "windows")
+        case "no_pool" if "window" in event.values:
+            return Shortage("no_room_for_kv", "windows")
+        case "no_pool" | "no_budget":
+            # With no figures, speculative state is the likelier eater: it is charged for every request at once.
+            eats_budget = model.flags.get(SPECULATION) and event.name == "no_pool" if budget is None else budget > 0
+            return state if model.hybrid and eats_budget else no_room
+        case "no_slots":
+            return state if budget is None or budget > 0 else no_room
+        case "few_slots" if model.hybrid or "slots" in event.values or not model.complete:
+            return state
+        case "request_refused" if _pool_sets_limit(event, count(model.flags, CONTEXT)):
+            return Shortage("context_too_long", "cache")
+    return None
 
 
 def _pool_sets_limit(event: Event, context: int | None) -> bool:
@@ -208,30 +306,39 @@ def _pool_sets_limit(event: Event, context: int | None) -> bool:
     return all(-limit % round_size > _REFUSED_BELOW_LIMIT for round_size in (1000, 1024))
 
 
-def _ledger(scene: Evidence, sizing: SglangSizing, rank: Rank | None) -> tuple[Entry, ...]:
+def _ledger(evidence: Evidence, model: SglangModel, rank: Rank | None, ranks: list[Rank]) -> tuple[Entry, ...]:
     if rank is None:
         return ()
-    kv = rank.total("kv_backed", "size") if sizing.sized_after_capture else rank.total("kv_pool", "keys", "values")
-    tokens = scene.launch.value("kv_backed", "tokens")
-    if not size_of(kv) and sizing.cell and tokens:
-        kv = derived(tokens * sizing.cell)
+    backed_later = _sized_after_capture(evidence, ranks)
+    kv = rank.total("kv_backed", "size") if backed_later else rank.total("kv_pool", "keys", "values")
+    tokens = evidence.launch.value("kv_backed", "tokens")
+    if not size_of(kv) and model.cell and tokens:
+        kv = derived(tokens * model.cell)
     state = rank.total("state_pool", "conv", "ssm", "speculative")
-    start = sizing.run(sizing.flags)
-    if kv is None and state is None and start and sizing.slot and _came_to(start.pools, scene, rank):
+    start = model.own_start if model.left is not None and model.has_figures else None
+    if kv is None and state is None and start and model.slot and _came_to(start.pools, evidence, rank):
         kv, state = derived(start.pools.kv), derived(start.pools.state)
-    parts = (sizing.weights, sizing.draft, kv, state, sizing.graphs)
-    taken = sizing.start.size - rank.readings[-1].values["free"] if sizing.start and rank.readings else 0
-    rest, draft = taken - sum(max(part.size, 0) for part in parts if part), sizing.draft
-    if draft and rest < -GIB / 4 and scene.launch.saw("summary"):
+    parts = (model.weights, model.draft, kv, state, model.graphs)
+    taken = model.start.size - rank.readings[-1].values["free"] if model.start and rank.readings else 0
+    rest, draft = taken - sum(max(part.size, 0) for part in parts if part), model.draft
+    if draft and rest < -GIB / 4 and evidence.launch.saw("summary"):
         draft = derived(draft.size + rest)  # it has let go of the embedding and head that it shares with the target
-    return sizing.entries(draft=draft, kv=kv, state=state, graphs=sizing.graphs, rest=max(rest, 0))
+    return model.entries(
+        start=model.start,
+        weights=model.weights,
+        draft=draft,
+        kv=kv,
+        state=state,
+        graphs=model.graphs,
+        rest=max(rest, 0),
+    )
 
 
-def _came_to(pools: Pools, scene: Evidence, rank: Rank) -> bool:
+def _came_to(pools: Pools, evidence: Evidence, rank: Rank) -> bool:
     """Whether the launch sized these pools, although no line gives them."""
-    if scene.root and scene.oom is None:
+    if evidence.root and evidence.oom is None:
         return not pools.viable  # pools that fit are not those that it refused
-    return bool(scene.root or rank.first("pools_end"))
+    return bool(evidence.root or rank.first("pools_end"))
 
 
 def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
@@ -243,20 +350,16 @@ def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
     return tuple(levels)
 
 
-def _findings(scene: Evidence, sizing: SglangSizing, tokens: int | None) -> tuple[Finding, ...]:
-    launch, context = scene.launch, sizing.context
-    found = [findings.capacity(tokens, context, None)] if tokens else []
-    roomier = next((each.changes for each in roomier_pool(sizing) if each.changes[0].new is not None), ())
+def _findings(evidence: Evidence, model: SglangModel, tokens: int | None) -> tuple[Finding, ...]:
+    launch, context = evidence.launch, count(model.flags, CONTEXT)
+    found = [capacity_finding(tokens, context, None)] if tokens else []
     if tokens and context and tokens < context:
         summary = (
             f"The pool holds {tokens:,} tokens, so requests longer than that are refused; the context is {context:,}."
         )
-        found.append(Finding("pool_below_context", summary, roomier))
-    asked = requests_asked(sizing.flags)
+        found.append(Finding("pool_below_context", summary))
+    asked = requests_asked(model.flags)
     running = launch.value("summary", "running") or launch.value("requests_cut", "running")
     if running is not None and running < asked:
         found.append(Finding("concurrency_cut", f"Only {running} requests can run at once, of the {asked} asked for."))
-    free = launch.value("summary", "free")
-    if roomier and free and launch.pressure.filled_up:
-        found.append(Finding("unused_memory", f"The pool filled up while {size_text(free)} lay outside it.", roomier))
     return tuple(found)

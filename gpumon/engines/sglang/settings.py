@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.figures import as_flags, count, number
-from gpumon.engines.sglang.defaults import Era, default_flags, era_of
-from gpumon.engines.sizing import Flags
+from gpumon.engines.forward import EARLIEST, LATEST, Release
+from gpumon.engines.sglang.defaults import Era, attention_replicas, default_flags, era_of, fraction_scale
 from gpumon.model.cards import Card
+from gpumon.model.settings import Flags
 from gpumon.schema import Value
 
 FRACTION = "--mem-fraction-static"
@@ -24,19 +25,29 @@ SPECULATION = "--speculative-algorithm"
 DRAFT_PATH = "--speculative-draft-model-path"
 DRAFT_TOKENS = "--speculative-num-draft-tokens"
 NO_OVERLAP = "--disable-overlap-schedule"
+WINDOW_RATIO = "--swa-full-tokens-ratio"
+ADAPTER_SLOTS = ("--max-loras-per-batch", "--max-device-loras")
+NO_PREFILL_GRAPHS = ("--disable-piecewise-cuda-graph", "--disable-prefill-cuda-graph", "--enable-piecewise-cuda-graph")
 
-_BEAR_ON_MEMORY = {
+BEAR_ON_MEMORY = {
     *(FRACTION, REQUESTS, TOKENS, CONTEXT, CHUNK, SLOTS, STATE_RATIO, STATE_DTYPE, KV_DTYPE, TENSOR_PARALLEL),
     *(SPECULATION, DRAFT_PATH, DRAFT_TOKENS, "--speculative-num-steps", "--speculative-eagle-topk"),
     *("--pp-size", "--dp-size", "--attn-dp-size", "--enable-dp-attention", "--page-size", "--device", "--dtype"),
     *("--quantization", "--cpu-offload-gb", "--attention-backend", "--enable-lora", "--enable-memory-saver"),
     *("--mamba-scheduler-strategy", "--mamba-radix-cache-strategy", "--disable-radix-cache"),
-    *("--max-loras-per-batch", "--max-device-loras", "--max-lora-rank"),
-    *(NO_OVERLAP, "--swa-full-tokens-ratio", "--disable-hybrid-swa-memory"),
+    *(*ADAPTER_SLOTS, "--max-lora-rank"),
+    *(NO_OVERLAP, WINDOW_RATIO, "--disable-hybrid-swa-memory"),
     *("--cuda-graph-max-bs", "--cuda-graph-max-bs-decode", "--disable-cuda-graph", "--disable-decode-cuda-graph"),
 }
 LATE_KEYS = {"cuda_graph_config", "cuda_graph_max_bs_decode"}  # in the settings dump from 0.5.16
-_AITER_SCALE = 0.85
+_RELEASES: dict[Era, tuple[Release, Release]] = {
+    Era.V0_4: (EARLIEST, (0, 4, 99)),
+    Era.V0_5_3: ((0, 5, 0), (0, 5, 3)),
+    Era.V0_5_10: ((0, 5, 4), (0, 5, 13)),
+    Era.V0_5_16: ((0, 5, 14), LATEST),
+    Era.V0_5_23: ((0, 5, 20), LATEST),
+    Era.V1_0: ((1, 0), LATEST),
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,8 @@ class Settings:
     scale: float  # what the engine multiplies the user's fraction by
     given: Flags | None  # the user's own flags, where the command is known
     complete: bool
-    fraction_assumed: bool
+    guessed: frozenset[str]  # flags whose values are defaults that gpumon worked out
+    releases: tuple[Release, Release]  # the earliest and latest that it may be
 
     @property
     def fraction(self) -> float | None:
@@ -64,54 +76,74 @@ class Settings:
     def cpu(self) -> bool:
         return self.flags.get("--device") == "cpu"
 
-    def spelling(self, until_0_5_10: str, later: str) -> str | None:
-        """A flag that was renamed; None where the release is unknown, as the wrong name stops the engine."""
-        return later if self.draft_loads_first else until_0_5_10 if self.draft_loads_last else None
+
+def ranks_of(flags: Flags) -> int:
+    """That share one copy of the weights."""
+    return (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pp-size") or 1)
 
 
-def read_settings(scene: Evidence) -> Settings:
-    launch = scene.launch
+def read_settings(evidence: Evidence, card: Card | None) -> Settings:
+    launch = evidence.launch
     dump = launch.value("arguments", "settings") or {}
-    given = scene.command_flags("sglang")
-    has_command = bool(scene.command and scene.command.engine == "sglang")
-    merged = {**given, **as_flags(dump)}
-    flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not False}
-    era = _era(scene, dump)
+    given = evidence.command_flags("sglang")
+    has_command = bool(evidence.command and evidence.command.engine == "sglang")
+    flags = {name: value for name, value in {**given, **as_flags(dump)}.items() if value is not False}
+    era = _era(evidence, dump)
     if count(given, CHUNK):
         flags[CHUNK] = given[CHUNK]  # the dump's is divided among DP-attention ranks
+    elif chunk := count(as_flags(dump), CHUNK):
+        flags[CHUNK] = chunk * attention_replicas(flags)
     if flags.get(SPECULATION) or launch.saw("speculative_default"):
         flags.setdefault(REQUESTS, launch.value("speculative_default", "requests") or 48)
         if era == Era.V0_5_10 and not dump:
             flags[NO_OVERLAP] = True
 
+    releases = _releases(evidence, dump, era)
+    on = replace(evidence.on, card=card, release=releases[0] if releases[0] == releases[1] else None)
     in_effect = [launch.value(name, "fraction") for name in ("fraction_cut", "no_pool", "no_budget")]
-    effective = next((value for value in (*in_effect, number(flags, FRACTION)) if value is not None), None)
-    scale = _scale(scene, flags, number(given, FRACTION), effective)
+    effective = next((value for value in (*in_effect, number(as_flags(dump), FRACTION)) if value is not None), None)
+    scale = _logged_scale(evidence, flags, number(given, FRACTION), effective) or fraction_scale(on, flags, era)
     if effective is not None:
         flags[FRACTION] = number(given, FRACTION) or round(effective / scale, 3)
-    total = (scene.platform.on_host() if flags.get("--device") == "cpu" else scene.platform).total
-    assume = effective is None and has_command and total is not None
-    if assume and total:
-        flags[FRACTION] = default_flags(replace(scene.model_on_card(), card=Card("", total.size)), flags, era)[FRACTION]
-    return Settings(flags, era, scale, given if has_command else None, has_command or bool(dump), assume)
+    defaults = default_flags(on, flags, era) if has_command else {}
+    guessed = frozenset(flag for flag in (FRACTION, CHUNK) if flag in defaults and flag not in flags)
+    flags |= {flag: defaults[flag] for flag in guessed}
+    return Settings(flags, era, scale, given if has_command else None, has_command or bool(dump), guessed, releases)
 
 
-def _scale(scene: Evidence, flags: Flags, given: float | None, effective: float | None) -> float:
+def _logged_scale(evidence: Evidence, flags: Flags, given: float | None, effective: float | None) -> float | None:
     """Multimodal models in 0.4, and AMD's aiter backend, cut even an explicit fraction."""
-    asked = number(flags, FRACTION) if scene.launch.saw("fraction_cut") else given
+    cut = evidence.launch.saw("fraction_cut")
+    asked = number(flags, FRACTION) if cut else given
     if asked and effective and 0.5 < effective / asked <= 1.001:
         return min(round(effective / asked, 3), 1.0)
-    if scene.launch.saw("fraction_cut"):
-        return 0.9
-    context = count(flags, CONTEXT) or scene.launch.value("summary", "context")
-    return _AITER_SCALE if flags.get("--attention-backend") == "aiter" and (not context or context > 8192) else 1.0
+    return 0.9 if cut else None
 
 
-def _era(scene: Evidence, dump: dict[str, Value]) -> Era | None:
-    launch = scene.launch
-    version = re.match(r"v?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", launch.setup.engine_version or "")
-    release = tuple(map(int, version.groups())) if version else ()
-    installed = era_of(release)
+def _installed(evidence: Evidence) -> Release:
+    launch = evidence.launch
+    version = re.match(
+        r"v?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", launch.setup.engine_version or launch.environment.get("version", "")
+    )
+    return tuple(map(int, version.groups())) if version else ()
+
+
+def _releases(evidence: Evidence, dump: dict[str, Value], era: Era | None) -> tuple[Release, Release]:
+    if era is None:
+        return EARLIEST, LATEST
+    if era_of(installed := _installed(evidence)) == era:
+        return installed, installed
+    earliest, latest = _RELEASES[era]
+    if era == Era.V0_5_10 and "disable_piecewise_cuda_graph" in dump:
+        return (0, 5, 10), latest
+    if era == Era.V0_5_10 and evidence.launch.value("weights_end", "seconds") is not None:
+        return (0, 5, 8), latest
+    return earliest, latest
+
+
+def _era(evidence: Evidence, dump: dict[str, Value]) -> Era | None:
+    launch = evidence.launch
+    installed = era_of(_installed(evidence))
     graphs = [event.values["graph"] for event in launch.named("graphs_begin")]
     if launch.value("arguments", "as_dict") or launch.value("distributed_begin", "parallel"):
         tagged = any(event.pid for event in launch.named("weights_begin"))
@@ -127,11 +159,11 @@ def _era(scene: Evidence, dump: dict[str, Value]) -> Era | None:
     if "cuda_graph_max_bs" in dump:
         return Era.V0_5_3 if "max_mamba_cache_size" in dump else Era.V0_4
     timed = launch.value("weights_end", "seconds") is not None
-    if "" in graphs or "draft" in order or scene.mentions(r"model_executor/(piecewise_)?cuda_graph_runner\.py"):
+    if "" in graphs or "draft" in order or evidence.mentions(r"model_executor/(piecewise_)?cuda_graph_runner\.py"):
         return Era.V0_5_10 if timed or "piecewise" in graphs else Era.V0_5_3
     early_wording = launch.value("no_pool", "by_args") or (launch.value("weights_end", "type") and not timed)
     if installed is None and early_wording:
         return Era.V0_5_3
-    speculates = launch.saw("speculative_default") or SPECULATION in scene.command_flags("sglang")
+    speculates = launch.saw("speculative_default") or SPECULATION in evidence.command_flags("sglang")
     sized_without_draft = speculates and timed and launch.saw("no_pool")
     return installed or (Era.V0_5_10 if sized_without_draft else None)

@@ -1,65 +1,87 @@
 """How much cache one request needs: from the engine's own figures first, then from the model's shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from gpumon.engines.figures import ROUNDING, count
-from gpumon.engines.sizing import Flags
+from gpumon.engines.figures import count
+from gpumon.engines.forward import USUAL_TOKEN
+from gpumon.engines.guess import Guess
+from gpumon.engines.margins import ROUNDING
 from gpumon.engines.vllm.cache import Layout, cache_layout
 from gpumon.engines.vllm.defaults import LATEST_RELEASE
-from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, LENGTH, PINNED, TENSOR_PARALLEL, Settings
+from gpumon.engines.vllm.settings import BATCH, KV_DTYPE, SPECULATION, TENSOR_PARALLEL, Settings
+from gpumon.model.settings import Flags
 from gpumon.model.shape import Shape
+from gpumon.schema import Value
+from gpumon.units import GIB
 
 _AGREEMENT = 0.02
+_LAYOUT_FLAGS = (BATCH, KV_DTYPE, TENSOR_PARALLEL, SPECULATION, "--mamba-ssm-cache-dtype", "--pipeline-parallel-size")
+_UNKNOWN_NEED = GIB  # at most: a length is never cut on a guess of what a token takes
 
 
 @dataclass(frozen=True)
 class Demand:
     settings: Settings
+    flags: Flags
     shape: Shape | None
-    needed: int | None = None  # by a request of the length in effect
+    length: int
+    needed: float | None = None  # by a request of that length
     longest: int | None = None  # the engine's own limit for...
-    available: int | None = None  # ...this much cache
-    block_tokens: int | None = None
+    available: float | None = None  # ...this much cache
+    _layouts: dict[tuple[Value, ...], Layout | None] = field(default_factory=dict)
+
+    @property
+    def is_known(self) -> bool:
+        return self.needed is not None or self.layout(self.flags) is not None
 
     def layout(self, flags: Flags) -> Layout | None:
         """None also where the shape contradicts the log: the config is then another model's, or misread."""
-        own, length = self._layout(self.settings.flags), count(self.settings.flags, LENGTH)
-        if own and length and self.needed and abs(own.need(length) - self.needed) > self.needed * _AGREEMENT + ROUNDING:
-            return None
-        return self._layout(flags)
+        return self._layout(flags) if self._shape_agrees else None
 
-    def need(self, flags: Flags) -> int | None:
-        """Errs high: with windows or state the need is not proportional to the length, so it is never scaled down."""
-        length, logged_length = count(flags, LENGTH), count(self.settings.flags, LENGTH)
-        if length is None:
-            return None
-        if self._same_bytes(flags) and self.available is not None and length <= (self.longest or 0):
-            return min(self.available, self.needed or self.available)
-        bound = None
-        if self.needed is not None and logged_length:
-            bound = int((self.needed + ROUNDING) * max(length / logged_length, 1) * self._fp8_share(flags))
-        layout = self.layout(flags)
-        if layout is None or (length == logged_length and bound and self._same_bytes(flags)):
-            return bound
-        beyond_limit = self.longest is not None and self.available is not None and self._same_bytes(flags)
-        return max(layout.need(length), (self.available or 0) + 1 if beyond_limit else 0)
+    def need(self, length: int, flags: Flags) -> Guess:
+        if layout := self.layout(flags):
+            return Guess(layout.need(length))
+        if self.needed is None:
+            return Guess.roughly(min(length * USUAL_TOKEN, _UNKNOWN_NEED), 0.5).times(self.token_share(flags).likely)
+        need, share = self._logged_need(length, self.needed), self.token_share(flags)
+        return need.times(share.likely).plus(Guess(0, need.likely * share.doubt))
 
-    def longest_in(self, available: int, flags: Flags) -> int | None:
+    def token_share(self, flags: Flags) -> Guess:
+        """What a token takes with these flags, against what it took."""
+        before, after = self.layout(self.flags), self.layout(flags)
+        if before and after:
+            return Guess(after.need(self.length) / before.need(self.length))
+        ranks = (count(self.flags, TENSOR_PARALLEL) or 1) / (count(flags, TENSOR_PARALLEL) or 1)
+        dtype = 0.5 if flags.get(KV_DTYPE) != self.flags.get(KV_DTYPE) else 1.0
+        # Ranks repeat a head once there are more of them than heads, and latent attention always.
+        return Guess(dtype * ranks, dtype * (1 - ranks) / 2 + (1 - dtype) / 20)
+
+    def longest_in(self, available: float, flags: Flags) -> int | None:
         layout = self.layout(flags)
-        logged = self.longest is not None and self.available is not None and self._same_bytes(flags)
-        if logged and (available == self.available or (available > (self.available or 0) and not layout)):
-            return self.longest
-        rounded = 0 if count(flags, PINNED) else ROUNDING
-        return layout.longest(max(available - rounded, 0)) if layout else None
+        return layout.longest(max(available, 0)) if layout else None
+
+    def _logged_need(self, length: int, needed: float) -> Guess:
+        """With windows or state, a request half as long needs more than half."""
+        average = needed / self.length
+        if not (self.longest and self.available and self.longest < self.length):
+            return Guess(average * length, 0.15 * abs(needed - average * length))
+        proportional = abs(average * self.longest - self.available) <= _AGREEMENT * self.available + 2 * ROUNDING
+        slope = (
+            self.available / self.longest if proportional else (needed - self.available) / (self.length - self.longest)
+        )
+        return Guess(self.available + max(slope, average / 10) * (length - self.longest))
+
+    @cached_property
+    def _shape_agrees(self) -> bool:
+        own = self._layout(self.flags)
+        return not (
+            own and self.needed and abs(own.need(self.length) - self.needed) > self.needed * _AGREEMENT + ROUNDING
+        )
 
     def _layout(self, flags: Flags) -> Layout | None:
-        if self.shape is None:
-            return None
-        release, batch = self.settings.release or LATEST_RELEASE, count(flags, BATCH) or 2048
-        return cache_layout(self.shape, flags, release, batched_tokens=batch, cpu=self.settings.cpu)
-
-    def _same_bytes(self, flags: Flags) -> bool:
-        return all(flags.get(name) == self.settings.flags.get(name) for name in (KV_DTYPE, TENSOR_PARALLEL))
-
-    def _fp8_share(self, flags: Flags) -> float:
-        return 0.5 if flags.get(KV_DTYPE) == "fp8" != self.settings.flags.get(KV_DTYPE) else 1.0
+        key = tuple(flags.get(name) for name in _LAYOUT_FLAGS)
+        if self.shape and key not in self._layouts:
+            release, batch = self.settings.release or LATEST_RELEASE, count(flags, BATCH) or 2048
+            self._layouts[key] = cache_layout(self.shape, flags, release, batched_tokens=batch, cpu=self.settings.cpu)
+        return self._layouts.get(key)

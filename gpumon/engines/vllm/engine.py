@@ -1,13 +1,10 @@
-"""vllm, as the solver sees it."""
+"""vLLM, as the solver sees it."""
 
-from gpumon.engines.engine import Engine
-from gpumon.engines.sizing import Flags
+from gpumon.engines.reading import Engine
 from gpumon.engines.vllm.reading import read
 from gpumon.engines.vllm.settings import gpus_taken
+from gpumon.engines.vllm.shortages import describe, missing
 
-
-def _gpus(flags: Flags) -> slice:
-    return slice(gpus_taken(flags))
-
-
-ENGINE = Engine(gpus=_gpus, read=read)
+ENGINE = Engine(
+    gpus=lambda flags: slice(gpus_taken(flags)), read=read, describe=describe, missing=missing, preempted="preempted"
+)

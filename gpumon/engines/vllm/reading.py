@@ -3,145 +3,226 @@
 from dataclasses import replace
 
 from gpumon.decode.event import Event
-from gpumon.engines import findings
+from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
-from gpumon.engines.figures import (
-    CUDA_CONTEXT,
-    ROUNDING,
-    count,
-    derived,
-    gib_of,
-    gpu_total,
-    having,
-    least,
-    most,
-    size_of,
-)
-from gpumon.engines.reading import Reading, Refusal
-from gpumon.engines.vllm.crash import read_crash
-from gpumon.engines.vllm.demand import Demand
-from gpumon.engines.vllm.serving import roomier_cache
-from gpumon.engines.vllm.settings import LENGTH, PINNED, Settings, read_settings
-from gpumon.engines.vllm.sizing import VllmSizing
-from gpumon.engines.weights import named_parameters
-from gpumon.schema import Cause, Facts, Finding
-from gpumon.units import GIB, gib, size_text
+from gpumon.engines.figures import count, derived, gib_of, gpu_total, having, least, most, size_of
+from gpumon.engines.forward import EARLIEST, LATEST, Release
+from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
+from gpumon.engines.reading import Reading, Refusal, capacity_finding
+from gpumon.engines.shortage import Resource, Shortage
+from gpumon.engines.vllm.forward import VllmModel
+from gpumon.engines.vllm.settings import BEAR_ON_MEMORY, EAGER, LENGTH, PINNED, Settings, on_card, read_settings
+from gpumon.schema import Cause, Facts, Finding, Site
+from gpumon.units import GIB, gib
 
-_REFUSALS: dict[str, Cause] = {
-    "free_check": "gpu_in_use",
-    "external_weights": "gpu_in_use",
-    "no_kv": "no_room_for_kv",
-    "too_long": "context_too_long",
-    "state_blocks": "state_cache_too_large",
+_REFUSALS: dict[str, tuple[Cause, Resource]] = {
+    "free_check": ("gpu_in_use", "free"),
+    "external_weights": ("gpu_in_use", "free"),
+    "no_kv": ("no_room_for_kv", "budget"),
+    "too_long": ("context_too_long", "cache"),
+    "state_blocks": ("state_cache_too_large", "state"),
+    "batch_below_media": ("not_memory", "batch"),
 }
 _FIRST_PASS = ("kv_available", "v0_profile", "kv_pinned", "kv_on_cpu")
 _CACHE_EXISTS = ("kv_size", "v0_blocks", "kv_extended")
-_WORTH_USING = 4 * GIB
+_MIDDLE_RELEASE = (0, 12)  # for estimates, where the log names none and has none of the later lines
+_LARGEST_IMAGE = 2496  # tokens, Gemma 4's; for a log that says that media are not split, but not how large they are
 
 
-def read(scene: Evidence) -> Reading:
-    launch = scene.launch
+def read(evidence: Evidence) -> Reading:
+    launch = evidence.launch
     logged_total = gpu_total(launch.named("free_check", "summary", "v0_budget", "v0_profile", "oom"))
-    total = logged_total or _unlogged_total(scene)
-    settings = read_settings(scene, size_of(total))
+    total = logged_total or _unlogged_total(evidence)
+    settings = read_settings(evidence, size_of(total))
     logged_free = least(launch.named("free_check", "summary", "kv_pinned", "debug_budget", "profiling_race"), "free")
-    sizing = _sizing(scene, settings, logged_total if settings.cpu else total, logged_free)
-    tokens = _tokens(scene, settings)
+    model = _model(evidence, settings, logged_total if settings.cpu else total, logged_free)
+    tokens = _tokens(evidence, settings)
     facts = Facts(
-        weights_gib=gib_of(sizing.weights) if sizing.weights and sizing.weights.origin == "logged" else None,
-        kv_available_gib=gib_of(_available(scene)),
+        weights_gib=gib_of(model.weights) if model.weights and model.weights.origin == "logged" else None,
+        kv_available_gib=gib_of(_available(evidence)),
         kv_needed_gib=gib_of(most(launch.named("too_long"), "needed")),
         kv_tokens=tokens,
-        graphs_gib=gib_of(sizing.graphs),
+        graphs_gib=gib_of(model.graphs),
         gpu_total_gib=gib_of(logged_total),
         free_at_start_gib=gib_of(logged_free),
-        oom_request_gib=gib(scene.oom.request) if scene.oom and scene.oom.request else None,
+        oom_request_gib=gib(evidence.oom.request) if evidence.oom and evidence.oom.request else None,
     )
     return Reading(
-        sizing=sizing,
+        model=model,
         version=settings.version,
+        flags={flag: value for flag, value in settings.flags.items() if flag in BEAR_ON_MEMORY - settings.guessed},
         facts=facts,
-        ledger=sizing.ledger(sizing.flags, size_of(sizing.available)),
-        capacity=size_of(sizing.total),
-        budget=None if sizing.pinned else sizing.budget(settings.utilization),
-        levels=_levels(scene, sizing),
-        rank_figures=_rank_figures(scene),
-        refusal=_refusal(scene, sizing),
-        findings=_findings(scene, sizing, tokens),
+        ledger=model.logged_ledger(),
+        capacity=size_of(model.total),
+        budget=int(model.own_budget) if model.total and settings.utilization and not model.pinned else None,
+        levels=_levels(evidence, model),
+        rank_figures=_rank_figures(evidence),
+        refusal=_refusal(evidence, model),
+        findings=_findings(evidence, model, tokens),
+        cache_makes_room=_cache_exists(evidence, settings),
+        suspect=_suspect(evidence, model),
+        capped_by=model.sized_by if model.pinned else None,
     )
 
 
-def _sizing(scene: Evidence, settings: Settings, total: Figure | None, free: Figure | None) -> VllmSizing:
-    launch, platform = scene.launch, scene.platform.on_host() if settings.cpu else scene.platform
+def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: Figure | None) -> VllmModel:
+    launch, platform = evidence.launch, evidence.platform.on_host() if settings.cpu else evidence.platform
     if free is None and platform.total and platform.in_use_at_start is not None:
         free = Figure((total or platform.total).size - platform.in_use_at_start - CUDA_CONTEXT, "sampled")
-    pin = count(settings.flags, PINNED)
-    available = _available(scene)
-    if pin:
+    available = _available(evidence)
+    if pin := count(settings.flags, PINNED):
         available = available._replace(size=pin) if available else derived(pin)
-    charged = launch.value("graph_estimate", "graphs") if launch.saw("graph_estimate_charged") else None
-    graphs = _graphs(scene)
+    graphs, graph_estimate = _graphs(evidence), launch.value("graph_estimate", "graphs")
+    charged = _charged_graphs(evidence, settings, graphs, graph_estimate)
     activations = most(launch.named("summary", "v0_profile"), "activations")
     weights = most(launch.named("weights_end", "v0_profile", "summary"), "weights")
     if consumed := most(launch.named("summary"), "consumed"):
         weights = weights or derived(consumed.size)
-        if activations and charged:  # from 0.27 the printed peak includes the graph estimate
-            activations = derived(activations.size - charged)
-    if settings.regime == "extensible":
-        charged = size_of(graphs)
+        if activations and launch.saw("graph_estimate_charged"):  # from 0.27 the printed peak includes that estimate
+            activations = derived(activations.size - (charged or 0))
     second_check = launch.saw("graphs_end", "kv_measured", "warmup_begin") or launch.ready
-    return VllmSizing(
-        settings=settings,
-        demand=_demand(scene, settings, size_of(available)),
+    errors, releases = launch.named("too_long"), _releases(evidence, settings)
+    longest = size_of(least(errors, "longest") or least(errors, "tokens"))
+    on = on_card(evidence, settings.release or _likely_release(evidence, releases), size_of(total))
+    name = launch.model or (evidence.command.model if evidence.command else None)
+    return VllmModel(
         platform=replace(platform, wsl=platform.wsl or launch.saw("wsl")),
-        total=total,
-        free=free,
-        checkpoint=scene.checkpoint or most(launch.named("checkpoint"), "checkpoint"),
+        on=replace(on, checkpoint=on.checkpoint or launch.value("checkpoint", "checkpoint")),
+        name=name,
+        flags=settings.flags,
+        guessed=settings.guessed | ({PINNED} - settings.given.keys()),
+        complete=settings.complete,
+        releases=releases,
+        total=total or (platform.total if settings.cpu else None),
         weights=weights,
+        settings=settings,
+        free=free,
         activations=activations,
         graphs=graphs,
-        graphs_charged=charged or 0,
+        graph_estimate=graph_estimate if (graph_estimate or 0) > 0 else None,
+        graphs_charged=charged,
         available=available,
-        pinned=bool(pin) or launch.saw("kv_pinned"),
         provisional=settings.regime == "extensible" and available is not None and not second_check,
-        state_blocks=size_of(least(launch.named("state_blocks"), "blocks")),
-        crowd=launch.pressure.running,
+        needed=size_of(most(errors, "needed")) or _implied_need(evidence, settings, size_of(available)),
+        longest=0 if longest is None and having(errors, "no_length") else longest,
+        tokens=_tokens(evidence, settings),
         concurrency=launch.value("concurrency", "concurrency"),
-        has_encoder=launch.saw("encoder_profile"),
-        named_parameters=named_parameters(launch.model or (scene.command.model if scene.command else None)),
-        crash=read_crash(scene, settings),
+        block_tokens=launch.value("hybrid_block_size", "tokens"),
+        state_blocks=size_of(least(launch.named("state_blocks"), "blocks")),
+        encodes=_encoded(evidence, name),
+        largest_media=_largest_media(evidence),
+        has_cache=_cache_exists(evidence, settings) and not errors,
     )
 
 
-def _unlogged_total(scene: Evidence) -> Figure | None:
+def _releases(evidence: Evidence, settings: Settings) -> tuple[Release, Release]:
+    """A build that names no release still prints the lines of one."""
+    launch = evidence.launch
+    if settings.release:
+        return settings.release, settings.release
+    if settings.regime == "v0":
+        return EARLIEST, (0, 10)
+    signs = (
+        ((0, 34), settings.regime == "extensible"),
+        ((0, 21), launch.saw("graph_estimate_charged", "state_blocks", "checkpoint")),
+        ((0, 18), launch.saw("graph_estimate", "graph_trial")),
+        ((0, 9), launch.saw("kv_available", "free_check")),
+    )
+    return next((release for release, seen in signs if seen), EARLIEST), LATEST
+
+
+def _likely_release(evidence: Evidence, releases: tuple[Release, Release]) -> tuple[int, int] | None:
+    if evidence.launch.engine is None:
+        return None
+    release = min(max(releases[0], _MIDDLE_RELEASE), releases[1])
+    return release[0], release[1]
+
+
+def _charged_graphs(evidence: Evidence, settings: Settings, graphs: Figure | None, estimate: int | None) -> int | None:
+    """None until the log shows it. 0.19 prints an estimate without charging it."""
+    launch = evidence.launch
+    if settings.regime == "extensible":
+        return size_of(graphs)
+    if estimate is not None:
+        told = launch.saw("graph_estimate_charged") or settings.release is None or settings.release >= (0, 21)
+        return max(estimate, 0) if told else 0
+    return 0 if launch.saw("weights_end") and launch.saw(*_FIRST_PASS) and not launch.saw("graphs_end") else None
+
+
+def _encoded(evidence: Evidence, name: str | None) -> str | None:
+    launch = evidence.launch
+    if launch.saw("encoder_profile"):
+        return str(launch.value("encoder_profile", "modality") or "input")
+    shape = evidence.on.shape
+    profiled_without = launch.saw("weights_end") and launch.saw(*_FIRST_PASS) and launch.saw("engine_config")
+    takes_media = shape.multimodal if shape else names.is_multimodal(name) or evidence.site == "encoder"
+    return "" if takes_media and not profiled_without else None
+
+
+def _largest_media(evidence: Evidence) -> int:
+    launch = evidence.launch
+    return launch.value("batch_below_media", "item_tokens") or (_LARGEST_IMAGE if launch.saw("whole_media") else 0)
+
+
+def _cache_exists(evidence: Evidence, settings: Settings) -> bool:
+    launch = evidence.launch
+    if evidence.phase not in ("graphs", "warmup"):
+        allocating = evidence.phase == "kv_cache" and evidence.oom is not None
+        return launch.ready or allocating or evidence.phase in ("serving", "sleep")
+    if settings.regime == "extensible":
+        return launch.saw("kv_extended")
+    late = settings.release is not None and settings.release >= (0, 29)
+    return not (late and launch.saw("weights_end") and not launch.saw("kv_available", "kv_size"))  # a trial capture
+
+
+def _suspect(evidence: Evidence, model: VllmModel) -> Site | None:
+    launch, oom = evidence.launch, evidence.oom
+    if evidence.phase == "profile":
+        hybrid = names.is_hybrid(model.name) or model.block_tokens or (model.on.shape and model.on.shape.has_state)
+        if hybrid and oom and (oom.request or 0) > 0.1 * model.card.likely:
+            return "state"
+        # The profile run starts with the encoder, so it is there until a line or a frame says otherwise.
+        past_encoder = evidence.mentions(":_dummy_run$") or launch.saw("compile_begin", "graph_trial")
+        return "encoder" if launch.saw("encoder_profile") and not past_encoder else "forward"
+    eager = model.flags.get(EAGER)
+    suspects: dict[str | None, Site] = {
+        "compile": "forward" if eager else "compiler",
+        "graphs": "graphs",
+        "warmup": "sampler",
+        "serving": "forward",
+    }
+    return suspects.get(evidence.phase)
+
+
+def _unlogged_total(evidence: Evidence) -> Figure | None:
     """A sample; else what the log implies, which beats a catalogue only where there is none."""
-    launch = scene.launch
-    if scene.platform.total and scene.platform.total.origin == "sampled":
-        return scene.platform.total
+    launch = evidence.launch
+    if evidence.platform.total and evidence.platform.total.origin == "sampled":
+        return evidence.platform.total
     if (debug := launch.latest("debug_budget")) and debug.values["utilization"] > 0:
         return derived(debug.values["budget"] / debug.values["utilization"])
     estimate, charged = launch.value("graph_estimate", "graphs"), launch.latest("graph_estimate_charged")
     share = charged.values["utilization"] - charged.values["without"] if charged else 0
-    return scene.platform.total or (derived(estimate / share) if (estimate or 0) > GIB / 2 and share > 0 else None)
+    return evidence.platform.total or (derived(estimate / share) if (estimate or 0) > GIB / 2 and share > 0 else None)
 
 
-def _available(scene: Evidence) -> Figure | None:
+def _available(evidence: Evidence) -> Figure | None:
     """Most releases log rank 0's figure, but check the poorest rank's, so the one in an error comes first."""
-    for names in (("too_long",), ("kv_extended",), ("kv_measured",), _FIRST_PASS, ("summary",)):
-        if figure := least(scene.launch.named(*names), "available"):
+    for lines in (("too_long",), ("kv_extended",), ("kv_measured",), _FIRST_PASS, ("summary",)):
+        if figure := least(evidence.launch.named(*lines), "available"):
             return figure
     return None
 
 
-def _graphs(scene: Evidence) -> Figure | None:
+def _graphs(evidence: Evidence) -> Figure | None:
     """A capture before the cache is first sized is only a trial."""
-    events = scene.launch.named("graphs_end", "summary", "kv_available")
+    events = evidence.launch.named("graphs_end", "summary", "kv_available")
     sized_at = next((at for at, event in enumerate(events) if event.name == "kv_available"), 0)
-    return most(events[sized_at:], "graphs") or most(scene.launch.named("graphs_measured"), "graphs")
+    return most(events[sized_at:], "graphs") or most(evidence.launch.named("graphs_measured"), "graphs")
 
 
-def _tokens(scene: Evidence, settings: Settings) -> int | None:
-    launch = scene.launch
+def _tokens(evidence: Evidence, settings: Settings) -> int | None:
+    launch = evidence.launch
     sizes = launch.named("kv_size")
     tokens = least(sizes[-1:] if settings.regime == "extensible" else sizes, "tokens")
     tokens = tokens or least(launch.named("too_long"), "tokens")
@@ -150,64 +231,54 @@ def _tokens(scene: Evidence, settings: Settings) -> int | None:
     return size_of(tokens)
 
 
-def _demand(scene: Evidence, settings: Settings, available: int | None) -> Demand:
-    launch = scene.launch
-    errors = launch.named("too_long")
-    needed = size_of(most(errors, "needed"))
-    longest = size_of(least(errors, "longest") or least(errors, "tokens"))
-    if longest is None and having(errors, "no_length"):
-        longest = 0
-    if needed is None and available:
-        needed = _implied_need(scene, settings, available)
-    return Demand(settings, scene.shape, needed, longest, available, launch.value("hybrid_block_size", "tokens"))
-
-
-def _implied_need(scene: Evidence, settings: Settings, available: int) -> int | None:
+def _implied_need(evidence: Evidence, settings: Settings, available: int | None) -> int | None:
     """V0 counts plain tokens. V1's printed concurrency also knows about windows and state."""
-    tokens, length = _tokens(scene, settings), count(settings.flags, LENGTH)
+    tokens, length = _tokens(evidence, settings), count(settings.flags, LENGTH)
     counted = tokens / length if tokens and length else None
-    printed = scene.launch.value("concurrency", "concurrency")
+    printed = evidence.launch.value("concurrency", "concurrency")
     concurrency = (counted or printed) if settings.regime == "v0" else (printed or counted)
-    if not concurrency:
+    if not (concurrency and available):
         return None
-    passed = not scene.launch.saw("too_long") and (concurrency >= 1 or settings.regime != "v0")
+    passed = not evidence.launch.saw("too_long") and (concurrency >= 1 or settings.regime != "v0")
     if passed:
         return min(int(available / concurrency), available - ROUNDING)
     return int((available + ROUNDING) / concurrency)
 
 
-def _refusal(scene: Evidence, sizing: VllmSizing) -> Refusal | None:
-    launch = scene.launch
+def _refusal(evidence: Evidence, model: VllmModel) -> Refusal | None:
+    launch = evidence.launch
     sized = sorted(launch.named(*_FIRST_PASS), key=lambda event: event.values["available"])[:1]
-    if scene.root and scene.root.name in _REFUSALS:
-        return Refusal(_REFUSALS[scene.root.name], (*launch.named("weights_end")[:1], *sized))
-    overrun = sized and sized[0].values["available"] <= 0 and not sizing.pinned and not launch.saw(*_CACHE_EXISTS)
+    lines = (*launch.named("weights_end")[:1], *sized)
+    if evidence.root and evidence.root.name in _REFUSALS:
+        cause, resource = _REFUSALS[evidence.root.name]
+        return Refusal(Shortage("host_oom" if resource == "free" and model.settings.cpu else cause, resource), lines)
+    overrun = sized and sized[0].values["available"] <= 0 and not model.pinned and not launch.saw(*_CACHE_EXISTS)
     if overrun or launch.value("v0_blocks", "blocks") == 0:
-        return Refusal("no_room_for_kv", (*launch.named("weights_end")[:1], *sized))
+        return Refusal(Shortage("no_room_for_kv", "budget"), lines)
     return None
 
 
-def _rank_figures(scene: Evidence) -> tuple[Event, ...]:
-    launch = scene.launch
+def _rank_figures(evidence: Evidence) -> tuple[Event, ...]:
+    launch = evidence.launch
     if sized := launch.named(*_FIRST_PASS):
         return tuple(sorted(sized, key=lambda event: event.values["available"]))
     return tuple(sorted(launch.named("weights_end"), key=lambda event: -event.values["weights"]))
 
 
-def _levels(scene: Evidence, sizing: VllmSizing) -> tuple[tuple[Event, int], ...]:
+def _levels(evidence: Evidence, model: VllmModel) -> tuple[tuple[Event, int], ...]:
     """Parameters are allocated as loading begins, although their size is only logged at its end."""
-    launch, total, free = scene.launch, size_of(sizing.total), size_of(sizing.free)
+    launch, total, free = evidence.launch, size_of(model.total), size_of(model.free)
     level = total - free if total and free else 0
     levels = [(event, level) for event in launch.events[:1] if level]
-    cache = 0 if sizing.provisional else max(size_of(sizing.available) or 0, 0)
-    overhead = (sizing.not_cache or 0) - (size_of(sizing.weights) or 0) - sizing.graphs_charged
-    cache_lines = ("kv_extended",) if sizing.settings.regime == "extensible" else _CACHE_EXISTS
-    graph_line = sizing.graphs.line if sizing.graphs else None
+    cache = 0 if model.provisional else max(size_of(model.available) or 0, 0)
+    overhead = int(model.not_cache or 0) - (size_of(model.weights) or 0) - (model.graphs_charged or 0)
+    cache_lines = ("kv_extended",) if model.settings.regime == "extensible" else _CACHE_EXISTS
+    graph_line = model.graphs.line if model.graphs else None
     steps = [
-        (launch.named("weights_begin", "weights_from_scratch", "weights_end"), size_of(sizing.weights)),
+        (launch.named("weights_begin", "weights_from_scratch", "weights_end"), size_of(model.weights)),
         (launch.named(*_FIRST_PASS), max(overhead, 0)),
         (launch.named(*cache_lines), cache),
-        ([event for event in launch.named("graphs_end") if event.line == graph_line], size_of(sizing.graphs)),
+        ([event for event in launch.named("graphs_end") if event.line == graph_line], size_of(model.graphs)),
     ]
     taken = [(events[0], size) for events, size in steps if events and size]
     for event, size in sorted(taken, key=lambda step: launch.events.index(step[0])):
@@ -216,19 +287,13 @@ def _levels(scene: Evidence, sizing: VllmSizing) -> tuple[tuple[Event, int], ...
     return tuple(levels)
 
 
-def _findings(scene: Evidence, sizing: VllmSizing, tokens: int | None) -> tuple[Finding, ...]:
-    launch, found = scene.launch, []
+def _findings(evidence: Evidence, model: VllmModel, tokens: int | None) -> tuple[Finding, ...]:
+    launch, found = evidence.launch, []
     if tokens:
-        found.append(findings.capacity(tokens, count(sizing.flags, LENGTH), launch.value("concurrency", "concurrency")))
+        found.append(capacity_finding(tokens, count(model.flags, LENGTH), launch.value("concurrency", "concurrency")))
     native = next((event.values["length"] for event in launch.named("context")), 0)
-    if launch.saw("context_fitted") and (length := count(sizing.flags, LENGTH)) and length < native:
+    if launch.saw("context_fitted") and (length := count(model.flags, LENGTH)) and length < native:
         found.append(Finding("context_cut", f"The context was cut from {native:,} to {length:,} tokens to fit."))
     if blocks := launch.value("graphs_capped", "blocks"):
         found.append(Finding("concurrency_cut", f"Only {blocks:,} blocks of state fit, and each request takes some."))
-    roomier = next((proposal for proposal in roomier_cache(sizing) if proposal.modelled), None)
-    if roomier and launch.pressure.filled_up and sizing.free and sizing.usable:
-        unused = sizing.usable - (sizing.budget(sizing.settings.utilization) or 0)
-        if unused > _WORTH_USING:
-            summary = f"The cache filled up while {size_text(unused)} lay outside the budget."
-            found.append(Finding("unused_memory", summary, roomier.changes))
     return tuple(found)

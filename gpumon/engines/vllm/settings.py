@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass, replace
 from math import prod
 
+from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.figures import as_flags, count, number
-from gpumon.engines.sizing import Flags
-from gpumon.engines.vllm.defaults import Regime, default_flags
+from gpumon.engines.vllm.defaults import LATEST_RELEASE, Regime, default_flags
 from gpumon.model.cards import card_of_size
+from gpumon.model.settings import Flags
 from gpumon.schema import Value
+from gpumon.units import GIB
 
 UTILIZATION = "--gpu-memory-utilization"
 LENGTH = "--max-model-len"
@@ -23,15 +25,20 @@ OFFLOAD = "--cpu-offload-gb"
 TENSOR_PARALLEL = "--tensor-parallel-size"
 SPECULATION = "--speculative-config"
 CHUNKED = "--enable-chunked-prefill"
+MEDIA = "--limit-mm-per-prompt"
+TEXT_ONLY = "--language-model-only"
+CPU_CACHE = "VLLM_CPU_KVCACHE_SPACE"  # GiB
+GRAPH_ESTIMATE = "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS"
 
-_BEAR_ON_MEMORY = {
+BEAR_ON_MEMORY = {
     *(UTILIZATION, LENGTH, SEQUENCES, BATCH, PINNED, KV_DTYPE, EAGER, OFFLOAD, TENSOR_PARALLEL, SPECULATION),
     *("--pipeline-parallel-size", "--data-parallel-size", "--decode-context-parallel-size", "--enable-expert-parallel"),
     *("--dtype", "--quantization", "--block-size", BLOCKS, "--swap-space", "--enable-lora"),
     *("--max-loras", "--max-lora-rank"),
     *("--enable-prefix-caching", CHUNKED, "--async-scheduling", "--enable-sleep-mode"),
     *("--disable-hybrid-kv-cache-manager", "--enable-extensible-kv-cache", "--kv-transfer-config"),
-    *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--limit-mm-per-prompt", "--language-model-only"),
+    *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", MEDIA, TEXT_ONLY),
+    *("--max-cudagraph-capture-size", "--kv-offloading-size"),
 }
 _SHOW_UTILIZATION = (
     "free_check",
@@ -50,15 +57,10 @@ class Settings:
     version: str | None
     release: tuple[int, int] | None
     regime: Regime
-    defaulted: frozenset[str]  # flags whose values are this release's defaults on this card
+    given: Flags  # by the user
+    guessed: frozenset[str]  # flags whose values are defaults, of a release or a card that is not certain
     complete: bool  # every flag that the user gave is known
     cpu: bool
-
-    def since(self, minor: int) -> bool:
-        return self.release is not None and self.release >= (0, minor)
-
-    def before(self, minor: int) -> bool:
-        return self.release is not None and self.release < (0, minor)
 
     @property
     def chunked(self) -> bool:
@@ -71,26 +73,38 @@ class Settings:
         return value if value is not None and 0 < value <= 1 else None
 
 
-def read_settings(scene: Evidence, total: int | None) -> Settings:
-    launch = scene.launch
+def read_settings(evidence: Evidence, total: int | None) -> Settings:
+    launch = evidence.launch
     version = launch.value("server_banner", "version") or launch.value("engine_config", "version")
     version = version or launch.setup.engine_version
     release = _release(version)
     config = as_flags(launch.value("engine_config", "settings") or {})
-    given = {**scene.command_flags("vllm"), **as_flags(launch.value("arguments", "settings") or {})}
+    given = {**evidence.command_flags("vllm"), **as_flags(launch.value("arguments", "settings") or {})}
     # Some models turn chunking off after it was announced.
     chunked = config.get("--chunked-prefill-enabled", config.get(CHUNKED, launch.saw("batch_size") or None))
     renamed = {LENGTH: config.get("--max-seq-len"), CHUNKED: chunked}
-    merged = {**config, **renamed, **given, **_logged(scene, given)}
-    flags = {name: value for name, value in merged.items() if name in _BEAR_ON_MEMORY and value is not None}
-    cpu = config.get("--device-config") == "cpu" or launch.saw("kv_on_cpu") or (version or "").endswith("+cpu")
-    regime = _regime(scene, release, flags, cpu)
-    complete = launch.saw("arguments") or bool(scene.command and scene.command.engine == "vllm")
-    card = scene.platform.card or card_of_size(total or 1)
-    on = replace(scene.model_on_card(), release=release, card=replace(card, total=total) if total else None)
-    defaults = default_flags(on, flags, regime) if complete and not cpu else {}
+    merged = {**config, **renamed, **given, **_logged(evidence, given)}
+    flags = {name: value for name, value in merged.items() if value is not None}
+    cpu = config.get("--device-config") == "cpu" or (version or "").endswith("+cpu")
+    cpu = cpu or launch.saw("kv_on_cpu") or launch.value("free_check", "node") is not None
+    complete = launch.saw("arguments") or bool(evidence.command and evidence.command.engine == "vllm")
+    if cpu and complete and PINNED not in flags and (pin := launch.latest("kv_on_cpu")) and "explicit" in pin.values:
+        flags[CPU_CACHE] = round(pin.values["available"] / GIB)
+    regime = _regime(evidence, release, flags, cpu)
+    defaults = default_flags(on_card(evidence, release, total), flags, regime) if complete and not cpu else {}
     defaults = {name: value for name, value in defaults.items() if name not in flags}
-    return Settings({**flags, **defaults}, version, release, regime, frozenset(defaults), complete, cpu)
+    guessed = frozenset(() if release else defaults.keys() - {TENSOR_PARALLEL, LENGTH})
+    return Settings({**flags, **defaults}, version, release, regime, given, guessed, complete, cpu)
+
+
+def on_card(evidence: Evidence, release: tuple[int, int] | None, total: int | None) -> ModelOnCard:
+    card = replace(evidence.platform.card or card_of_size(total), total=total) if total else None
+    return replace(evidence.on, release=release, card=card)
+
+
+def ranks_of(flags: Flags) -> int:
+    """That share one copy of the weights."""
+    return (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pipeline-parallel-size") or 1)
 
 
 def gpus_taken(flags: Flags) -> int:
@@ -103,9 +117,9 @@ def _release(version: str | None) -> tuple[int, int] | None:
     return release if release and release >= (0, 2) else None  # a build without git tags calls itself 0.1
 
 
-def _logged(scene: Evidence, given: Flags) -> dict[str, Value]:
+def _logged(evidence: Evidence, given: Flags) -> dict[str, Value]:
     """What the engine says it used outranks what it was given."""
-    launch = scene.launch
+    launch = evidence.launch
     first_context = next(iter(launch.named("context")), None)  # a second one is the draft model's
     if given.get(LENGTH) in ("auto", -1):
         first_context = None  # that line comes before the length is fitted
@@ -114,22 +128,25 @@ def _logged(scene: Evidence, given: Flags) -> dict[str, Value]:
         UTILIZATION: next(filter(None, (launch.value(name, "utilization") for name in _SHOW_UTILIZATION)), None),
         LENGTH: next(filter(None, lengths), first_context and first_context.values["length"]),
         SEQUENCES: launch.value("state_blocks", "requests") or launch.value("sampler_oom", "requests"),
-        BATCH: launch.value("batch_size", "tokens"),
+        BATCH: launch.value("batch_below_media", "tokens") or launch.value("batch_size", "tokens"),
+        PINNED: None if PINNED in given else launch.value("kv_pinned", "available"),
         BLOCKS: launch.value("blocks_overridden", "blocks"),
         "--block-size": launch.value("block_size", "tokens"),
     }
     return {name: value for name, value in logged.items() if value is not None}
 
 
-def _regime(scene: Evidence, release: tuple[int, int] | None, flags: Flags, cpu: bool) -> Regime:
-    launch = scene.launch
+def _regime(evidence: Evidence, release: tuple[int, int] | None, flags: Flags, cpu: bool) -> Regime:
+    launch = evidence.launch
     config = launch.latest("engine_config")
     generation = config.values.get("generation", "V0") if config else None
-    old_worker = scene.mentions(r"vllm/worker/(worker|\w*model_runner|cache_engine)\.py")
+    old_worker = evidence.mentions(r"vllm/worker/(worker|\w*model_runner|cache_engine)\.py")
     if generation == "V0" or old_worker or launch.saw("v0_profile", "v0_blocks") or launch.value("too_long", "tokens"):
         return "v0"
     if launch.saw("kv_measured", "kv_extended") or launch.value("too_long", "extensible"):
         return "extensible"
+    if release is None and launch.engine is None and not cpu:
+        release = LATEST_RELEASE  # nothing has run yet
     if release is None or launch.saw("free_check", "extensible_off") or cpu:
         return "profiled"
     if release < (0, 8) and generation is None:

@@ -1,0 +1,98 @@
+"""The solver's candidates as they are reported: with a ledger, a cost and the command to run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gpumon.command.keywords import keyword_arguments
+from gpumon.diagnose.solver import Candidate, Move, Search
+from gpumon.engines.dialect import Dialect
+from gpumon.engines.evidence import Evidence
+from gpumon.engines.forward import ForwardModel, Prediction
+from gpumon.engines.levers import Lever, of
+from gpumon.engines.registry import syntax_of
+from gpumon.model.settings import Flags
+from gpumon.schema import Avoid, Basis, Change, Fix, Value
+
+_LONG_SHOT = 0.7  # a risk of one in two
+
+
+def has_values(changes: Iterable[Change]) -> bool:
+    return all(
+        change.kind != "action" and (change.new is not None or change.direction == "unset") for change in changes
+    )
+
+
+def as_changed(changes: Iterable[Change]) -> Flags:
+    return {change.flag: change.new for change in changes if change.kind != "action" and change.new != change.old}
+
+
+def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect: Dialect | None) -> Fix:
+    model, moves = search.model, candidate.moves
+    own = [_change(model, move, valued=search.has_value(move)) for move in moves]
+    exact, changed = has_values(own), search.changed(moves)
+    along = [_along(model, flag, value) for flag, value in changed.items() if exact and flag not in candidate.flags]
+    changes = (*own, *along)
+    modelled = all(move.lever.odds is None for move in moves)
+    prediction = model.predict(changed) if exact else Prediction()
+    basis: Basis = "direction" if not exact else "computed" if modelled and not prediction.assumptions else "estimated"
+    costs = [*(_cost(move.lever, change) for move, change in zip(moves, own, strict=True)), *prediction.unmet.values()]
+    notes = [of(move.lever.note, model) for move in moves]
+    if modelled and prediction.assumptions:
+        notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
+    if modelled and candidate.risk > _LONG_SHOT:
+        notes.insert(0, "It may not be enough.")
+    command = _command(changes, evidence, dialect) if exact else None
+    return Fix(changes, basis, "; ".join(costs), prediction.ledger, command, " ".join(filter(None, notes)) or None)
+
+
+def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[Fix]) -> Iterator[Avoid]:
+    """Against the moves that the log advises or the reader would guess, unless a fix makes them."""
+    made = {(change.flag, change.direction) for fix in fixes for change in fix.changes}
+    for lever in levers:
+        if lever.why_not and (lever.flag, lever.direction) not in made and (why := lever.why_not(model)):
+            yield Avoid(lever.flag, lever.direction, why)
+
+
+def _known(model: ForwardModel, flag: str) -> Value:
+    return None if flag in model.guessed else model.flags.get(flag)
+
+
+def _change(model: ForwardModel, move: Move, *, valued: bool) -> Change:
+    lever, old = move.lever, _known(model, move.lever.flag)
+    if lever.kind == "action":
+        return Change("action", lever.flag, lever.direction)
+    direction = "set" if lever.from_nothing and not old else lever.direction
+    return Change(
+        lever.kind,
+        lever.flag,
+        direction,
+        None if direction == "set" and not old else old,
+        move.value if valued else None,
+    )
+
+
+def _along(model: ForwardModel, flag: str, value: Value) -> Change:
+    old = _known(model, flag)
+    lowers = isinstance(old, int | float) and isinstance(value, int | float) and value < old
+    return Change("env" if flag.isupper() else "flag", flag, "lower" if lowers else "set", old, value)
+
+
+def _cost(lever: Lever[Any], change: Change) -> str:
+    cost = lever.cost
+    if not isinstance(change.old, int | float):
+        cost = cost.partition(", not {old")[0]
+    if "{new" in cost and change.new is None:
+        return lever.vague_cost or cost
+    return cost.format(new=change.new, old=change.old)
+
+
+def _command(changes: tuple[Change, ...], evidence: Evidence, dialect: Dialect | None) -> str | None:
+    command = evidence.command
+    if command and dialect and command.engine not in (None, dialect.name):
+        return None
+    if command and command.can_make(changes):
+        return command.edited(changes).shell()
+    has_flags = any(change.kind == "flag" for change in changes)
+    if dialect and has_flags and not (command and command.engine) and dialect.is_embedded(evidence.launch):
+        return keyword_arguments(syntax_of(dialect.name), changes)
+    return None

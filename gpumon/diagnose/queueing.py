@@ -1,0 +1,116 @@
+"""Why requests wait: for want of cache, which is a cause, or for another limit, which is a finding."""
+
+from gpumon.decode.event import Event
+from gpumon.diagnose.verdict import Verdict
+from gpumon.engines.evidence import Evidence
+from gpumon.engines.reading import Engine, Reading
+from gpumon.engines.shortage import Resource, Shortage
+from gpumon.run.pressure import NEARLY_FULL, Backlog, Pressure
+from gpumon.units import GIB, size_text
+
+_UNEVEN = 0.6  # the usage of the other ranks, below which one rank's full cache is its own affair
+_POOLS: dict[Resource, str] = {
+    "state": "The state slots ran out",
+    "windows": "The sliding-window pool filled up",
+    "load": "The cache filled up",
+}
+
+
+def waits_for_memory(pressure: Pressure, reading: Reading) -> bool:
+    """A scheduler keeps a request waiting before the cache is full, if it would not fit once it had grown."""
+    queued = pressure.queued
+    if pressure.felt or not (queued and pressure.has_queue):
+        return pressure.felt
+    if is_at_limit(pressure, reading):
+        return reading.state_limits_requests
+    no_room_for_one_more = queued.running > 0 and queued.usage * (queued.running + 1) / queued.running > 1
+    tiny = reading.capped_by is not None and (reading.facts.kv_tokens or 1 << 30) < 4096 * (queued.running + 1)
+    return no_room_for_one_more or (tiny and queued.running > 0)
+
+
+def is_at_limit(pressure: Pressure, reading: Reading) -> bool:
+    limit = reading.model.request_limit
+    return limit is not None and pressure.most_running >= limit - (limit > 8)
+
+
+def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verdict:
+    pressure = evidence.launch.pressure
+    crash = evidence.root if evidence.root and evidence.root.name == "pool_exhausted" else None
+    if crash and crash.values.get("asked", 1 << 62) <= crash.values.get("available", 0) and not _is_paged(crash):
+        return _impossible(crash)
+    if crash and "one_request" in crash.values and not (pressure.fullest and pressure.fullest.running > 1):
+        shortage = Shortage("context_too_long", "cache")
+        return Verdict("context_too_long", engine.describe(reading.model.facing(shortage)), shortage, crash)
+    backlog = pressure.crowded or (pressure.queued if not pressure.felt else pressure.fullest)
+    resource = _full_pool(backlog, crash, reading, pressure)
+    preempts = bool(pressure.preemptions or crash)
+    shortage = Shortage(
+        "kv_pressure", resource, backlog=backlog if backlog and backlog.running else None, preempts=preempts
+    )
+    signs = [
+        _counted(backlog.waiting if backlog else 0, "a request waited", "up to {:,} requests waited"),
+        _counted(pressure.preemptions, f"a request was {engine.preempted}", f"{{:,}} requests were {engine.preempted}"),
+        "the scheduler stopped for want of slots, although the GPU's memory did not run out" if crash else None,
+    ]
+    capped = f" at the size that {reading.capped_by} gives it" if reading.capped_by and resource == "load" else ""
+    sentences = [
+        f"{_POOLS[resource]}{capped}: {' and '.join(filter(None, signs))}.",
+        _number(shortage, reading),
+        _ranks(pressure),
+    ]
+    return Verdict("kv_pressure", " ".join(filter(None, sentences)), shortage, crash, list(pressure.lines))
+
+
+def _is_paged(crash: Event) -> bool:
+    """In decoding each request asks for one token, but may need a whole page for it."""
+    return "Decode" in crash.message
+
+
+def _impossible(crash: Event) -> Verdict:
+    asked, available = crash.values["asked"], crash.values["available"]
+    summary = (
+        f"The scheduler refused {asked:,} tokens while it counted {available:,} as available. These figures do not add "
+        "up: it is a fault in the engine's bookkeeping, and a larger cache would not cure it. Try a newer release."
+    )
+    return Verdict("not_memory", summary, error=crash)
+
+
+def _full_pool(backlog: Backlog | None, crash: Event | None, reading: Reading, pressure: Pressure) -> Resource:
+    if crash and "state" in crash.values:
+        return "state"
+    if backlog is None or (backlog.kv_usage or 0) >= NEARLY_FULL:
+        return "load"
+    if (backlog.state_usage or 0) >= NEARLY_FULL or (reading.state_limits_requests and is_at_limit(pressure, reading)):
+        return "state"
+    return "windows" if (backlog.window_usage or 0) >= NEARLY_FULL else "load"
+
+
+def _number(shortage: Shortage, reading: Reading) -> str | None:
+    backlog = shortage.backlog
+    if backlog is None or not backlog.waiting:
+        return None
+    came = backlog.running + backlog.waiting
+    ran = f"{backlog.running:,} ran at once"
+    if shortage.resource != "load":
+        return f"{ran}, of {came:,}."
+    times = max(backlog.usage, NEARLY_FULL) * came / backlog.running
+    tokens = reading.facts.kv_tokens or (backlog.tokens and backlog.tokens / backlog.usage)
+    cache = next((entry.gib * GIB for entry in reading.ledger if entry.item == "kv"), None)
+    if not tokens:
+        return f"{ran}; all {came:,} would take about {times:.1f} times the cache."
+    size = f" ({size_text(cache * times)})" if cache else ""
+    needed = float(f"{tokens * times:.2g}")
+    return f"{ran}; all {came:,} would take about {needed:,.0f} tokens of cache{size}, and it holds {tokens:,.0f}."
+
+
+def _ranks(pressure: Pressure) -> str | None:
+    peaks = sorted(((usage, rank) for rank, usage in pressure.peak_by_rank.items() if "DP" in rank), reverse=True)
+    if len(peaks) < 2 or peaks[1][0] >= _UNEVEN:
+        return None
+    return (
+        f"Only {peaks[0][1]} was full; the others stayed under {peaks[1][0]:.0%}, so the requests are spread unevenly."
+    )
+
+
+def _counted(count: int, one: str, several: str) -> str | None:
+    return several.format(count) if count > 1 else one if count else None

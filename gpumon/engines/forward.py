@@ -1,0 +1,263 @@
+"""An engine's start-up, run forward for any flags.
+
+A start-up is a row of checks, each with something to spare or not. What the log measured enters as measured; the rest
+is a guess with a doubt, narrowed by what the launch is known to have passed and failed. So the same model answers for a
+whole log, for one pasted line and for a plan, each with the confidence that it deserves.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
+
+from gpumon.engines import margins, names
+from gpumon.engines.estimate import Estimate, ModelOnCard
+from gpumon.engines.evidence import Figure, Platform
+from gpumon.engines.figures import number
+from gpumon.engines.guess import Guess
+from gpumon.engines.shortage import Load, Resource, Shortage
+from gpumon.model.cards import Card
+from gpumon.model.settings import Flags
+from gpumon.schema import Cause, Entry, Site, Value
+from gpumon.units import GIB, size_text
+
+Release = tuple[int, ...]
+End = Literal["floor", "low", "likely", "high"]  # of the range of the memory that is not measured
+Model = TypeVar("Model", bound="ForwardModel")
+
+EARLIEST: Release = (0,)
+LATEST: Release = (999,)
+
+NEED_GPU = "the GPU's size: pass --gpu or --gpu-memory"
+NEED_COMMAND = "the flags in effect: pass --command"
+NEED_CONFIG = "the model's config.json: pass --model-config"
+
+USUAL_TOKEN = 128 << 10  # bytes of cache, as in Llama 8B; most models are within a factor of three
+_USUAL_CARD = 48 * GIB
+_ONE_PIECE: tuple[Site, ...] = ("state", "workspace", "request_table", "draft")
+
+
+class Check(NamedTuple):
+    resource: Resource
+    cause: Cause  # if it fails
+    spare: Guess
+    granted: bool = False  # taken to hold with the launch's own flags, so that only a change for the worse counts
+    firm: bool = False  # it is reason enough to move the cache's size against the shortage
+    least_chance: float = 0.0  # where part of the way is worth going
+
+    @property
+    def risk(self) -> float:
+        risk = self.spare.risk
+        return min(risk, -math.log(self.least_chance)) if self.least_chance else risk
+
+
+class Trial(NamedTuple):
+    """As much of a start-up as a search needs."""
+
+    checks: tuple[Check, ...] = ()
+    cache: float = 0.0
+    roomy_cache: float = 0.0  # one that nobody would call cramped
+
+    @property
+    def failed(self) -> Check | None:
+        return next((check for check in self.checks if check.spare.likely < 0), None)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A start-up as it is reported. A figure that would be a mere guess is None."""
+
+    ledger: tuple[Entry, ...] = ()
+    assumptions: tuple[str, ...] = ()  # each completes "This assumes that ..."
+    kv_tokens: int | None = None
+    longest: int | None = None  # request, in tokens
+    concurrency: float | None = None  # requests of full length at once
+    unmet: Mapping[str, str] = field(default_factory=dict)  # flags that it would start without honouring, and how
+
+
+class HostUse(NamedTuple):
+    """Host memory that a flag has every rank set aside."""
+
+    site: Site
+    flag: str
+    each: int
+    ranks: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForwardModel:
+    """By itself, the model of a command that is no engine: it checks nothing."""
+
+    platform: Platform
+    on: ModelOnCard
+    name: str | None = None  # the model's
+    flags: Flags = field(default_factory=dict)  # in effect, as far as they are known
+    guessed: frozenset[str] = frozenset()  # of those, the ones whose value may be a little off
+    complete: bool = False  # every flag that the user gave is known
+    releases: tuple[Release, Release] = (EARLIEST, LATEST)  # the earliest and latest that it may be
+    total: Figure | None = None
+    weights: Figure | None = None
+    shortage: Shortage | None = None
+    load: Load | None = None
+    kept: frozenset[str] = frozenset()  # flags that must not only stay, but be honoured
+    end: End = "likely"
+
+    def trial(self, changed: Flags) -> Trial:
+        """With these flags changed; None takes one away."""
+        return Trial()
+
+    def predict(self, changed: Flags) -> Prediction:
+        return Prediction()
+
+    def on_card(self: Model, card: Card) -> Model | None:
+        """The same launch alone on another card, or None if the log does not say what it needs."""
+        return None
+
+    @property
+    def kv_bytes_per_token(self) -> int | None:
+        return None
+
+    @property
+    def has_figures(self) -> bool:
+        """The weights and the GPU's size are known or can be estimated, so a prediction is more than a guess."""
+        return False
+
+    @property
+    def request_limit(self) -> int | None:
+        return None
+
+    @property
+    def host_use(self) -> HostUse | None:
+        return None
+
+    @cached_property
+    def working(self) -> Flags:
+        """The flags, and a usual value for each that is unknown."""
+        return self.flags
+
+    def knows(self, flag: str) -> bool:
+        """Well enough to give a new value, and not just a direction."""
+        return flag in self.flags
+
+    def number(self, flag: str) -> float:
+        return number(self.working, flag) or 0
+
+    def present(self, flag: str) -> float:
+        """The value that a lever moves from, also where the engine chose it."""
+        return self.number(flag)
+
+    def facing(self: Model, shortage: Shortage | None) -> Model:
+        return replace(self, shortage=shortage)
+
+    def at(self: Model, end: End) -> Model:
+        return replace(self, end=end)
+
+    def since(self, *release: int) -> bool:
+        return self.releases[0] >= release
+
+    def before(self, *release: int) -> bool:
+        return self.releases[1] < release
+
+    def lacks(self, *resources: Resource) -> bool:
+        return self.shortage is not None and self.shortage.resource in resources
+
+    def failed(self, *resources: Resource) -> bool:
+        """In fact, and not by prediction."""
+        return self.shortage is not None and self.shortage.resource in resources and not self.shortage.predicted
+
+    @property
+    def culprit(self) -> Site | None:
+        return self.shortage.culprit if self.shortage else None
+
+    @property
+    def bits(self) -> int | None:
+        """That the weights are stored in, where that is known."""
+        return names.stored_bits(self.name, self.flags.get("--quantization") or self.quantization)
+
+    @property
+    def quantization(self) -> Value:
+        """The checkpoint's own."""
+        return self.on.shape.quantization if self.on.shape else None
+
+    def _at_end(self, estimate: Estimate) -> Guess:
+        return Guess(getattr(estimate, self.end), Guess.of(estimate).doubt)
+
+    def _named_weights(self, ranks: int) -> Guess | None:
+        named = names.named_weights(self.name, self.flags.get("--quantization") or self.quantization)
+        return named.times(1 / ranks) if named and (self.complete or ranks > 1) else None
+
+    def _unknown_card(self, held: float) -> Guess:
+        """For a card that is only known to hold so much."""
+        return Guess.roughly(max(1.5 * held, _USUAL_CARD / 2) if held else _USUAL_CARD, 0.4)
+
+    def _guess_weights(self, estimate: Estimate | None, ranks: int, card: float) -> Guess:
+        if self.weights:
+            return Guess(self.weights.size)
+        known = self._at_end(estimate) if estimate else self._named_weights(ranks)
+        oom = self.shortage.oom if self.shortage else None
+        if self.failed("weights") and self.culprit not in ("draft", "adapters"):
+            return (known or Guess(1.2 * card, 0.6 * card)).above(max(oom.held if oom else 0, 0.9 * card))
+        if self.shortage is None or self.shortage.predicted or self.failed("free", "balance"):
+            return known or Guess(0.4 * card, 0.22 * card)
+        return (known or Guess(0.5 * card, 0.25 * card)).below(oom.held if oom and oom.held else card)
+
+    def _crash_check(self, card: float, freed: Guess, shrink: float, *, held: float = 0, due: float = 0) -> Check:
+        """Whether the allocation that failed passes, and those after it.
+
+        The flags free `freed`, and leave the culprit `shrink` of its size. It is known to have `held` so much when it
+        failed, and to have had `due` more to ask for.
+        """
+        shortage = self.shortage
+        assert shortage
+        if shortage.oom is None:
+            return Check(shortage.resource, shortage.cause, freed.minus(Guess(shortage.asked or 0, margins.ROUNDING)))
+        request = shortage.oom.request or (0.1 if shortage.site == "wake" else 0.01) * card
+        # More may have been free than was asked for, but evidently not in one piece.
+        free = min(shortage.oom.free or 0, request)
+        serving = shortage.cause == "runtime_oom"
+        share = margins.STILL_TO_COME_SERVING_SHARE if serving else margins.STILL_TO_COME_SHARE
+        to_come = max(margins.STILL_TO_COME, share * card, min(request / 2, 2 * share * card), due)
+        if shortage.culprit not in _ONE_PIECE:
+            held = max(held, min(margins.COPIES_HELD * request, 2 * share * card))
+        # Part of what is to come is not the culprit's.
+        to_come *= 0.25 + 0.75 * shrink
+        given_back = Guess.roughly((1 - shrink) * held, margins.SAVING_DOUBT)
+        spare = freed.plus(given_back, Guess(free - shrink * request)).minus(Guess.roughly(to_come, 0.5))
+        return Check(shortage.resource, shortage.cause, spare)
+
+    def _backlog_check(self, capacity: Guess, limit: float) -> Check:
+        """Whether the requests that came would fit in `capacity` times the room, with at most `limit` let in."""
+        shortage = self.shortage
+        assert shortage
+        fit, came = self.backlog_requests
+        spare = math.log(max(fit * capacity.likely, 1e-3) / min(came, max(limit, 1)))
+        gained = min((capacity.likely - 1) / max(came / fit - 1, 0.1), 1)
+        partly = 0.35 + 0.35 * gained if capacity.likely > 1.03 else 0
+        # Requests grow as they run, and the next ones will differ.
+        doubt = math.hypot(0.15, capacity.relative_doubt)
+        return Check(shortage.resource, shortage.cause, Guess(spare, doubt), least_chance=partly)
+
+    @property
+    def backlog_requests(self) -> tuple[float, float]:
+        """How many requests fit at once, and how many came."""
+        backlog = self.shortage.backlog if self.shortage else None
+        running = (backlog.running if backlog else None) or 0.75 * (self.request_limit or 64)
+        came = running + (backlog.waiting if backlog else 0)
+        return running, max(came, 1.25 * running)
+
+    def _assumptions(self, changed: Flags) -> list[str]:
+        """Those that hold for any engine."""
+        oom = self.shortage.oom if self.shortage else None
+        assumptions = []
+        if oom:
+            following = "the request that failed" if oom.request else "a request of usual size, as the log gives none"
+            assumptions.append(f"nothing much larger is allocated after {following}")
+        if self.shortage and self.shortage.backlog and self.lacks("load", "state", "windows"):
+            assumptions.append("the requests stay about as long as they were")
+        return assumptions
+
+    def _card_assumption(self, card: float) -> list[str]:
+        if self.total and self.total.origin in ("logged", "sampled"):
+            return []
+        return [f"the GPU holds {size_text(card) if self.total else f'about {card / GIB:.0f} GiB'}"]

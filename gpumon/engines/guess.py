@@ -1,0 +1,59 @@
+"""A figure with its doubt, taken to be normally distributed."""
+
+import math
+from typing import NamedTuple
+
+from gpumon.engines.estimate import Estimate
+
+_NINE_IN_TEN = 2 * 1.645  # standard deviations that an estimate's range spans
+
+
+class Guess(NamedTuple):
+    likely: float
+    doubt: float = 0.0
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Guess":
+        return cls(estimate.likely, (estimate.high - estimate.low) / _NINE_IN_TEN)
+
+    @classmethod
+    def roughly(cls, likely: float, share: float) -> "Guess":
+        return cls(likely, abs(likely) * share)
+
+    @property
+    def relative_doubt(self) -> float:
+        return self.doubt / abs(self.likely) if self.likely else 0.0
+
+    def plus(self, *others: "Guess") -> "Guess":
+        likely, doubt = self
+        for other in others:
+            likely, doubt = likely + other.likely, math.hypot(doubt, other.doubt)
+        return Guess(likely, doubt)
+
+    def minus(self, *others: "Guess") -> "Guess":
+        return self.plus(*(other.times(-1) for other in others))
+
+    def times(self, factor: float) -> "Guess":
+        return Guess(self.likely * factor, self.doubt * abs(factor))
+
+    def above(self, limit: float) -> "Guess":
+        """Given that the truth is above `limit`. If the guess was below, it was also less sure than it seemed."""
+        doubt = max(self.doubt, limit - self.likely)
+        if doubt <= 0:
+            return self
+        cut = (limit - self.likely) / doubt
+        shift = math.exp(-cut * cut / 2) / math.sqrt(2 * math.pi) / _chance_above(cut)
+        return Guess(self.likely + doubt * shift, doubt * math.sqrt(1 - shift * (shift - cut)))
+
+    def below(self, limit: float) -> "Guess":
+        return self.times(-1).above(-limit).times(-1)
+
+    @property
+    def risk(self) -> float:
+        """Minus the logarithm of the chance that it is positive. Risks add up, and go on growing where hope ends."""
+        cut = -self.likely / max(self.doubt, 1e-9)
+        return -math.log(_chance_above(cut)) if cut < 30 else cut * cut / 2 + 5
+
+
+def _chance_above(cut: float) -> float:
+    return math.erfc(cut / math.sqrt(2)) / 2
