@@ -7,7 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from gpumon.cli.inputs import refuse_stdin_twice
+from gpumon.command.command import Command
 from gpumon.decode.text import plain
 from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.engines.registry import parse_command
@@ -19,6 +22,7 @@ from gpumon.sources.console import write_text
 from gpumon.sources.files import load_run
 
 if TYPE_CHECKING:
+    from gpumon.check.result import CheckedLaunch
     from gpumon.sources.flag_file import FlagFile
 
 
@@ -91,8 +95,26 @@ def load_with_file(
     return run, number
 
 
+def command_to_plan(args: Namespace, file: "FlagFile | None") -> tuple[Command, list[Command]]:
+    """The engine's command, and those of the file's other engines on its GPUs."""
+    if file is None:
+        if not args.engine_command:
+            raise InputError("name the engine's command after --, as in: gpumon plan -- vllm serve Qwen/Qwen3-8B")
+        return parse_command(args.engine_command), []
+    neighbours = file.choose_together()
+    file.refuse_unknown_values()
+    return file.command(), neighbours
+
+
 def with_patches(file: "FlagFile | None", analysis: Analysis) -> Analysis:
     return replace(analysis, report=file.patched(analysis.report)) if file else analysis
+
+
+def checked_with_patches(file: "FlagFile | None", launch: "CheckedLaunch") -> "CheckedLaunch":
+    if file is None:
+        return launch
+    judgements = (structs.replace(each, fixes=tuple(map(file.patched_fix, each.fixes))) for each in launch.judgements)
+    return structs.replace(launch, judgements=tuple(judgements), report=file.patched(launch.report))
 
 
 def write_fix(args: Namespace, file: "FlagFile | None", report: Report) -> None:

@@ -15,6 +15,7 @@ from gpumon.deploy.diff import secrets_of, unified
 from gpumon.deploy.editing import Editor, NotEditableError
 from gpumon.deploy.forms import Start
 from gpumon.deploy.service import Service
+from gpumon.deploy.text import Span
 from gpumon.engines.registry import parse_command, syntaxes
 from gpumon.errors import InputError
 from gpumon.model.cards import find_card
@@ -107,6 +108,24 @@ class FlagFile:
             self._choices = self._choices[-1:]
         return [self.command(each) for each in choosing.sharing(self.service, services)]
 
+    def refuse_unknown_values(self) -> None:
+        """With no log to say what they came to, the model and the numbers have to be known."""
+        command = self.service.command
+        wanted = {command.model: "the model", **{str(command.flags[flag]): flag for flag in command.malformed}}
+        for word in self.service.words:
+            subject = wanted.get(str(word)) or wanted.get(str(word).partition("=")[2])
+            for origin in word.text.origins if subject else ():
+                if origin.written:
+                    place = self._place(origin.spans[-1] if origin.spans else None)
+                    remedy = "set it in the environment" if origin.unset else "give the command itself after --"
+                    raise InputError(f"{subject} {origin.lock}{place}; {remedy}")
+
+    def _place(self, where: Span | None) -> str:
+        if where is None or where.file not in self.project.contents:
+            return ""
+        line = self.project.contents[where.file].count("\n", 0, where.start) + 1
+        return f" ({shown_path(where.file)}:{line})"
+
     def inform(self, run: Run, number: int, *, may_move: bool = False) -> int:
         """Matches launch `number` with an engine of the file, and tells the run what the file says of it.
 
@@ -149,9 +168,7 @@ class FlagFile:
             for change in net_changes([*self.tried, *changes]):
                 editor.make(change)
         except NotEditableError as error:
-            where, change = error.where, error.change
-            line = self.project.contents.get(where.file, "").count("\n", 0, where.start) + 1 if where else 0
-            place = f" ({shown_path(where.file)}:{line})" if where else ""
+            place, change = self._place(error.where), error.change
             remedy = (
                 "remove it"
                 if change.direction == "unset"
