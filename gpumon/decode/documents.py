@@ -171,7 +171,7 @@ def _table(text: str) -> Document | None:
             below = [row for _, row in rows[at + 1 :]]
             if _is_header(names, below):
                 return _table_document(text, delimiter, [name.strip() for name in names], at + 1)
-        if _is_bare_table(head, delimiter, [row for _, row in rows]):
+        if _is_bare_table([row for _, row in rows]):
             return _table_document(text, delimiter, [str(at) for at in range(len(rows[0][1]))], 0)
     return None
 
@@ -186,10 +186,12 @@ def _is_header(names: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     return named or (len(names) > 1 and any(map(is_date, full[0])))
 
 
-def _is_bare_table(text: str, delimiter: str, rows: Sequence[Sequence[str]]) -> bool:
-    """Without a header, only quoted messages tell a table from a log with a prefix."""
-    even = len({len(row) for row in rows[:-1] or rows}) == 1 and len(rows[0]) > 1 and any(map(is_date, rows[0]))
-    return even and re.search(rf'(?m){delimiter}"[^"\n]* [^\n]*"(?:{delimiter}[^\n"]*)?\r?$', text) is not None
+def _is_bare_table(rows: Sequence[Sequence[str]]) -> bool:
+    """Without a header, it has a column of times. A comma may also stand before their milliseconds."""
+    if len({len(row) for row in rows[:-1] or rows}) != 1 or len(rows[0]) < 2:
+        return False
+    dated = [at for at, cell in enumerate(rows[0]) if is_date(cell)]
+    return bool(dated) and not all(re.match(r"\d{3}\b", "".join(row[dated[0] + 1 :][:1])) for row in rows)
 
 
 def _table_document(text: str, delimiter: str, names: Sequence[str], skipped: int) -> Document:

@@ -36,7 +36,7 @@ _UNREADABLE = {
 }
 # A first look, which spares a plain log the import of the readers: JSON, markup, logfmt, a header or a row of a table.
 _MAY_BE_EXPORT = (
-    rb'(?:\xef\xbb\xbf)?(?:\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+ |[^\n]{0,80}[,;\t]")'
+    rb'(?:\xef\xbb\xbf)?(?:\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+ |[^\n]{0,200}?\d\d:\d\d[^\n,;]{0,20}[,;\t]\S)'
     rb"|(?:[^\n]*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|[\w.@\"]+\r?)\n)"
 )
 

@@ -1,12 +1,16 @@
 """The forms in which people bring a log. Each takes its lines and gives the file's bytes."""
 
+import bz2
 import codecs
 import csv
 import gzip
 import io
 import json
+import lzma
 import textwrap
+import zipfile
 from datetime import datetime, timedelta
+from xml.sax.saxutils import escape
 
 WHOLE_WORDS = {"break_long_words": False, "break_on_hyphens": False}
 
@@ -41,8 +45,28 @@ PREFIXES = {
     "jenkins": lambda i: f"[{moment(i):%H:%M:%S}] ",
     "quote": lambda i: "> ",
     "nested quote": lambda i: "> > ",
+    "quote bar": lambda i: "▎ ",
     "indented": lambda i: "    ",
     "stacked": lambda i: f"> {iso(i)} engine-1  | ",
+}
+
+
+# No pattern in gpumon knows these.
+UNKNOWN_PREFIXES = {
+    "logcli": lambda i: f"{iso(i)} " + ("{}", '{level="info", stream="stderr"}')[i % 2].ljust(32),
+    "gitlab": lambda i: f"{iso(i)} 01{'OE'[i % 2]} ",
+    "stern": lambda i: "llm-7d9f8b-x2kq server ",
+    "aws logs tail": lambda i: f"{iso(i)[:-1]}+00:00 ecs/llm/0a1b2c3d4e ",
+    "fly": lambda i: f"{iso(i)} app[e2865] iad [{('info', 'error')[i % 2]}]",
+    "mpirun": lambda i: f"[1,0]<std{('out', 'err')[i % 2]}>:",
+    "pdsh": lambda i: "node01: ",
+    "cat -n": lambda i: f"{i + 1:6}\t",
+    "grep -n": lambda i: f"{i + 1}:",
+    "airflow": lambda i: f"[{iso(i)}] {{pod_manager.py:418}} INFO - [base] ",
+    "a logger": lambda i: f"{moment(i):%Y-%m-%d %H:%M:%S},123 {('INFO', 'ERROR')[i % 2]} ",
+    "a harness around compose": lambda i: f"[{moment(i):%Y-%m-%d %H:%M:%S}] [ssh] llm_0  | ",
+    "an id for each line": lambda i: f"{i * 2654435761 % 16**8:08x} ",
+    "seconds since 1970": lambda i: f"{1750955235 + i / 1000:.3f} ",
 }
 
 
@@ -77,6 +101,47 @@ def cloudwatch(lines):
     return json.dumps({"events": events}, indent=4).encode()
 
 
+def table(lines, delimiter=",", above=()):
+    file = io.StringIO()
+    rows = [(f"{moment(i):%d/%m/%Y, %I:%M:%S.%f %p}", line, "Container output") for i, line in enumerate(lines)]
+    csv.writer(file, delimiter=delimiter).writerows([*above, *rows])
+    return file.getvalue().encode()
+
+
+def notebook(lines):
+    printed = {"output_type": "stream", "text": [line + "\n" for line in lines[:-2]]}
+    cell = {
+        "source": ["# CUDA out of memory?"],
+        "outputs": [printed, {"output_type": "error", "traceback": lines[-2:]}],
+    }
+    return json.dumps({"cells": [cell]}, indent=1).encode()
+
+
+def loki(lines):
+    """Each stream apart, newest first."""
+    rows = [[str(1750955235_000_000_000 + i * 10**6), line] for i, line in enumerate(lines)]
+    streams = [{"stream": {"stream": name}, "values": rows[at::2][::-1]} for at, name in enumerate(("out", "err"))]
+    return json.dumps({"data": {"result": streams}}).encode()
+
+
+def query_results(lines):
+    fields = ([("@timestamp", iso(i)), ("@message", line), ("@ptr", "Cm8K")] for i, line in enumerate(lines))
+    rows = [[{"field": name, "value": value} for name, value in row] for row in fields]
+    return json.dumps({"results": rows[::-1]}, indent=4).encode()
+
+
+def nested(lines):
+    return [{"message": "a line", "a": {"seen": iso(i), "b": {"out": line}}} for i, line in enumerate(lines)]
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
 def cri_in_pieces(lines):
     return joined(
         f"{iso(i)} stdout {'P' if at + 50 < len(line) else 'F'} {line[at : at + 50]}"
@@ -99,7 +164,7 @@ def terminal(lines, width=100):
 
 # Each line keeps its number.
 SAME_LINES = {
-    **{name: prefixed(prefix) for name, prefix in PREFIXES.items()},
+    **{name: prefixed(prefix) for name, prefix in (PREFIXES | UNKNOWN_PREFIXES).items()},
     "crlf": lambda lines: joined(lines, "\r\n"),
     "crlf twice": lambda lines: joined(lines, "\r\r\n"),
     "only returns": lambda lines: joined(lines, "\r"),
@@ -108,6 +173,14 @@ SAME_LINES = {
     "utf-16": lambda lines: joined(lines, "\r\n").decode().encode("utf-16"),
     "utf-16 without a mark": lambda lines: joined(lines).decode().encode("utf-16-be"),
     "gzip": lambda lines: gzip.compress(joined(lines)),
+    "xz": lambda lines: lzma.compress(joined(lines), preset=0),
+    "bzip2": lambda lines: bz2.compress(joined(lines)),
+    "zip": lambda lines: zipped({"logs/engine.log": joined(lines), "logo.png": bytes(range(256))}),
+    "logfmt": lambda lines: joined(f"ts={iso(i)} what={json.dumps(line)}" for i, line in enumerate(lines)),
+    "json lines with other keys": lambda lines: joined(map(json.dumps, nested(lines))),
+    "json logging behind a prefix": lambda lines: prefixed(UNKNOWN_PREFIXES["stern"])(
+        map(json.dumps, cloud_entries(lines))
+    ),
     "no last break": lambda lines: joined(lines)[:-1],
     "zeros first": lambda lines: bytes(20_000) + joined(lines),
     "colour": lambda lines: joined(line.replace(" ", "\x1b[1;36m \x1b[0m") for line in lines),
@@ -127,6 +200,16 @@ OTHER_LINES = {
     "cloud array on one line": lambda lines: json.dumps(cloud_entries(lines)[::-1]).encode(),
     "cloud csv": cloud_csv,
     "cloudwatch": cloudwatch,
+    "cloudwatch query": query_results,
+    "loki": loki,
+    "notebook": notebook,
+    "nested json": lambda lines: json.dumps({"data": nested(lines), "meta": {"page": 1}}, indent=2).encode(),
+    "a list of strings": lambda lines: json.dumps({"result": {"output": lines}}).encode(),
+    "csv with other columns": lambda lines: table(lines, above=[("TimeGenerated [UTC]", "Ausgabe", "Message")]),
+    "csv with a title": lambda lines: table(lines, ";", [("Query 1",), (), ("When", "What", "Kind")]),
+    "csv without a header": table,
+    "tsv": lambda lines: table(lines, "\t", [("When", "What", "Kind")]),
+    "junit": lambda lines: f"<?xml version='1.0'?>\n<system-out>{escape(joined(lines).decode())}</system-out>".encode(),
     "cri in pieces": cri_in_pieces,
     "docker in pieces": docker_in_pieces,
     "terminal": terminal,

@@ -29,6 +29,11 @@ def test_an_event_holds_its_row_and_its_line():
     [
         ("INFO 11-18 01:15:39 model_runner.py:585] ", "", None, "", ""),
         ("(VllmWorker rank=3 pid=10) INFO 06-05 06:18:13 [v1/worker/gpu.py:4] ", "VllmWorker rank=3", 10, "", ""),
+        ("(VllmWorker TP0 pid=10) ", "VllmWorker TP0", 10, "", ""),
+        ("RayWorkerWrapper pid=9) INFO 06-05 06:18:13 [a.py:4] ", "RayWorkerWrapper", 9, "", ""),
+        ("(head, rank=0, pid=2) (Worker pid=3) ", "Worker", 3, "", ""),
+        ("[Error] (Process) (EngineCore pid=4) ERROR 06-05 06:18:13 [a.py:4] ", "EngineCore", 4, "", ""),
+        ("[16:53:18 DP0 TP1] ", "DP0 TP1", None, "", ""),
         ("(Worker pid=3) my-prefix INFO 06-05 06:18:13 [a.py:4] ", "Worker", 3, "", ""),
         ("my-prefix (Worker pid=3) INFO 06-05 06:18:13 [a.py:4] ", "Worker", 3, "", ""),
         ("(EngineCore pid=3) (RayWorkerWrapper pid=9, ip=10.0.0.2) ", "RayWorkerWrapper", 9, "10.0.0.2", ""),

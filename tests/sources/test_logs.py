@@ -13,11 +13,24 @@ from gpumon.decode.framing import CUT_MARK
 from gpumon.diagnose.analysis import analyse
 from gpumon.engines.registry import new_run
 from gpumon.errors import InputError
+from gpumon.run.hints import Hints
 from gpumon.sources import inputs, logs
+from gpumon.sources.files import load_run, read_records
 from gpumon.sources.inputs import open_input
 from gpumon.sources.logs import read_logs
-from tests.decode.forms import OTHER_LINES, PREFIXES, SAME_LINES, WHOLE_WORDS, joined, prefixed, terminal
+from tests.decode.forms import (
+    OTHER_LINES,
+    PREFIXES,
+    SAME_LINES,
+    UNKNOWN_PREFIXES,
+    WHOLE_WORDS,
+    joined,
+    prefixed,
+    terminal,
+    zipped,
+)
 from tests.decode.samples import OOM, SGLANG, TOO_LONG, VLLM, events_of, lines_of
+from tests.report.samples import vllm_log
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 both_engines = pytest.mark.parametrize("log", [VLLM, SGLANG], ids=["vllm", "sglang"])
@@ -27,8 +40,7 @@ both_engines = pytest.mark.parametrize("log", [VLLM, SGLANG], ids=["vllm", "sgla
 def read(tmp_path):
     def read(data, every_line=True):
         (tmp_path / "engine.log").write_bytes(data)
-        with open_input(tmp_path / "engine.log") as stream:
-            return list(read_logs([("engine.log", stream)], every_line=every_line))
+        return list(read_records([tmp_path / "engine.log"], every_line=every_line))
 
     return read
 
@@ -83,6 +95,44 @@ def test_skipping_lines_changes_no_event(seed, block_size, files):
     assert events_of(some) == events_of(every)
     stamps = [line.t for line in every if line.t is not None]
     assert stamps == sorted(stamps)
+
+
+@pytest.mark.parametrize("name", UNKNOWN_PREFIXES)
+@pytest.mark.parametrize("log", [VLLM[9:], SGLANG[5:8], [*VLLM[:3], "Killed"]], ids=["frames", "error", "killed"])
+def test_a_prefix_is_learnt_from_a_fragment(log, name):
+    assert meaning(lines_of(prefixed(UNKNOWN_PREFIXES[name])(log))) == meaning(lines_of(joined(log)))
+
+
+def test_a_prefix_is_learnt_from_the_tables_where_there_is_no_header():
+    log = ["Available KV cache memory: 1.50 GiB", "GPU KV cache size: 4,096 tokens"]
+    assert [line.text for line in lines_of(prefixed(UNKNOWN_PREFIXES["stern"])(log))] == log
+
+
+def test_lines_without_the_prefix_are_left_whole():
+    around = ["It fails like this:", "engine-1 exited with code 137", "Killed", "KeyError: no such key"]
+    lines = lines_of(prefixed(UNKNOWN_PREFIXES["stern"])(VLLM) + joined(around))
+    assert [line.text for line in lines] == VLLM + around
+
+
+def test_a_sentence_that_leads_up_to_an_error_is_no_prefix():
+    log = ["Retrying after TimeoutError: slow"] * 2
+    assert [line.text for line in lines_of(joined(log))] == log
+
+
+def test_replicas_behind_a_learnt_prefix_are_told_apart():
+    events = events_of(lines_of(joined(f"llm-{pod} server {line}" for line in VLLM for pod in ("x2kq", "b7zt"))))
+    assert [event.container for event in events if event.name == "too_long"] == ["llm-x2kq", "llm-b7zt"]
+
+
+def test_a_learnt_prefix_keeps_its_time_and_its_rank():
+    lines = lines_of(joined(f"2026-02-04 18:00:0{n} ERROR 31 [TP6 PP0 a.py:1] {SGLANG[5]}" for n in (1, 4)))
+    assert [(event.t, event.rank) for event in events_of(lines)] == [(0, "TP6 PP0"), (3, "TP6 PP0")]
+
+
+def test_statistics_that_a_wide_terminal_broke_at_a_blank_are_joined():
+    start = "INFO 03-09 10:00:00 [a.py:1] Avg prompt throughput: 1.0 tokens/s, Running: 2 reqs, Waiting: 1 reqs, "
+    log = [start.ljust(187, ".") + "GPU KV cache usage: 97.4%"] * 2
+    assert [event.values["kv_usage"] for event in events_of(lines_of(terminal(log, 200)))] == [0.974, 0.974]
 
 
 def test_a_long_log_gives_few_lines_with_their_true_numbers_and_its_last_time():
@@ -200,6 +250,24 @@ def test_standard_input_may_be_packed(monkeypatch):
 def test_a_gzip_that_was_cut_off_gives_what_it_has(read):
     lines = read(gzip.compress(joined(f"line {number}" for number in range(5000)))[:-2000])
     assert lines[1000].text == "line 1000"
+    assert "engine.log was cut off" in lines[-1].text
+
+
+def test_an_archive_that_is_too_large_is_refused_before_it_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "MAX_UNPACKED", 1_000_000)
+    (tmp_path / "fits.gz").write_bytes(gzip.compress(b"a line\n" * 1000) * 120)
+    open_input(tmp_path / "fits.gz").close()
+    (tmp_path / "large.gz").write_bytes(gzip.compress(b"a line\n" * 1000) * 180)
+    with pytest.raises(InputError, match=r"large\.gz unpacks to more than"):
+        open_input(tmp_path / "large.gz")
+
+
+def test_the_logs_of_a_ci_run_are_read_once_and_job_by_job(tmp_path):
+    good, failed = (vllm_log(length=length) for length in (8192, 65536))
+    jobs = {"0_lint.txt": "KeyError: 1\nKilled\n", "1_serve (a).txt": failed, "2_serve (b).txt": good}
+    (tmp_path / "logs.zip").write_bytes(zipped(jobs | {"serve (a)/3_Run.txt": failed, "serve (a)/system.txt": "x"}))
+    run = load_run([tmp_path / "logs.zip"], Hints())
+    assert [analyse(run, number).report.outcome for number in run.numbered] == ["failed", "serving"]
 
 
 @pytest.mark.parametrize(
@@ -209,13 +277,15 @@ def test_a_gzip_that_was_cut_off_gives_what_it_has(read):
         (b"\x7fELF\x02\x01\x01" + bytes(100) + b"\x03\x00>\x00" * 50, "binary file"),
         (bytes(5000), "binary file"),
         (b"\x28\xb5\x2f\xfd and so on", "packed with zstd"),
+        (b"PK\x03\x04 and so on", "zip file that cannot be read"),
+        (zipped({"[Content_Types].xml": "<Types/>"}), "spreadsheet"),
         (b"%PDF-1.7\n", "PDF document"),
         (gzip.compress(b"engine.log".ljust(257, b"\0") + b"ustar\x0000"), "tar archive"),
         (b'{"model_type": "llama", "layers": [{"heads": 8}]}', "is JSON, and no field of it holds log lines"),
         (b"time,used\n2026-01-01 10:00:00,5\n", "is a table, and no field of it holds log lines"),
         (b"\x1f\x8b but not gzip", "damaged gzip"),
     ],
-    ids=["random", "program", "zeros", "zstd", "pdf", "tar", "json", "table", "gzip"],
+    ids=["random", "program", "zeros", "zstd", "zip", "xlsx", "pdf", "tar", "json", "table", "gzip"],
 )
 def test_what_is_not_a_log_is_refused(read, data, complaint):
     with pytest.raises(InputError, match=rf"engine\.log.*{complaint}"):

@@ -1,7 +1,9 @@
 import pytest
 
 from gpumon.decode.secrets import Secrets
+from gpumon.engines.registry import parse_command
 from gpumon.sources.engine.printable import bug_text
+from gpumon.sources.secrets import learn_secrets
 
 
 @pytest.mark.parametrize(
@@ -18,6 +20,14 @@ def test_a_secret_is_hidden_where_a_line_repeats_it_without_its_name(argv, env):
     secrets = Secrets()
     secrets.learn(argv, env)
     assert secrets.hide("error: unrecognized arguments: hunter2") == "error: unrecognized arguments: <redacted>"
+
+
+def test_a_secret_is_learnt_from_a_config_file_and_from_a_manifest(tmp_path):
+    (tmp_path / "c.yaml").write_text("api-key:\n  - first-key\n  - hunter2\nmodel: org/chat-7b\n")
+    secrets = Secrets()
+    learn_secrets(secrets, parse_command(["vllm", "serve", "--config", str(tmp_path / "c.yaml")]), {})
+    secrets.learn([], {"env": [{"name": "HF_TOKEN", "value": "abc123"}], "args": ["--api-key", "def456"]})
+    assert secrets.hide("first-key hunter2 abc123 def456 org/chat-7b") == "<redacted> " * 4 + "org/chat-7b"
 
 
 @pytest.mark.parametrize("key", ["memory", "131072", "Qwen3-8B"])
