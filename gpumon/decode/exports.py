@@ -42,7 +42,8 @@ def read_export(data: bytes) -> tuple[Document, bytes | None]:
     texts = [_lines(entry, field, date) for (entry, field), date in zip(found, dates, strict=True)]
     order = _order(dates)
     # A table keeps the numbers that an editor shows, unless its rows have to be sorted.
-    if order == sorted(order) or (order == sorted(order, reverse=True) and all(len(text) == 1 for text in texts)):
+    reversible = all(entry.line and len(text) == 1 for (entry, _), text in zip(found, texts, strict=True))
+    if order == sorted(order) or (reversible and order == sorted(order, reverse=True)):
         rows = [(entry.line, text) for (entry, _), text in zip(found, texts, strict=True)]
     else:
         rows = [(0, texts[at]) for at in order]

@@ -63,6 +63,8 @@ class Run:
                 self.hardware.feed(record)
 
     def _add_line(self, line: Line) -> None:
+        if (text := self.hints.secrets.hide(line.text)) != line.text:
+            line = replace(line, text=text)
         events = self._decoder.feed(line)
         self.log.add(LogEntry(line, events[0].kind if events else None))
         for event in events:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from gpumon.command.command import Command
 from gpumon.decode.text import plain
 from gpumon.engines.registry import new_run, parse_command
 from gpumon.errors import InputError
@@ -21,6 +22,7 @@ from gpumon.sources.inputs import Input, members, open_input
 from gpumon.sources.logs import read_logs
 from gpumon.sources.model_files import local_setup
 from gpumon.sources.recording import LONGEST_RECORD, Gap, is_recording, read_recording, scrubbed
+from gpumon.sources.secrets import learn_secrets
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -70,12 +72,15 @@ def _records(inputs: Sequence[Input], every_line: bool) -> Iterator[Record]:
 
 
 def _fold(records: Iterable[Record], run: Run) -> Run:
-    for record in _with_setups(records, run):
+    command = parse_command(run.hints.command) if run.hints.command else None
+    if command:
+        learn_secrets(run.hints.secrets, command, {})
+    for record in _with_setups(records, run, command):
         run.feed(record)
     return run
 
 
-def _with_setups(records: Iterable[Record], run: Run) -> Iterator[Record]:
+def _with_setups(records: Iterable[Record], run: Run, command: Command | None) -> Iterator[Record]:
     """The records and, as `run` takes them in, what this machine's files say of each launch in a bare log."""
     records = iter(records)
     first = list(islice(records, 1))
@@ -83,7 +88,6 @@ def _with_setups(records: Iterable[Record], run: Run) -> Iterator[Record]:
     if run.hints.model_config is not None or any(isinstance(record, Header) for record in first):
         yield from chain(first, records)
         return
-    command = parse_command(run.hints.command) if run.hints.command else None
     setup_of = lru_cache(maxsize=64)(partial(local_setup, 0.0, command))
     yield setup_of(None)
     launch, heard, model = run.speaking, 0, None

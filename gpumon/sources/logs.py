@@ -76,18 +76,18 @@ def _blocks(path: str, stream: BinaryIO, on_cut: Callable[[str], object]) -> Ite
     first = next(blocks, None)
     if first is None:
         return
-    if len(head) < BLOCK_SIZE // 4:  # small enough to have been pasted
-        first = unwrapped(Block(first.data + b"".join(block.data for block in blocks), first.first))
+    pasted = len(head) < BLOCK_SIZE // 4  # small enough to have been
+    if pasted:
+        first = Block(first.data + b"".join(block.data for block in blocks), first.first)
+    blocks = chain([first], blocks)
     if is_newest_first(first):
         held, size = [], 0
-        for block in chain([first], blocks):
+        for block in blocks:
             size += len(block.data)
             _check_size(size, f"{shown(path)} has its newest line first")
             held.append(block)
-        yield from reversed_blocks(held)
-    else:
-        yield first
-        yield from blocks
+        blocks = reversed_blocks(held)
+    yield from map(unwrapped, blocks) if pasted else blocks
     if isinstance(stream, Input) and stream.source.cut:
         on_cut(shown(path))
 

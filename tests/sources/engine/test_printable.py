@@ -4,6 +4,7 @@ from gpumon.decode.secrets import Secrets
 from gpumon.engines.registry import parse_command
 from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.secrets import learn_secrets
+from tests.report.samples import gpumon
 
 
 @pytest.mark.parametrize(
@@ -40,3 +41,12 @@ def test_a_key_that_is_also_a_word_of_the_log_leaves_the_log_whole(key):
 def test_a_bugs_message_is_one_line_without_secrets():
     text = bug_text(ValueError("\x1b[2Jbad\ncommand --api-key hunter2"))
     assert text.isprintable() and "hunter2" not in text
+
+
+@pytest.mark.parametrize("given", ["--api-key hunter2", "--config c.yaml"])
+def test_a_secret_of_the_given_command_stays_out_of_the_report(capsys, tmp_path, monkeypatch, given):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.yaml").write_text("api-key: hunter2\n")
+    (tmp_path / "a.log").write_text("torch.OutOfMemoryError: CUDA out of memory, said hunter2\n")
+    _, out, _ = gpumon(capsys, "explain", "a.log", "--json", "--command", f"vllm serve m {given}")
+    assert "said <redacted>" in out and "hunter2" not in out
