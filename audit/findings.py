@@ -80,7 +80,7 @@ def _absent(contents: Contents, claims: Claims) -> set[tuple[Subject, str]]:
     unmatched = (each for each in frames if not any(re.search(each, text, re.M) for text in (events, functions)))
     return {
         *(("functions", each) for each in unmatched),
-        *(("flags", each) for each in claims.flags - contents.options.flags),
+        *(("flags", each) for each in (claims.flags | claims.named) - contents.options.flags),
     }
 
 

@@ -33,7 +33,7 @@ def judge_card(run: Run, number: int, card: Card) -> Judgement:
 
 def smallest_card(run: Run, number: int) -> SmallestCard:
     """Of the common cards from the maker of the one that it ran on."""
-    own = examine(run, run.launch(number)).scene.platform.card
+    own = examine(run, run.launch(number)).evidence.platform.card
     found = SmallestCard(None, None)
     for card in common_cards(own.vendor if own else None):
         transfer = on_card(run, number, card)

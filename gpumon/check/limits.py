@@ -75,7 +75,7 @@ def judge_kv_tokens(report: Report, resizer: Resizer, least: int) -> Judgement:
 
 
 def judge_preemptions(report: Report, exam: Examination, most: int) -> Judgement:
-    launch = exam.scene.launch
+    launch = exam.evidence.launch
     count = launch.pressure.preemptions
     found = f"{words.count_text(count, 'preemption')}; at most {most:,} allowed."
     if count > most:

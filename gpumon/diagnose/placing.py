@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpumon.command.command import Command
 from gpumon.engines.dialect import Clues, Dialect
+from gpumon.engines.names import named_weights
 from gpumon.engines.oom import Oom
 from gpumon.run.errors import Error
 from gpumon.run.launch import Launch
@@ -25,10 +26,8 @@ _PINS_HOST_MEMORY = (
     r"offload_to_cpu$|:pin_memory$|cumem\.py:sleep$|/cache_engine\.py:_allocate_kv_cache$"
     r"|/(memory_pool_host|local_cpu_backend)\.py|/(pool_host|(simple_)?kv_offload)/"
 )
+_LOADED, _QUANTIZED_AS_IT_LOADS = 0.97, 0.25  # the least share of a checkpoint that reaches the GPU
 _DRAFTER = r"speculat|spec_decode"
-_PARAMETERS = re.compile(r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])")  # not the A3B of active experts
-_BITS = ((4, r"(?i)awq|gptq|gguf|bnb|int4|fp4|w4|4-?bit|q[2-6]|quant|gpt-oss"), (8, r"(?i)fp8|int8|w8|8-?bit|q8"))
-_NEARLY_ALL = 0.97
 
 
 def place(
@@ -69,12 +68,11 @@ def least_weights(command: Command | None, checkpoint: int | None, gpus: int) ->
     """On one GPU. Without the checkpoint's size, a name such as Model-32B-AWQ gives it roughly."""
     if command is None or command.flags.get("--cpu-offload-gb"):
         return None
-    billions = _PARAMETERS.findall(command.model or "")
-    if checkpoint is None and billions:
-        bits = next((bits for bits, pattern in _BITS if re.search(pattern, command.model or "")), 16)
-        checkpoint = int(float(billions[-1]) * 1e9 * bits / 8)
-    quantized_on_load = 4 if command.flags.get("--quantization") else 1
-    return checkpoint and checkpoint // quantized_on_load // max(gpus, 1)
+    quantization = command.flags.get("--quantization")
+    if checkpoint:
+        return int(checkpoint * (_QUANTIZED_AS_IT_LOADS if quantization else _LOADED)) // max(gpus, 1)
+    named = named_weights(command.model, quantization)
+    return int(named.likely - named.doubt) // max(gpus, 1) if named else None
 
 
 def _holds_only_weights(oom: Oom, weights: int | None) -> bool:
@@ -82,7 +80,7 @@ def _holds_only_weights(oom: Oom, weights: int | None) -> bool:
     is ever sized to."""
     if not oom.held or oom.after_graphs:
         return False
-    return oom.held < _NEARLY_ALL * (weights or 0) or oom.held > (oom.total or oom.held) + GIB
+    return oom.held < (weights or 0) or oom.held > (oom.total or oom.held) + GIB
 
 
 def pinning_failed(root: Error) -> bool:

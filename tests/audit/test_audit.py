@@ -38,6 +38,7 @@ CLAIMS = Claims(
     rows=parse_table("toy", "[[line]]\nevent = 'weights'\nkeyword = 'Weights'\npattern = 'took {size:GiB} GiB'"),
     foreign_rows=parse_table("rival", "[[line]]\nevent = 'ready'\nkeyword = 'Up and running'"),
     flags={"--share", "--batch", "-b", "--eager"},
+    named={"--share"},
     frames={r"worker\.py:load_model$|^weights$"},
     offered=lambda release: {"--batch"},
     defaults=lambda release: {"--share": {0.9}, "--batch": {2048, 8192}},
@@ -150,6 +151,8 @@ def test_every_engine_has_a_table_and_claims(engine):
     package, claims = read_packages()[engine], claims_of(engine)
     latest = Release(engine, package.releases[-1])
     assert claims.defaults(latest) and claims.frames
+    offered = {flag for version in package.releases for flag in claims.offered(Release(engine, version))}
+    assert offered and {flag for flag in offered if flag.startswith("--")} <= claims.flags
     assert all(entry.reason and (entry.file or entry.text) for entry in package.messages + package.flags)
 
 

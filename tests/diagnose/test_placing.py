@@ -2,9 +2,6 @@
 
 import pytest
 
-from gpumon.diagnose.placing import least_weights
-from gpumon.engines.registry import parse_command
-from gpumon.units import GIB
 from tests.diagnose.logs import (
     CRASHED,
     READY,
@@ -109,18 +106,17 @@ def test_the_innermost_frames_or_a_bar_give_the_likeliest_phase(above, phase):
 
 
 @pytest.mark.parametrize(
-    ("command", "gpus", "gib"),
+    ("command", "phase"),
     [
-        ("vllm serve org/Model-32B-A3B", 2, 29.8),
-        ("vllm serve org/Model-1.5B-FP8", 1, 1.4),
-        ("vllm serve org/model-70b-awq", 1, 32.6),
-        ("vllm serve /models/mine", 1, None),
-        ("vllm serve org/Model-32B --cpu-offload-gb 20", 1, None),
+        ("vllm serve org/Model-32B", "weights"),
+        ("vllm serve org/Model-32B -tp 4", None),
+        ("vllm serve org/Model-32B-AWQ", None),
+        ("vllm serve org/Model-32B --cpu-offload-gb 45", None),
+        ("vllm serve /models/mine", None),
     ],
 )
-def test_a_models_name_gives_the_least_that_its_weights_take(command, gpus, gib):
-    size = least_weights(parse_command(command.split()), None, gpus)
-    assert (size and round(size / GIB, 1)) == gib
+def test_holding_less_than_the_model_takes_shows_that_it_was_still_loading(command, phase):
+    assert diagnosis(oom(total=23.6, allocated=22.5), command=command).phase == phase
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,11 @@ SYNTAX = Syntax(
     model_flag="--model-path",
     flags=flag_table(
         switch="""
-            --disable-cuda-graph --disable-decode-cuda-graph --disable-hybrid-swa-memory --disable-overlap-schedule
-            --disable-piecewise-cuda-graph --disable-prefill-cuda-graph --disable-radix-cache --enable-dp-attention
-            --enable-hierarchical-cache --enable-lora --enable-memory-saver --enable-metrics --enable-multimodal
-            --enable-piecewise-cuda-graph --enable-torch-compile --language-model-only --language-only
-            --trust-remote-code
+            --disable-cuda-graph --disable-decode-cuda-graph --disable-fast-image-processor --disable-hybrid-swa-memory
+            --disable-overlap-schedule --disable-piecewise-cuda-graph --disable-prefill-cuda-graph --disable-radix-cache
+            --enable-dp-attention --enable-hierarchical-cache --enable-lora --enable-memory-saver --enable-metrics
+            --enable-multimodal --enable-piecewise-cuda-graph --enable-torch-compile --language-model-only
+            --language-only --trust-remote-code
         """,
         integer="""
             --attn-dp-size --base-gpu-id --chunked-prefill-size --cpu-offload-gb --cuda-graph-max-bs
@@ -36,10 +36,10 @@ SYNTAX = Syntax(
         number="--hicache-ratio --mamba-full-memory-ratio --mem-fraction-static --swa-full-tokens-ratio",
         text="""
             --attention-backend --config --cuda-graph-backend-decode --cuda-graph-backend-prefill --device
-            --download-dir --dtype --host --kt-weight-path --kv-cache-dtype --load-format --mamba-radix-cache-strategy
-            --mamba-scheduler-strategy --mamba-ssm-dtype --mm-feature-transport --model-path --moe-a2a-backend
-            --quantization --revision --served-model-name --speculative-algorithm --speculative-draft-model-path
-            --tokenizer-path
+            --download-dir --dtype --host --image-processor-backend --kt-weight-path --kv-cache-dtype --load-format
+            --mamba-radix-cache-strategy --mamba-scheduler-strategy --mamba-ssm-dtype --mm-feature-transport
+            --model-path --moe-a2a-backend --moe-runner-backend --quantization --revision --served-model-name
+            --speculative-algorithm --speculative-draft-model-path --tokenizer-path
         """,
         list="--cuda-graph-bs --cuda-graph-bs-decode",
         json="--cuda-graph-config --json-model-override-args",
