@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.command.edits import net_changes
-from gpumon.diagnose.retry import next_fix
+from gpumon.diagnose.retry import next_fix, unmet_load
 from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.monitor import Monitor
@@ -59,10 +59,13 @@ class Fitting:
         elif wrapper.relaunching:
             return
         elif launch.ready and not (launch.fatal or launch.exit):
-            self._served()
+            if unmet_load(self._run):
+                self._try_again(launch)
+            else:
+                self._succeed()
         elif wrapper.finished and not over and self._ended_well():
             if launch.ready:  # an offline job, such as a benchmark
-                self._served()
+                self._succeed()
             else:
                 self._give_up("the command ended, and no engine in it began to serve")
         elif wrapper.finished and launch.ready:
@@ -92,9 +95,6 @@ class Fitting:
     def _ended_well(self) -> bool:
         launch = self._run.launches[-1]
         return self._wrapper.exit_status == 0 and not (launch.fatal or launch.errors.standing)
-
-    def _served(self) -> None:
-        self._succeed()
 
     def _try_again(self, launch: Launch) -> None:
         wrapper, rules = self._wrapper, self._rules
@@ -129,7 +129,10 @@ class Fitting:
         self.verdict = [f"fit gave up after {count_text(wrapper.launches, 'launch')}: {why}"]
         if wrapper.trial and wrapper.trial.written:
             self.verdict.append(f"it {wrapper.trial.written} on the way: {changes_text(self._net().changes)}")
-        if not wrapper.output.passing:  # the screen stays open, and must say why nothing more happens
+        if not wrapper.finished and self._rules.stop_when_ready:  # it serves, but not the load
+            wrapper.closing = True
+            wrapper.stop()
+        elif not (wrapper.output.passing and wrapper.finished):  # gpumon goes on, and must say why nothing more happens
             wrapper.notice(self.verdict[0])
 
     def _succeed(self) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpumon.decode.secrets import Secrets
+from gpumon.model.measured import Measured
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Hints:
     gpu_memory: int | None = None
     model_config: dict[str, Any] | None = None
     weights: int | None = None  # the checkpoint's size
+    measured: Measured | None = None  # by an earlier run, for a plan
     memory_limit: int | None = None  # on host memory, by a unit or a batch job; a container has its own
     keep: frozenset[str] = frozenset()  # flags that no fix may change
     users: int | None = None  # so many requests must fit at once...

@@ -23,7 +23,7 @@ from gpumon.records import Exit, Notice
 from gpumon.run.hints import Hints
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
-from gpumon.schema import Change, Fix, Report
+from gpumon.schema import Change, Fix, NeighbourFix, Report
 from gpumon.sources.disk import SnapshotDisk, shown_path
 from gpumon.sources.hints import redacted
 from gpumon.sources.model_files import local_setup
@@ -36,7 +36,7 @@ class FlagFile:
         """Reads the file, or with no path the files that the command leads to."""
         self.disk = SnapshotDisk()
         self.tried: list[Change] = []  # in a private copy: they come before any fix's own changes
-        self._patches: dict[tuple[Change, ...], tuple[str | None, str | None]] = {}
+        self._patches: dict[tuple[object, ...], tuple[str | None, str | None]] = {}
         self.name = "standard input" if path == "-" else path or "the command's file"
         try:
             if path:
@@ -111,7 +111,7 @@ class FlagFile:
     def refuse_unknown_values(self) -> None:
         """With no log to say what they came to, the model and the numbers have to be known."""
         command = self.service.command
-        wanted = {command.model: "the model", **{str(command.flags[flag]): flag for flag in command.malformed}}
+        wanted = {str(command.model): "the model", **{str(command.flags[flag]): flag for flag in command.malformed}}
         for word in self.service.words:
             subject = wanted.get(str(word)) or wanted.get(str(word).partition("=")[2])
             for origin in word.text.origins if subject else ():
@@ -161,11 +161,17 @@ class FlagFile:
         candidates = self._candidates(launch)
         return [at for at in self._choices if self.project.services[at] in candidates]
 
-    def edited(self, changes: Iterable[Change], private: Sequence[str] | None = None) -> Editor:
+    def edited(
+        self, changes: Iterable[Change], private: Sequence[str] | None = None, neighbour: NeighbourFix | None = None
+    ) -> Editor:
         """Raises `InputError`, saying what to set where, unless every change can be made."""
-        editor = Editor(self._start.read, self.project, self.project.services.index(self.service), private)
+        own = self.project.services.index(self.service)
+        editor = Editor(self._start.read, self.project, own, private)
+        wanted = [(own, change) for change in net_changes([*self.tried, *changes])]
+        wanted += [(self._index_of(neighbour), change) for change in neighbour.changes] if neighbour else []
         try:
-            for change in net_changes([*self.tried, *changes]):
+            for index, change in wanted:
+                editor.index = index
                 editor.make(change)
         except NotEditableError as error:
             place, change = self._place(error.where), error.change
@@ -179,6 +185,16 @@ class FlagFile:
             raise InputError(f"{error}{place}; {remedy} yourself") from None
         return editor
 
+    def _index_of(self, neighbour: NeighbourFix) -> int:
+        """One that is not running yet is among the file's own engines."""
+        for service in choosing.sharing(self.service, self.project.services) if not neighbour.pid else ():
+            if (
+                parse_command(redacted(self.command(service).argv)).edited(neighbour.changes).shell()
+                == neighbour.command
+            ):
+                return self.project.services.index(service)
+        raise InputError("this fix also changes an engine that the file does not start")
+
     def patched(self, report: Report) -> Report:
         fixes = tuple(map(self.patched_fix, report.diagnosis.fixes))
         return replace(report, command=self.shown(report.command), diagnosis=replace(report.diagnosis, fixes=fixes))
@@ -186,22 +202,22 @@ class FlagFile:
     def patched_fix(self, fix: Fix) -> Fix:
         if not _has_values(fix):
             return fix
-        key = (*self.tried, *fix.changes)
+        key = (self.service, fix.neighbour, *self.tried, *fix.changes)
         if key not in self._patches:
-            self._patches[key] = self._patch(fix.changes)
+            self._patches[key] = self._patch(fix)
         patch, remark = self._patches[key]
         note = f"{fix.note.rstrip('.')}. {remark}" if fix.note and remark else fix.note or remark
-        return replace(fix, command=self.shown(fix.command), patch=patch, note=note)
+        neighbour = fix.neighbour and replace(fix.neighbour, command=self.shown(fix.neighbour.command))
+        return replace(fix, command=self.shown(fix.command), patch=patch, note=note, neighbour=neighbour)
 
     def shown(self, command: str | None) -> str | None:
         """Without the `docker run` that stands for the file's container."""
-        image = self.service.image
         _, found, rest = (command or "").partition(" --entrypoint= ")
-        return rest.partition(" ")[2] if image and found else command
+        return rest.partition(" ")[2] if found else command
 
-    def _patch(self, changes: Sequence[Change]) -> tuple[str | None, str | None]:
+    def _patch(self, fix: Fix) -> tuple[str | None, str | None]:
         try:
-            editor = self.edited(changes)
+            editor = self.edited(fix.changes, neighbour=fix.neighbour)
         except InputError as error:
             return None, f"No patch: {error}."
         if not editor.drafts:
@@ -232,10 +248,8 @@ class FlagFile:
             raise InputError(f"{self.name} is not a file that can be written")
         if not _has_values(fix):
             raise InputError("nothing was written: this fix is not a change of flags or variables to given values")
-        if fix.neighbour:
-            raise InputError("nothing was written: this fix changes another engine too")
         try:
-            editor = self.edited(fix.changes)
+            editor = self.edited(fix.changes, neighbour=fix.neighbour)
         except InputError as error:
             raise InputError(f"nothing was written: {error}") from None
         if not editor.drafts:

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 REMOVAL_DELAY = 0.5  # like docker's, the removal for --rm comes after the client has ended
@@ -107,6 +108,33 @@ class Client:
         else:
             self._follow(container)
             sys.exit(self._exit_code(container))
+
+    def compose(self, *words):
+        """`up` for one service, whose command and restart policy it takes from the files and .env."""
+        import re
+        import shlex
+        import site
+
+        site.main()
+        import yaml
+
+        names = [after for word, after in pairwise(words) if word == "-f"] or ["compose.yaml"]
+        service = {}
+        for name in names:
+            service |= yaml.safe_load(Path(name).read_text())["services"][words[-1]]
+        lines = Path(".env").read_text().splitlines() if Path(".env").exists() else []
+        variables = dict(line.split("=", 1) for line in lines if "=" in line)
+        command = re.sub(r"\$\{(\w+):-(.*?)\}", lambda found: variables.get(found[1], found[2]), service["command"])
+        stopped = threading.Event()
+        while not stopped.is_set():
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            engine = subprocess.Popen(["vllm", "serve", *shlex.split(command)], **options)
+            signal.signal(signal.SIGTERM, lambda *_, engine=engine: (stopped.set(), engine.terminate()))
+            for line in engine.stdout:
+                print(f"{words[-1]}-1  | {line}", end="", flush=True)
+            print(f"{words[-1]}-1 exited with code {engine.wait()}", flush=True)
+            if "restart" not in service:
+                break
 
     def _exit_code(self, container):
         path = self.folder / f"{container}.exit"

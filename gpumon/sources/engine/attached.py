@@ -8,7 +8,7 @@ from gpumon.sources.engine.backlog import Backlog
 from gpumon.sources.engine.live import Live, Steps
 from gpumon.sources.engine.signals import Signals
 from gpumon.sources.engine.target import Target
-from gpumon.sources.machine.cgroup import OomCounter
+from gpumon.sources.machine.cgroup import ContainerOomCounter, OomCounter, container_of
 
 _READS_PER_POLL = 16
 _LAST_WORDS = 0.5  # workers, `tee` and `docker logs` still write after the top process has gone
@@ -36,6 +36,9 @@ class Attached(Live):
         self._sampler.follow(pid, env=target.env, container_pid=pid if inside else None, containerized=inside)
         self._sampler.start()
         self._oom = OomCounter(pid) if pid else None
+        self._container_kills = ContainerOomCounter() if pid and (inside or container_of(pid)) else None
+        if pid and self._container_kills:
+            self._container_kills.follow(pid, since_now=True)
 
     @property
     def closing(self) -> bool:
@@ -66,8 +69,12 @@ class Attached(Live):
     def _live(self) -> Steps:
         target = self._target
         while target.running():
+            if self._container_kills:
+                self._container_kills.look()
             yield from self._until(lambda: False, _PACE)
         ended, status, oom_kills = self.now, None, self._oom.since_start() if self._oom else None
+        if self._container_kills:
+            oom_kills = oom_kills or self._container_kills.at_the_end() or oom_kills
         yield from self._until(lambda: False, _LAST_WORDS)
         yield from self._until(lambda: self._lines.hungry)
         yield from self._until(lambda: self.now - self._heard_at > _LAST_WORDS, _LAST_WORDS_AT_MOST)

@@ -13,7 +13,6 @@ from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.children import Children
 from gpumon.sources.engine.client import Client, ClientError, Inspection
 from gpumon.sources.engine.process import EngineProcess, Streams
-from gpumon.sources.machine.cgroup import OomCounter
 
 _NEVER_STARTED = 125  # the client's own failure
 _REMOVAL_WAIT = 60
@@ -70,8 +69,7 @@ class ContainerProcess(EngineProcess):
         return bool(self._seen and self._seen.state.running)
 
     def oom_kills(self) -> int | None:
-        # The container's cgroup goes with it, but the daemon remembers.
-        return super().oom_kills() or (1 if self._seen and self._seen.state.oom_killed else None)
+        return 1 if self._seen and self._seen.state.oom_killed else None
 
     def remains(self) -> list[str]:
         return [f"container {self._name}"] if self._running or self.status is None else []
@@ -129,7 +127,7 @@ class ContainerProcess(EngineProcess):
             self._seen.state.running = False
         if found and not self.container_pid and (first := found.first_process()):
             self.published = found.published()
-            self._oom, self.container_pid = OomCounter(first.pid), first.pid
+            self.container_pid = first.pid
 
     def _watch(self) -> None:
         pause = 0.1

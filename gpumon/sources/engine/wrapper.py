@@ -23,6 +23,7 @@ from gpumon.sources.engine.process import EngineProcess
 from gpumon.sources.engine.release import Release
 from gpumon.sources.engine.signals import STOPPING, Signals
 from gpumon.sources.engine.stopping import STOP_TIMEOUT, Stopping
+from gpumon.sources.machine.cgroup import ContainerOomCounter
 from gpumon.sources.secrets import learn_secrets
 
 if TYPE_CHECKING:
@@ -163,6 +164,7 @@ class Wrapper(Live):
         self.wind_down()
 
     def _launch(self, command: Command) -> EngineProcess:
+        self._container_kills = ContainerOomCounter() if self.engine_command.container else None
         idle = self.output.idle_terminal if command.container else subprocess.DEVNULL
         streams = None if self._passing else idle, self.output.stdout, self.output.stderr
         if command.container and can_follow(command):
@@ -229,16 +231,23 @@ class Wrapper(Live):
                 yield from self._start_next()
 
     def _see_out(self) -> Steps:
-        engine = self._engine
+        engine, counter = self._engine, self._container_kills
 
         def gone() -> bool:
+            if counter:
+                counter.look()
             return engine.status is not None or bool(self._stopping and self._stopping.over)
 
         yield from self._until(lambda: gone() or engine.container_pid)
         if engine.container_pid:
             self._follow()
+            if counter:
+                counter.follow(engine.container_pid)
         yield from self._until(gone)
         ended, oom_kills = self.now, engine.oom_kills()
+        if counter:  # through a script or compose, the engine's own count is only the client's
+            may_be_killed = engine.status != 0 or self.trial is not None
+            oom_kills = oom_kills or (counter.at_the_end() if may_be_killed else None)
         yield from self._until(lambda: self._stopping or not engine.remains(), _LINGER)
         yield from self._until(lambda: not self._stopping or self._stopping.over)
         self.output.mark()
