@@ -16,7 +16,7 @@ from gpumon.check.judge import Limits, gravity, judge_run
 from gpumon.check.junit import render_junit
 from gpumon.check.outline import outline_check
 from gpumon.check.result import EXIT_STATUS, CheckedLaunch, CheckResult, worst
-from gpumon.cli import inputs, outputs
+from gpumon.cli import file_options, inputs, outputs
 from gpumon.cli.inputs import load_report
 from gpumon.errors import InputError
 from gpumon.model.cards import Card, card_of_size, find_card
@@ -25,7 +25,6 @@ from gpumon.report.markdown import render_markdown
 from gpumon.run.hints import Hints
 from gpumon.schema import Report
 from gpumon.sources.console import write_encodable
-from gpumon.sources.files import load_run
 from gpumon.sources.recording import damage, gap
 from gpumon.units import parse_size
 
@@ -65,6 +64,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     outputs.add_json_option(parser)
     outputs.add_report_option(parser)
     inputs.add_hint_options(parser)
+    file_options.add_file_options(parser)
 
 
 def run(args: Namespace) -> int:
@@ -73,13 +73,14 @@ def run(args: Namespace) -> int:
     outputs.check_report_paths(args)
     if args.junit is not None:
         outputs.check_output_path(args, args.junit, also=args.report)
-    hints = inputs.hints_from(args)
+    hints, flag_file = inputs.hints_from(args), file_options.open_flag_file(args)
     limits = _limits(args, hints)
     find_smallest = bool(limits.cards) and len(args.files) > 1
     launches: list[CheckedLaunch] = []
     for name in args.files:
-        loaded = load_run([name], hints, partial(gravity, limits))
-        launches += judge_run(name, loaded, limits, damage=gap(loaded.notices), find_smallest=find_smallest)
+        loaded, _ = file_options.load_with_file([name], hints, flag_file, gravity=partial(gravity, limits))
+        judged = judge_run(name, loaded, limits, damage=gap(loaded.notices), find_smallest=find_smallest)
+        launches += (file_options.checked_with_patches(flag_file, launch) for launch in judged)
         inputs.tell_notes(name, loaded)
     result = CheckResult(status=worst(launch.status for launch in launches), launches=tuple(launches))
     blocks = outline_check(result)
