@@ -52,9 +52,16 @@ def _judge(run: Run, number: int, limits: Limits, damage: str | None) -> tuple[R
     return report, (
         judge_launch(report, launch),
         *([Judgement("recording", "undecided", damage)] if damage else []),
-        *_judge_limits(own, exam, limits),
+        *(_with_gap(judgement) if damage else judgement for judgement in _judge_limits(own, exam, limits)),
         *(judge_card(run, number, card) for card in limits.cards),
     )
+
+
+def _with_gap(judgement: Judgement) -> Judgement:
+    """What is missing may have broken a limit on the whole run, but cannot mend one."""
+    if judgement.status != "passed" or judgement.check not in ("max-peak", "min-headroom", "max-preemptions"):
+        return judgement
+    return replace(judgement, status="undecided", summary=f"{judgement.summary} But part of the run is missing.")
 
 
 def _judge_limits(report: Report, exam: Examination, limits: Limits) -> Iterator[Judgement]:

@@ -282,7 +282,11 @@ def test_the_verdict_is_written_in_every_format(capsys, tmp_path):
     assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")
 
 
-@pytest.mark.parametrize("items", [until(40, engine_run()), kernel_test_run(4)[:-1]], ids=["engine", "kernel test"])
+@pytest.mark.parametrize(
+    "items",
+    [until(40, engine_run()), until(56, engine_run()), kernel_test_run(4)[:-1]],
+    ids=["starting", "serving", "kernel test"],
+)
 def test_the_peak_of_a_run_that_was_cut_short_can_break_a_limit_but_not_keep_it(check, tmp_path, items):
     write_recording(tmp_path / "cut", items)
     judgements = check("cut", "--max-peak", "21GB", "--min-headroom", "1GB")[1]
