@@ -1,10 +1,12 @@
 """Loads the tables of line shapes in `gpumon.parsers`."""
 
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import resources
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,6 +19,8 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+_EXAMPLES = r"(?m)^examples = \[(?:\n(?: .*\n)*|.*)\]$"  # most of a table, and of the time that it takes to parse
 
 
 class TableError(Exception):
@@ -53,16 +57,17 @@ class Row:
         self.fallback = written.fallback
         self.examples = written.examples
         self._sources = _listed(written.pattern)
-        self._patterns: list[Pattern] | None = None
+        self._patterns: list[Pattern] = []
         if not self.keywords or not all(keyword.strip() for keyword in self.keywords):
             raise TableError(f"{label}: a keyword is empty")
 
     @property
-    def patterns(self) -> list[Pattern]:
-        """Compiled on first use: most logs need few of them."""
-        if self._patterns is None:
-            self._patterns = [Pattern(source) for source in self._sources]
-        return self._patterns
+    def patterns(self) -> Iterator[Pattern]:
+        """Each is compiled on first use: most logs need few of them."""
+        for at, source in enumerate(self._sources):
+            if at == len(self._patterns):
+                self._patterns.append(Pattern(source))
+            yield self._patterns[at]
 
     def search(self, message: str) -> Found | None:
         for keyword in self.keywords:
@@ -104,10 +109,12 @@ def parse_table(table: str, text: str) -> list[Row]:
 
 
 @cache
-def bundled_rows() -> tuple[Row, ...]:
-    files = sorted(resources.files("gpumon.parsers").iterdir(), key=lambda file: file.name)
-    tables = [file for file in files if file.name.endswith(".toml")]
-    return tuple(row for file in tables for row in parse_table(file.name[:-5], file.read_text(encoding="utf-8")))
+def bundled_rows(*, examples: bool = False) -> tuple[Row, ...]:
+    rows = []
+    for file in sorted(Path(import_module("gpumon.parsers").__path__[0]).glob("*.toml")):
+        text = file.read_text(encoding="utf-8")
+        rows += parse_table(file.stem, text if examples else re.sub(_EXAMPLES, "", text))
+    return tuple(rows)
 
 
 def triggers(rows: Iterable[Row]) -> dict[str, list[Row]]:

@@ -10,7 +10,7 @@ from tests.decode.samples import framed
 SIZE_UNITS = [UNITS[name] for name in ("GiB", "MiB", "GB", "size", "sizes")]
 
 
-@pytest.mark.parametrize("row", bundled_rows(), ids=lambda row: f"{row.table}-{row.event}")
+@pytest.mark.parametrize("row", bundled_rows(examples=True), ids=lambda row: f"{row.table}-{row.event}")
 def test_each_example_gives_its_values(row):
     assert row.examples, f"{row.label} has no example"
     units = {name: unit for pattern in row.patterns for name, unit in pattern.units.items()}
@@ -100,3 +100,12 @@ def test_a_wrong_unit_is_refused(pattern):
 )
 def test_settings(dump, settings):
     assert parse_settings(dump) == settings
+
+
+def test_leaving_out_the_examples_changes_no_row():
+    def shapes(rows):
+        return [
+            {name: value for name, value in vars(row).items() if name not in ("examples", "_patterns")} for row in rows
+        ]
+
+    assert shapes(bundled_rows()) == shapes(bundled_rows(examples=True))
