@@ -20,7 +20,7 @@ from gpumon.sources.paths import is_special
 
 _SUFFIXES = (".json", ".txt", ".md", ".svg")
 # The arguments, of any command, that name a file which a report must not replace.
-_OTHER_FILES = ("files", "file", "before", "after", "baseline", "log", "record", "model_config")
+_OTHER_FILES = ("files", "file", "before", "after", "baseline", "log", "record", "model_config", "flag_file")
 
 
 def add_report_option(parser: ArgumentParser) -> None:
