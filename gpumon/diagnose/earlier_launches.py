@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from gpumon.engines.registry import parse_command
-from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.schema import Change, Direction, EarlierLaunch, Report, Value
 
@@ -21,7 +20,7 @@ def earlier_launches(run: Run, last: Report, report_of: Callable[[int], Report])
         if number not in (numbers[0], *numbers[-_LATEST:]):
             continue
         report, diagnosis = reports[number], reports[number].diagnosis
-        changes = tuple(_changes(report, run.launch(number), reports[following], run.launch(following)))
+        changes = tuple(changes_between(run, report, reports[following]))
         made = {(change.flag, change.new) for change in changes}
         fix = next((fix for fix in diagnosis.fixes if made == {(each.flag, each.new) for each in fix.changes}), None)
         if changes or report.outcome == "failed":
@@ -30,8 +29,9 @@ def earlier_launches(run: Run, last: Report, report_of: Callable[[int], Report])
     return tuple(told)
 
 
-def _changes(report: Report, launch: Launch, next_report: Report, next_launch: Launch) -> Iterator[Change]:
+def changes_between(run: Run, report: Report, next_report: Report) -> Iterator[Change]:
     """From the commands. Where those do not show it, as with a script or a bare log, from the logged flags."""
+    launch, next_launch = run.launch(report.run), run.launch(next_report.run)
     if launch.start and next_launch.start and launch.start.command != next_launch.start.command:
         before, after = parse_command(launch.start.command), parse_command(next_launch.start.command)
         for flag in {**before.flags, **after.flags}:

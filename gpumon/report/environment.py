@@ -33,7 +33,7 @@ def _parts(report: Report, run: Run, launch: Launch) -> Iterator[tuple[str, str]
     yield "GPUs", _gpus(report, run, logged.get("card"))
     yield "Driver", (machine.driver or logged.get("driver") or _UNKNOWN) + (", under WSL" if machine.wsl else "")
     yield "CUDA", "; ".join(filter(None, (logged.get("cuda"), supported))) or _UNKNOWN
-    yield "torch", logged.get("torch") or _UNKNOWN
+    yield "torch", logged.get("torch") or launch.setup.torch_version or _UNKNOWN
     yield words.engine_title(report.engine or "Engine"), report.version or logged.get("version") or _UNKNOWN
     yield "Model", report.model or _UNKNOWN
 

@@ -46,7 +46,9 @@ class DiagnosisPanel(ScrollingPanel):
         if state.report is None:
             return ()
         line = min(width - 4, _LONGEST_LINE)
-        subject = Subject(state.report, state.early_warning, state.fix, state.fitted, line, self.expanded)
+        subject = Subject(
+            state.report, state.early_warning, state.fix, state.fitted, state.changed, line, self.expanded
+        )
         if subject != self._written_for:
             self._written_for, self._written = subject, tuple(paragraphs(subject))
         return self._written

@@ -33,12 +33,13 @@ class Subject(NamedTuple):
     warning: Finding | None
     chosen: Fix | None
     fitted: Fix | None  # what `fit` arrived at
+    changed: tuple[Change, ...]  # since the launch before
     width: int
     in_full: bool
 
 
 def paragraphs(subject: Subject) -> list[Paragraph]:
-    report, warning, chosen, fitted, width, _ = subject
+    report, warning, chosen, fitted, changed, width, _ = subject
     diagnosis = report.diagnosis
     found: list[Paragraph] = []
 
@@ -51,6 +52,7 @@ def paragraphs(subject: Subject) -> list[Paragraph]:
         found.append(Paragraph(Rank.ESSENTIAL, _fitted(fitted, subject)))
     pressing = Rank.USEFUL if found else Rank.ESSENTIAL
     add(pressing, "", diagnosis.summary, theme.STRONG if chosen else theme.TEXT)
+    found.append(Paragraph(Rank.ESSENTIAL, _changes(changed, theme.GOOD, width, [span("Changed: ")])))
     if diagnosis.error and diagnosis.error not in diagnosis.summary:
         # With no fix to offer, the engine's own words are the best lead that there is.
         add(Rank.DETAIL if chosen else Rank.USEFUL, "» ", diagnosis.error, theme.MUTED if chosen else theme.BAD)

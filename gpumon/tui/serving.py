@@ -83,7 +83,11 @@ class Serving(ChartPanel):
             if (value := series.last if axis.cursor is None else series.at(axis.cursor)) is not None:
                 peak = series.peak(axis.first) or 0
                 value = peak if ended else value
-                aside = f" (peak {peak:{form}})" if axis.cursor is None and peak > value else ""
+                aside = (
+                    f" (peak {peak:{form}})"
+                    if axis.cursor is None and format(peak, form) != format(value, form)
+                    else ""
+                )
                 brief.append([span(f"{name} ", theme.MUTED), span(f"{value:{form}}")])
                 full.append([*brief[-1], span(aside, theme.MUTED)])
         lead = [span("peaks: ", theme.MUTED)] if ended else []

@@ -2,13 +2,14 @@
 
 import time
 
+from gpumon.diagnose.earlier_launches import changes_between
 from gpumon.engines.registry import new_run
 from gpumon.monitor import Launcher, Monitor
 from gpumon.records import Gpu
 from gpumon.report.layers import position_of
 from gpumon.report.time_scale import start_up_of
 from gpumon.run.run import Run
-from gpumon.schema import Finding, Fix, Report
+from gpumon.schema import Change, Finding, Fix, Report
 from gpumon.sources.engine.printable import error_text
 from gpumon.sources.playback import Playback
 from gpumon.tui.analyses import Analyses, Attempt
@@ -69,6 +70,14 @@ class ScreenState:
         """All that `fit` changed, once it has succeeded. It belongs to the latest launch."""
         latest = self.attempts and self.attempt is self.attempts[-1]
         return self.monitor.fitted if latest and self.report and self.report.outcome != "failed" else None
+
+    @property
+    def changed(self) -> tuple[Change, ...]:
+        """What sets a launch that is still starting apart from the one before it."""
+        attempts = self.attempts
+        if len(attempts) < 2 or self.attempt is not attempts[-1] or attempts[-1].analysis.report.outcome != "starting":
+            return ()
+        return tuple(changes_between(self.run, *(each.analysis.report for each in attempts[-2:])))
 
     @property
     def offer(self) -> Fix | None:

@@ -170,7 +170,7 @@ def test_the_picture_keeps_a_short_spike_and_the_start_up_of_a_long_run(capsys, 
     week = 7 * 86400
     later = [Memory(week / 2, (22 * GIB,)), Memory(week / 2 + 0.15, (20 * GIB,)), Memory(week, (20 * GIB,))]
     text = picture_text(capsys, write_recording(tmp_path / "r", [*engine_run()[:-2], *later]))
-    assert all(part in text for part in ("peak 22.00 GiB", "time is compressed", "| 30 s |", "| 4 d |"))
+    assert all(part in text for part in ("peak 22.00 GiB", "time changes scale", "| 30 s |", "| 4 d |"))
     picture = (tmp_path / "r.svg").read_text()
     capacity = float(re.search(r'y2="([\d.]+)" stroke="[^"]*" stroke-opacity="0.7"', picture)[1])
     assert min(map(float, re.findall(r"V([\d.]+)H", picture))) == capacity

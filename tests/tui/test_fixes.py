@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 from gpumon.errors import InputError
 from gpumon.monitor import Monitor
+from gpumon.records import Started
 from gpumon.tui.watch_app import WatchApp
 from tests.report.samples import FITTED, PATCH, WITH_NEIGHBOUR
-from tests.tui.driving import Launched, using
-from tests.tui.stories import Story
+from tests.tui.driving import Launched, using, watching
+from tests.tui.stories import COMMAND, Story
 
 
 class File:
@@ -77,3 +78,11 @@ async def test_what_cannot_be_written_is_said(patch, said):
     async with failed_with(File(replace(FITTED, patch=patch), "compose.yaml is read-only")) as user:
         await user.press("w", "y")
         await user.sees(said)
+
+
+async def test_a_relaunch_says_what_was_changed_while_it_starts():
+    story = Story().loads().fails()
+    story.records.append(Started(story.t, (*COMMAND[:-1], "20480")))
+    async with watching(Launched(story.records), (80, 24)) as user:
+        assert "Changed: --max-model-len 32768 → 20480" in user.prose
+        assert "Waiting for vLLM" in user.prose

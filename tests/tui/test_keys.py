@@ -192,7 +192,7 @@ async def test_polls_of_the_metrics_are_hidden_and_f_leaves_the_decoded_lines():
         assert "200 OK" in user.text
         await user.press("f")
         assert "startup complete" in user.text
-        assert not any(text in user.text for text in ("plain words", "GET /metrics"))
+        assert not any(text in user.text for text in ("plain words", "200 OK"))
 
 
 async def test_the_chosen_line_stays_in_view_in_both_directions():
