@@ -50,9 +50,10 @@ class _Axis:
 
     def ticks(self) -> Iterator[tuple[float, str]]:
         origin = self.window.start if self.timed else 0
+        places: dict[str, float] = {}  # after hours, ticks that are seconds apart read alike
         for tick in self.window.ticks(self.timed, _TICK_ROOM, origin):
-            if (x := self.x(tick)) < RIGHT - 10:
-                yield x, duration_text(tick - origin) if self.timed else f"line {tick:,.0f}"
+            places.setdefault(duration_text(tick - origin) if self.timed else f"line {tick:,.0f}", self.x(tick))
+        return ((x, label) for label, x in places.items() if x < RIGHT - 10)
 
 
 def draw_timeline(canvas: Canvas, run: Run, analysis: Analysis) -> bool:
@@ -158,6 +159,13 @@ def _extent(column: Column, layer: Layer) -> tuple[float, float]:
     return bottom, bottom + dict(column.layers).get(layer, 0)
 
 
+def _clear_of(line: float, bottom: float, top: float) -> tuple[float, float]:
+    """The larger part of a layer that a line may run through."""
+    if not bottom < line < top:
+        return bottom, top
+    return (bottom, line) if line - bottom > top - line else (line, top)
+
+
 class _Chart:
     def __init__(self, canvas: Canvas, axis: _Axis, subject: _Subject, report: Report) -> None:
         self._canvas, self._axis, self._subject, self._report = canvas, axis, subject, report
@@ -230,7 +238,8 @@ class _Chart:
     def _room_for(self, layer: Layer, extents: Sequence[tuple[float, float] | None]) -> Iterator[tuple[float, float]]:
         """The middle of the place where its name has the most room above and below, if it fits anywhere."""
         width = int(_ON_A_LAYER.width(words.LAYER_LABELS[layer])) + 12
-        known = [extent or (0, 0) for extent in extents]
+        budgets = ((column and column.budget) or 0 for column in self._columns)
+        known = [_clear_of(budget, *(extent or (0, 0))) for budget, extent in zip(budgets, extents, strict=True)]
         boxes = {
             left: (max(bottom for bottom, _ in under), min(top for _, top in under))
             for left in range(0, len(known) - width, 8)
