@@ -3,7 +3,8 @@
 import signal
 
 from gpumon.diagnose import ending
-from gpumon.diagnose.allocation import failed_allocation, with_neighbours
+from gpumon.diagnose.allocation import failed_allocation
+from gpumon.diagnose.neighbours import with_neighbours
 from gpumon.diagnose.outside import ended_from_outside, host_shortage
 from gpumon.diagnose.queueing import under_pressure, waits_for_memory
 from gpumon.diagnose.verdict import Verdict, doing

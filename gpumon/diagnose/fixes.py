@@ -1,5 +1,6 @@
 """The solver's candidates as they are reported: with a ledger, a cost and the command to run."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -39,7 +40,9 @@ def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect:
     notes = [of(move.lever.note, model) for move in moves]
     if modelled and prediction.assumptions:
         notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
-    if modelled and candidate.risk > _LONG_SHOT:
+    if candidate.weakest and candidate.weakest.least_chance > math.exp(-candidate.weakest.spare.risk):
+        notes.insert(0, "This goes only part of the way.")
+    elif modelled and candidate.risk > _LONG_SHOT:
         notes.insert(0, "It may not be enough.")
     command = _command(changes, evidence, dialect) if exact else None
     return Fix(changes, basis, "; ".join(costs), prediction.ledger, command, " ".join(filter(None, notes)) or None)

@@ -57,7 +57,7 @@ def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verd
     asked, available = (root.values.get(key) if root else None for key in ("asked", "available"))
     shortage = Shortage("host_oom", "host", site, use.site if use and not site else None, asked, available)
     return Verdict(
-        "host_oom", " ".join((summary, *_host_arithmetic(evidence, reading))), shortage, root, missing=missing
+        "host_oom", " ".join((summary, *_host_arithmetic(run, evidence, reading))), shortage, root, missing=missing
     )
 
 
@@ -67,16 +67,16 @@ def _sizes(error: Event | None) -> str:
     return f": it asked for {size_text(asked)}{free}" if asked else ""
 
 
-def _host_arithmetic(evidence: Evidence, reading: Reading | None) -> Iterator[str]:
+def _host_arithmetic(run: Run, evidence: Evidence, reading: Reading | None) -> Iterator[str]:
     launch, container = evidence.launch, evidence.command.container if evidence.command else None
     if use := reading.model.host_use if reading else None:
         each = f" for each of {use.ranks} ranks, {size_text(use.each * use.ranks)} in all" if use.ranks > 1 else ""
         yield f"{use.flag} sets aside {size_text(use.each)}{each}."
     elif offloaded := [event.values["size"] for event in launch.named("offloaded")]:
         yield f"Each rank keeps {size_text(max(offloaded))} of weights in host memory."
-    limit, total = getattr(container, "memory", None), evidence.platform.host_total
+    limit, total = (container.memory if container else None) or run.hints.memory_limit, evidence.platform.host_total
     if limit and limit < (total or limit + 1):
-        yield f"The container may use {size_text(limit)}."
+        yield f"It may use {size_text(limit)}, by its limit."
     elif total:
         yield f"The host has {size_text(total)}."
     elif use and (free := launch.value("checkpoint", "host_free")):

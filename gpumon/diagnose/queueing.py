@@ -36,12 +36,15 @@ def is_at_limit(pressure: Pressure, reading: Reading) -> bool:
 def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verdict:
     pressure = evidence.launch.pressure
     crash = evidence.root if evidence.root and evidence.root.name == "pool_exhausted" else None
-    if crash and crash.values.get("asked", 1 << 62) <= crash.values.get("available", 0) and not _is_paged(crash):
+    # A request that is decoding asks for one token, but may need a whole page for it.
+    if crash and 0 < crash.values.get("asked", 0) <= crash.values.get("available", 0) and not reading.running_at_crash:
         return _impossible(crash)
     if crash and "one_request" in crash.values and not (pressure.fullest and pressure.fullest.running > 1):
         shortage = Shortage("context_too_long", "cache")
         return Verdict("context_too_long", engine.describe(reading.model.facing(shortage)), shortage, crash)
     backlog = pressure.crowded or (pressure.queued if not pressure.felt else pressure.fullest)
+    if reading.running_at_crash and not (backlog and backlog.running):
+        backlog = Backlog(1.0, reading.running_at_crash, 0)
     resource = _full_pool(backlog, crash, reading, pressure)
     preempts = bool(pressure.preemptions or crash)
     shortage = Shortage(
@@ -59,11 +62,6 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
         _ranks(pressure),
     ]
     return Verdict("kv_pressure", " ".join(filter(None, sentences)), shortage, crash, list(pressure.lines))
-
-
-def _is_paged(crash: Event) -> bool:
-    """In decoding each request asks for one token, but may need a whole page for it."""
-    return "Decode" in crash.message
 
 
 def _impossible(crash: Event) -> Verdict:
@@ -93,11 +91,12 @@ def _number(shortage: Shortage, reading: Reading) -> str | None:
     ran = f"{backlog.running:,} ran at once"
     if shortage.resource != "load":
         return f"{ran}, of {came:,}."
-    times = max(backlog.usage, NEARLY_FULL) * came / backlog.running
-    tokens = reading.facts.kv_tokens or (backlog.tokens and backlog.tokens / backlog.usage)
+    times = came / backlog.running
+    tokens = reading.facts.kv_tokens or (backlog.tokens and backlog.usage and backlog.tokens / backlog.usage)
     cache = next((entry.gib * GIB for entry in reading.ledger if entry.item == "kv"), None)
     if not tokens:
-        return f"{ran}; all {came:,} would take about {times:.1f} times the cache."
+        more = f"{times:.1f} times the".replace(".0 ", " ") if times >= 1.5 else f"{times - 1:.0%} more"
+        return f"{ran}; all {came:,} would take about {more} cache."
     size = f" ({size_text(cache * times)})" if cache else ""
     needed = float(f"{tokens * times:.2g}")
     return f"{ran}; all {came:,} would take about {needed:,.0f} tokens of cache{size}, and it holds {tokens:,.0f}."

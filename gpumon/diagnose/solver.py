@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from gpumon.engines.forward import Check, ForwardModel
+from gpumon.engines.forward import Check, ForwardModel, Trial
 from gpumon.engines.levers import Lever, Price, of, shortage_of
 from gpumon.engines.margins import LEAST_CHANCE
 from gpumon.engines.shortage import Resource
@@ -22,7 +22,8 @@ MOST_FIXES = 3
 
 _SURE = 0.03  # a risk that no further lever is worth
 _MOST_LEVERS = 3  # in one fix, besides the cache's size
-_GROWN = 2  # of the candidates that are not sure
+_GROWN = 3  # of the candidates that are not sure
+_FAR_BEHIND = 0.8  # in rank: nobody would choose it over the better one
 _SAMPLES = 7  # of a lever's values, before the search closes in
 
 
@@ -60,18 +61,26 @@ class Search:
     levers: Sequence[Lever[Any]]
     earlier: Sequence[ForwardModel] = ()  # of attempts that failed, each facing its own
     _judged: dict[Moves, Candidate] = field(default_factory=dict, init=False)
+    _prices: dict[Move, float] = field(default_factory=dict, init=False)
     _values: dict[Lever[Any], Sequence[Value]] = field(default_factory=dict, init=False)
 
     def best(self) -> list[Candidate]:
         shortage = shortage_of(self.model)
         levers = [lever for lever in self._usable if lever.touches(shortage.resource, shortage.culprit)]
-        found = [self._by_odds(lever) for lever in levers if lever.odds is not None]
-        alone = [self._best_with(lever, ()) for lever in levers if lever.odds is None]
-        unsure = sorted((each for each in alone if each.risk > _SURE), key=lambda each: (bool(each.costly), each.rank))
-        found += [*alone, *(grown for each in unsure[: _GROWN + 1] for grown in self._grown(each))]
+        modelled = [lever for lever in levers if lever.odds is None]
+        resized = [self._best_with(lever, ()) for lever in modelled]
+        unsure = sorted(
+            (each for each in resized if each.risk > _SURE), key=lambda each: (bool(each.costly), each.rank)
+        )
+        found = [
+            *(self._by_odds(lever) for lever in levers if lever.odds is not None),
+            *(self._alone(lever, ()) for lever in modelled),
+            *resized,
+            *(grown for each in unsure[:_GROWN] for grown in self._grown(each)),
+        ]
         chosen: list[Candidate] = []
-        for candidate in sorted(map(self._trimmed, found), key=lambda each: each.rank):
-            if self._is_worth_a_launch(candidate) and not any(_repeats(candidate, other) for other in chosen):
+        for candidate in sorted(map(self._trimmed, found), key=_rank):
+            if self._is_worth_a_launch(candidate) and not any(_is_outdone(candidate, other) for other in chosen):
                 chosen.append(candidate)
         return chosen
 
@@ -100,23 +109,26 @@ class Search:
         return [lever for lever in self._usable if lever.sizes_cache and wanted & lever.relieves.keys()]
 
     @cached_property
-    def _own(self) -> Any:
+    def _own(self) -> Trial:
         return self.model.trial({})
 
     @cached_property
     def _own_risks(self) -> dict[tuple[Resource, str], float]:
-        return {(check.resource, check.cause): check.risk for check in self._own.checks}
+        return {(check.resource, check.cause): check.risk for check in self._own.checks if check.granted}
 
     def _by_odds(self, lever: Lever[Any]) -> Candidate:
         moves = (Move(lever, self._values[lever][0]),)
         return Candidate(moves, -math.log(of(lever.odds, self.model)), self._price(moves))
 
+    def _alone(self, lever: Lever[Any], others: Moves) -> Candidate:
+        return self._tuned(lever, lambda move: self._judge((*others, move)))
+
     def _best_with(self, lever: Lever[Any], others: Moves) -> Candidate:
         def resized(sizer: Lever[Any]) -> Candidate:
-            return self._tuned(lever, lambda move: self._tuned(sizer, lambda size: self._judge((*others, move, size))))
+            return self._tuned(lever, lambda move: self._alone(sizer, (*others, move)))
 
-        alone = self._tuned(lever, lambda move: self._judge((*others, move)))
-        if lever.sizes_cache or (alone.risk < _SURE and len(self._values[lever]) == 1):
+        alone = self._alone(lever, others)
+        if lever.sizes_cache or (alone.risk < _SURE and not lever.price_of_halving):
             return alone
         return min((alone, *(resized(sizer) for sizer in self._sizers if sizer.flag != lever.flag)), key=_rank)
 
@@ -140,12 +152,14 @@ class Search:
 
     def _can_help(self, lever: Lever[Any], check: Check) -> bool:
         shortage = shortage_of(self.model)
+        if lever.takes_more_gpus and not self.model.platform.idle_gpus:
+            return False
         if check.resource == shortage.resource:
             return lever.touches(check.resource, shortage.culprit)
         return any(lever.touches(check.resource, site) for site in (shortage.culprit, "forward", "graphs"))
 
     def _tuned(self, lever: Lever[Any], judge: Callable[[Move], Candidate]) -> Candidate:
-        """The rank falls and then rises along a lever's values, but has flat stretches that would mislead a bisection."""
+        """The rank falls and then rises along the values, but has flat stretches that would mislead a bisection."""
         values = self._values[lever]
         step = max(math.ceil((len(values) - 1) / (_SAMPLES - 1)), 1)
         tried = {at: judge(Move(lever, values[at])) for at in (*range(0, len(values), step), len(values) - 1)}
@@ -165,8 +179,10 @@ class Search:
             risks = [(self._risk(check), check) for check in trial.checks]
             risk = sum(risk for risk, _ in risks) + sum(self._risk_of_repeating(each, changed) for each in self.earlier)
             lost = max(1 - trial.cache / own.cache, 0) if own.cache > 0 else 0
-            cramped = 1 - min(max(trial.cache / trial.roomy_cache, 0), 1) if trial.roomy_cache > 0 else 0
-            price = self._price(moves) + Price.LOST_CACHE * min(lost, 1) + Price.CRAMPED_CACHE * cramped**2
+            cramped = (
+                math.log2(trial.roomy_cache / max(trial.cache, trial.roomy_cache / 64)) if trial.roomy_cache else 0
+            )
+            price = self._price(moves) + Price.LOST_CACHE * min(lost, 1) + Price.CRAMPED_CACHE * max(cramped, 0)
             weakest = max(risks, key=lambda pair: pair[0])[1] if risks else None
             self._judged[moves] = Candidate(moves, risk if risks else math.inf, price, weakest)
         return self._judged[moves]
@@ -190,19 +206,19 @@ class Search:
         return max(risk({**since, **changed}) - risk(since), 0)
 
     def _price(self, moves: Moves) -> float:
-        model, shortage, price = self.model, shortage_of(self.model), 0.0
-        for move in moves:
-            lever, value = move
-            price += of(lever.price, model)
-            if lever.price_of_halving and isinstance(value, int | float) and value > 0:
-                price += lever.price_of_halving * abs(
-                    math.log2(value / max(model.present(lever.flag), lever.from_nothing or 0.01))
-                )
-            if lever.kind != "action" and not self.has_value(move):
-                price += Price.NO_VALUE
-            if lever.relieves.get(shortage.resource) and shortage.site is None:
-                price += Price.WRONG_SUSPECT
-        return price
+        vague = any(move.lever.kind != "action" and not self.has_value(move) for move in moves)
+        return sum(map(self._price_of, moves)) + Price.NO_VALUE * vague
+
+    def _price_of(self, move: Move) -> float:
+        if move not in self._prices:
+            (lever, value), shortage = move, shortage_of(self.model)
+            price = of(lever.price, self.model)
+            if lever.price_of_halving and isinstance(value, int | float):
+                present = max(self.model.present(lever.flag), lever.from_nothing or 0.01)
+                price += lever.price_of_halving * abs(math.log2(value / present))
+            on_suspicion = bool(lever.relieves.get(shortage.resource)) and shortage.site is None
+            self._prices[move] = price + Price.WRONG_SUSPECT * on_suspicion
+        return self._prices[move]
 
     def _trimmed(self, candidate: Candidate) -> Candidate:
         """Without any lever that is not worth its price."""
@@ -215,15 +231,18 @@ class Search:
     def _is_worth_a_launch(self, candidate: Candidate) -> bool:
         shortage = shortage_of(self.model)
         touches = any(move.lever.touches(shortage.resource, shortage.culprit) for move in candidate.moves)
-        return touches and candidate.risk < -math.log(LEAST_CHANCE)
+        helps = candidate.weakest is None or candidate.risk < sum(map(self._risk, self._own.checks)) - _SURE
+        return touches and helps and candidate.risk < -math.log(LEAST_CHANCE)
 
 
 def _rank(candidate: Candidate) -> float:
     return candidate.rank
 
 
-def _repeats(candidate: Candidate, better: Candidate) -> bool:
-    """It costs the user the same things, or those and more although the better one is likely enough."""
+def _is_outdone(candidate: Candidate, better: Candidate) -> bool:
+    """It is far behind, or costs the same things, or those and more although the better one is likely enough."""
+    if candidate.rank > better.rank + _FAR_BEHIND:
+        return True
     costs, better_costs = ({move.lever.flag for move in each.costly} for each in (candidate, better))
     if costs == better_costs:
         return bool(costs) or candidate.flags == better.flags

@@ -32,17 +32,19 @@ class Platform:
     host_total: int | None = None
     host_in_use_at_start: int | None = None
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
+    cpu: bool = False  # the engine runs without a GPU
 
     def on_host(self) -> "Platform":
         """For an engine that runs on the CPU, whatever GPUs there are."""
         if self.host_total is None:
-            return Platform(env=self.env)
+            return Platform(env=self.env, cpu=True)
         card = Card("host", self.host_total, unified=True)
-        return Platform(card, Figure(self.host_total, "sampled"), self.host_in_use_at_start, env=self.env)
+        return Platform(card, Figure(self.host_total, "sampled"), self.host_in_use_at_start, env=self.env, cpu=True)
 
     @property
     def unified(self) -> bool:
-        return self.card is not None and self.card.unified
+        """The engine's memory is the host's."""
+        return self.cpu or (self.card is not None and self.card.unified)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ whole log, for one pasted line and for a plan, each with the confidence that it 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
+from gpumon.engines.oom import Oom
+from gpumon.run.pressure import Backlog
 from gpumon.engines import margins, names
 from gpumon.engines.estimate import Estimate, ModelOnCard
 from gpumon.engines.evidence import Figure, Platform
@@ -35,6 +37,7 @@ NEED_CONFIG = "the model's config.json: pass --model-config"
 
 USUAL_TOKEN = 128 << 10  # bytes of cache, as in Llama 8B; most models are within a factor of three
 _USUAL_CARD = 48 * GIB
+_USUAL_ADD_ON = 0.05  # of the GPU: half of what a draft or the adapters take
 _ONE_PIECE: tuple[Site, ...] = ("state", "workspace", "request_table", "draft")
 
 
@@ -166,6 +169,22 @@ class ForwardModel:
         """In fact, and not by prediction."""
         return self.shortage is not None and self.shortage.resource in resources and not self.shortage.predicted
 
+    def failed_as(self, cause: Cause) -> bool:
+        return self.shortage is not None and self.shortage.cause == cause and not self.shortage.predicted
+
+    @property
+    def failed_beside_weights(self) -> bool:
+        """The model had loaded, or nearly, and what comes with it did not."""
+        return self.failed("weights") and self.culprit in ("draft", "adapters")
+
+    @property
+    def oom(self) -> Oom | None:
+        return self.shortage.oom if self.shortage else None
+
+    @property
+    def backlog(self) -> Backlog | None:
+        return self.shortage.backlog if self.shortage else None
+
     @property
     def culprit(self) -> Site | None:
         return self.shortage.culprit if self.shortage else None
@@ -191,15 +210,15 @@ class ForwardModel:
         """For a card that is only known to hold so much."""
         return Guess.roughly(max(1.5 * held, _USUAL_CARD / 2) if held else _USUAL_CARD, 0.4)
 
-    def _guess_weights(self, estimate: Estimate | None, ranks: int, card: float) -> Guess:
+    def _guess_weights(self, estimate: Estimate | None, named: Guess | None, card: float) -> Guess:
         if self.weights:
             return Guess(self.weights.size)
-        known = self._at_end(estimate) if estimate else self._named_weights(ranks)
-        oom = self.shortage.oom if self.shortage else None
-        if self.failed("weights") and self.culprit not in ("draft", "adapters"):
+        known = self._at_end(estimate) if estimate else named
+        oom = self.oom
+        if self.failed("weights") and not self.failed_beside_weights:
             return (known or Guess(1.2 * card, 0.6 * card)).above(max(oom.held if oom else 0, 0.9 * card))
         if self.shortage is None or self.shortage.predicted or self.failed("free", "balance"):
-            return known or Guess(0.4 * card, 0.22 * card)
+            return known or Guess(0.45 * card, 0.22 * card)
         return (known or Guess(0.5 * card, 0.25 * card)).below(oom.held if oom and oom.held else card)
 
     def _crash_check(self, card: float, freed: Guess, shrink: float, *, held: float = 0, due: float = 0) -> Check:
@@ -226,38 +245,34 @@ class ForwardModel:
         spare = freed.plus(given_back, Guess(free - shrink * request)).minus(Guess.roughly(to_come, 0.5))
         return Check(shortage.resource, shortage.cause, spare)
 
+    def _beside_weights_check(self, card: float, freed: Guess, shrink: float) -> Check:
+        return self._crash_check(card, freed, shrink, held=_USUAL_ADD_ON * card, due=_USUAL_ADD_ON * card)
+
     def _backlog_check(self, capacity: Guess, limit: float) -> Check:
         """Whether the requests that came would fit in `capacity` times the room, with at most `limit` let in."""
-        shortage = self.shortage
-        assert shortage
-        fit, came = self.backlog_requests
+        assert self.shortage
+        backlog = self.backlog
+        fit = backlog.running if backlog else 0.75 * (self.request_limit or 64)
+        came = max(fit + (backlog.waiting if backlog else 0), 1.25 * fit)
         spare = math.log(max(fit * capacity.likely, 1e-3) / min(came, max(limit, 1)))
-        gained = min((capacity.likely - 1) / max(came / fit - 1, 0.1), 1)
-        partly = 0.35 + 0.35 * gained if capacity.likely > 1.03 else 0
-        # Requests grow as they run, and the next ones will differ.
-        doubt = math.hypot(0.15, capacity.relative_doubt)
-        return Check(shortage.resource, shortage.cause, Guess(spare, doubt), least_chance=partly)
+        gained = min((capacity.likely - 1) / (came / fit - 1), 1)
+        partly = 0.5 + 0.3 * gained if capacity.likely > 1 + margins.WORTH_A_RESTART else 0
+        doubt = math.hypot(margins.REQUEST_GROWTH, capacity.relative_doubt)
+        return Check(self.shortage.resource, self.shortage.cause, Guess(spare, doubt), least_chance=partly)
 
-    @property
-    def backlog_requests(self) -> tuple[float, float]:
-        """How many requests fit at once, and how many came."""
-        backlog = self.shortage.backlog if self.shortage else None
-        running = (backlog.running if backlog else None) or 0.75 * (self.request_limit or 64)
-        came = running + (backlog.waiting if backlog else 0)
-        return running, max(came, 1.25 * running)
-
-    def _assumptions(self, changed: Flags) -> list[str]:
+    def _assumptions(self) -> Iterator[str]:
         """Those that hold for any engine."""
-        oom = self.shortage.oom if self.shortage else None
-        assumptions = []
-        if oom:
-            following = "the request that failed" if oom.request else "a request of usual size, as the log gives none"
-            assumptions.append(f"nothing much larger is allocated after {following}")
-        if self.shortage and self.shortage.backlog and self.lacks("load", "state", "windows"):
-            assumptions.append("the requests stay about as long as they were")
-        return assumptions
+        if self.oom:
+            yield "nothing much larger is allocated after the request that failed"
+            if not self.oom.request:
+                yield "that request, which the log does not give, was of a usual size"
+        if self.failed_as("kv_pressure"):
+            yield "the requests stay about as they were"
 
-    def _card_assumption(self, card: float) -> list[str]:
-        if self.total and self.total.origin in ("logged", "sampled"):
-            return []
-        return [f"the GPU holds {size_text(card) if self.total else f'about {card / GIB:.0f} GiB'}"]
+    def _card_assumption(self, card: float, *, alone: bool) -> Iterator[str]:
+        known = self.total and self.total.origin in ("logged", "sampled")
+        size = None if known else size_text(card) if self.total else f"about {card / GIB:.0f} GiB"
+        if size:
+            yield f"the GPU holds {size}" + (", with nothing else on it" if alone else "")
+        elif alone:
+            yield "nothing else uses the GPU"

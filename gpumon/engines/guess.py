@@ -20,6 +20,11 @@ class Guess(NamedTuple):
     def roughly(cls, likely: float, share: float) -> "Guess":
         return cls(likely, abs(likely) * share)
 
+    @classmethod
+    def count(cls, spare: float) -> "Guess":
+        """Of whole things, where none to spare is enough."""
+        return cls(spare + 0.5, 0.1)
+
     @property
     def relative_doubt(self) -> float:
         return self.doubt / abs(self.likely) if self.likely else 0.0

@@ -16,7 +16,30 @@ ANY: tuple[Site, ...] = ()
 PREFILL_SITES: tuple[Site, ...] = ("forward", "prompt_logprobs", "attention", "experts", "indexer")
 
 FRACTIONS = tuple(step / 100 for step in range(1, 100))
-REQUEST_COUNTS = (*range(1, 17), 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 384, 512, 768, 1024, 2048)
+REQUEST_COUNTS = (
+    *range(1, 17),
+    20,
+    24,
+    28,
+    32,
+    40,
+    48,
+    56,
+    64,
+    80,
+    96,
+    128,
+    160,
+    192,
+    256,
+    320,
+    384,
+    512,
+    640,
+    768,
+    1024,
+    2048,
+)
 BATCH_SIZES = tuple(1 << power for power in range(9, 18))
 LENGTHS = (*range(16, 8192, 16), *range(8192, 65536, 128), *range(65536, 1 << 21, 1024))
 CACHE_SIZES = tuple(
@@ -35,16 +58,16 @@ class Price:
     DECODE_SPEED = 0.25
     MEDIA = 0.30
     QUEUEING = 0.35
-    ACCURACY = 0.45
-    IDLE_GPUS = 0.50
-    UPGRADE = 0.60
-    OFFLOAD = 1.00
-    MODEL = 1.00  # so any flags with one chance in three are tried before the model is given up
-    HARDWARE = 1.05
+    ACCURACY = 0.55
+    IDLE_GPUS = 0.60
+    UPGRADE = 0.65
+    OFFLOAD = 1.15
+    MODEL = 1.10  # so any flags with one chance in three are tried before the model is given up
+    HARDWARE = 1.20
 
     # These come on top.
     LOST_CACHE = 0.15  # for all of it
-    CRAMPED_CACHE = 0.25  # for an empty one
+    CRAMPED_CACHE = 0.06  # for each halving below a roomy one
     NO_VALUE = 0.20  # the user has to find it
     WRONG_SUSPECT = 0.35  # the lever is for a culprit that the log does not name
 
@@ -144,7 +167,7 @@ def more_ranks(flag: str) -> Lever[ForwardModel]:
 
     def sizes(model: ForwardModel) -> list[Value]:
         ranks, idle, shape = int(model.number(flag)), model.platform.idle_gpus, model.on.shape
-        most = max(8, 2 * ranks) if idle is None else ranks + idle
+        most = max(min(8, 4 * ranks), 2 * ranks) if idle is None else ranks + idle
         return [
             size for size in (2 * ranks, 4 * ranks, 8 * ranks) if size <= most and (not shape or shape.allows_tp(size))
         ]
@@ -153,21 +176,23 @@ def more_ranks(flag: str) -> Lever[ForwardModel]:
         flag=flag,
         direction="raise",
         relieves=dict.fromkeys(("weights", "peak", "budget", "cache", "state", "load"), ANY),
-        when=lambda model: model.culprit != "transformers_fallback" and not model.platform.unified,
+        when=lambda model: (
+            model.knows(flag) and model.culprit != "transformers_fallback" and not model.platform.unified
+        ),
         takes_more_gpus=True,
         needs_consent=True,
         values=sizes,
         price=lambda model: Price.IDLE_GPUS if model.platform.idle_gpus else Price.HARDWARE,
         price_of_halving=0.1,
         cost="{new} GPUs, not {old}",
-        vague_cost="more GPUs",
     )
 
 
 def _has_neighbours(model: ForwardModel) -> bool:
     shortage = shortage_of(model)
-    evident = shortage.site == "wake" or (shortage.resource, shortage.cause) == ("context", "gpu_in_use")
-    return bool(shortage.neighbours or evident) and not model.platform.unified
+    if shortage.resource == "context":
+        return shortage.cause == "gpu_in_use" or shortage.blames_neighbours
+    return bool(shortage.neighbours or shortage.site == "wake") and not model.platform.unified
 
 
 def _price_of_freeing(model: ForwardModel) -> float:
@@ -182,32 +207,20 @@ def _neighbours_note(model: ForwardModel) -> str | None:
     shortage = shortage_of(model)
     if shortage.resource == "balance":
         return "It is the GPU with the least free, which is not that of the rank that complains."
-    return (
-        f"Others hold {size_text(shortage.neighbours)}."
-        if shortage.neighbours and shortage.resource == "free"
-        else None
-    )
+    return f"Others hold {size_text(shortage.neighbours)}." if shortage.resource == "free" else None
 
 
 def _smaller_model_note(model: ForwardModel) -> str | None:
     if model.lacks("host"):
         return "The GPU and the host share this memory."
-    if (
-        model.flags.get("--quantization") in ("fp8", "bitsandbytes")
-        and model.lacks("weights")
-        and not model.quantization
-    ):
+    at_load = model.flags.get("--quantization") in ("fp8", "bitsandbytes") and not model.quantization
+    if at_load and model.lacks("weights"):
         return "It must be quantized already: --quantization can build the 16-bit model first."
-    kind = "one with fewer parameters, as this one is in 4 bits already" if model.bits == 4 else "a quantized one"
-    if model.weights is None or model.total is None:
-        return f"Take {kind}." if model.bits else None
-    # What the card holds beside its context, a cramped cache and the usual overhead.
-    fits = min(0.85 * model.total.size - GIB, 0.9 * model.weights.size)
-    return (
-        f"Take {kind}{'' if model.bits == 4 else ', or any'}, of under {fits / GIB:.0f} GiB a GPU."
-        if fits > GIB
-        else None
-    )
+    kinds = {4: "This one has 4 bits already, so it takes fewer parameters", 8: "One with 4 bits, or fewer parameters"}
+    kind = kinds.get(model.bits or 0, "A quantized one, or one with fewer parameters")
+    # What the card holds beside its context, the usual overhead and a cramped cache.
+    fits = min(0.85 * model.total.size - GIB, 0.9 * model.weights.size) if model.total and model.weights else 0
+    return f"{kind}: under {fits / GIB:.0f} GiB a GPU." if fits > GIB and model.lacks("budget", "peak") else f"{kind}."
 
 
 _ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -215,7 +228,7 @@ _REFUSE_EXPANDABLE = ("--enable-sleep-mode", "--kv-transfer-config", "--enable-m
 
 
 def _takes_expandable_segments(model: ForwardModel) -> bool:
-    oom = shortage_of(model).oom
+    oom = model.oom
     already = any("expandable_segments" in model.platform.env.get(name, "") for name in _ALLOCATOR)
     refused = model.culprit == "wake" or any(model.flags.get(flag) for flag in _REFUSE_EXPANDABLE)
     return bool(oom and oom.fragmented and not (already or refused or model.platform.wsl or oom.other_vendor))
@@ -241,7 +254,7 @@ MORE_GPU_MEMORY = Lever[ForwardModel](
     direction="set",
     kind="action",
     relieves={**_ON_THE_GPU, "load": ANY, "headroom": ANY},
-    when=lambda model: model.culprit != "transformers_fallback",
+    when=lambda model: model.culprit != "transformers_fallback" and not model.platform.cpu,
     odds=0.85,
     price=Price.HARDWARE + 0.1,
     cost="a larger GPU, or more of them",
@@ -263,10 +276,10 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         flag="smaller-model",
         direction="set",
         kind="action",
-        relieves={**_ON_THE_GPU, "host": ANY},
-        when=lambda model: model.platform.unified or not model.lacks("host"),
+        relieves={**_ON_THE_GPU, "host": ANY, "headroom": ("draft",)},
+        when=lambda model: model.platform.unified if model.lacks("host") else not model.failed_as("kv_pressure"),
         odds=lambda model: 0.5 if model.culprit == "transformers_fallback" else 0.9,
-        price=lambda model: Price.MODEL + (0.25 if model.bits == 4 else 0),
+        price=Price.MODEL,
         cost="some quality",
         note=_smaller_model_note,
     ),

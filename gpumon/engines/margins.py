@@ -39,4 +39,6 @@ FRAGMENTED_SHARE = 0.03  # reserved but unallocated; torch's healthy runs show u
 
 SHORTEST_CONTEXT = 256  # tokens; a chat template and one question
 ROOMY_TOKENS = 32_768  # a cache below this is cramped: it is one long request, or a few of the usual length
-LEAST_CHANCE = 0.15  # a longer shot is not worth a launch
+REQUEST_GROWTH = 0.1  # the doubt in how many fit: they grow as they run, and the next ones will differ
+WORTH_A_RESTART = 0.08  # the least growth of a cache that is in use
+LEAST_CHANCE = 0.25  # a longer shot is not worth a launch

@@ -39,6 +39,7 @@ class Reading:
     suspect: Site | None  # who likeliest asked for it, where the frames do not say
     capped_by: str | None = None  # the flag that keeps the cache below its budget
     state_limits_requests: bool = False
+    running_at_crash: int | None = None  # where the scheduler died for want of slots, and its error shows that
 
 
 @dataclass(frozen=True)

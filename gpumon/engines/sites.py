@@ -38,5 +38,5 @@ DESCRIPTIONS: dict[Site, str] = {
     "unquantized_experts": "The experts were being built in 16 bits, although the checkpoint is quantized.",
     "upcast": "The quantized weights were being expanded to 16 bits.",
     "wake": "Something took the memory that the engine had let go of.",
-    "workspace": "An attention workspace asked for it, and grows with the context.",
+    "workspace": "An attention workspace asked for it.",
 }

@@ -73,7 +73,8 @@ def _why_not_higher(model: SglangModel) -> str | None:
     if model.lacks("state") and start.spare_at_draft is not None:
         return "The draft model loads afterwards, into what the fraction leaves."
     if model.lacks("budget") and model.left < 0.04 * model.basis.likely:
-        return f"Only {size_text(max(model.left, 0))} is left after the weights, for the pool and all else."
+        left = f"Only {size_text(model.left)}" if model.left > 0 else "Nothing"
+        return f"{left} is left after the weights, for the pool and all else."
     return None
 
 
@@ -88,7 +89,7 @@ def _why_not_lower(model: SglangModel) -> str | None:
 
 def _why_not_fewer(model: SglangModel) -> str | None:
     by_budget = model.era >= Era.V0_5_16 and not (count(model.flags, SLOTS) or model.flags.get("--disable-radix-cache"))
-    if model.lacks("state") and by_budget and not model.has_pools:
+    if model.lacks("state") and by_budget and not model.has_pools and (model.complete or model.slots is not None):
         return "The number of slots does not depend on it."
     return None
 
@@ -148,6 +149,7 @@ _FEWER = Lever[SglangModel](
     when=lambda model: not (model.has_pools and model.lacks("state")),
     values=_requests,
     floor=fewest_requests,
+    ceiling=lambda model: model.present(REQUESTS) / (2 if model.culprit == "sampler" else 1),
     along=_pin_fraction,
     price=Price.CONCURRENCY,
     price_of_halving=0.05,
@@ -258,7 +260,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         relieves=dict.fromkeys(("load", "windows", "state"), ANY),
         when=lambda model: shortage_of(model).preempts,
         price=Price.QUEUEING,
-        price_of_halving=0.03,
+        price_of_halving=0.05,
         note="The others then wait their turn, instead of being retracted and computed again.",
         why_not=None,
     ),
@@ -300,6 +302,17 @@ LEVERS: tuple[Lever[Any], ...] = (
         price=Price.CONCURRENCY,
         price_of_halving=0.05,
         cost="fewer requests at once, and less prefix reuse",
+    ),
+    Lever[SglangModel](
+        flag=SLOTS,
+        direction="lower",
+        relieves={"state": ANY},
+        since=(0, 5, 2),
+        when=lambda model: model.refused_with("floor") and not model.complete,
+        odds=0.7,
+        price=Price.CONCURRENCY,
+        cost="fewer requests at once, and less prefix reuse",
+        note="Slots that the engine counts by itself always leave a pool, so most likely this flag is set.",
     ),
     Lever[SglangModel](
         flag=STATE_RATIO,
@@ -424,7 +437,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         direction="set",
         kind="env",
         relieves={"balance": ANY, "headroom": ("draft",)},
-        since=(0, 5, 6),
+        since=(0, 5, 10),
         when=lambda model: model.refusal and model.refusal.name == "unbalanced",
         values=("0",),
         odds=lambda model: 0.8 if model.unequal_cards or model.lacks("headroom") else 0.3,
@@ -471,7 +484,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         odds=0.9,
         price=Price.NOTHING,
         cost="a larger workspace on each GPU",
-        note="Up to SGLang 0.5.5 the variable is FLASHINFER_WORKSPACE_SIZE.",
+        along=lambda model, size: {} if model.since(0, 5, 6) else {"FLASHINFER_WORKSPACE_SIZE": size},  # its old name
     ),
     Lever[SglangModel](
         flag="upgrade",

@@ -11,12 +11,21 @@ from gpumon.engines.reading import Reading, Refusal, capacity_finding
 from gpumon.engines.sglang.cache import cell_bytes, slot_bytes
 from gpumon.engines.sglang.defaults import Era, media_reserve
 from gpumon.engines.sglang.forward import SglangModel
-from gpumon.engines.sglang.pools import Pools, requests_asked
+from gpumon.engines.sglang.ledger import logged_ledger
+from gpumon.engines.sglang.pools import requests_asked
 from gpumon.engines.sglang.ranks import Rank, read_ranks
-from gpumon.engines.sglang.settings import BEAR_ON_MEMORY, CONTEXT, SPECULATION, TOKENS, Settings, read_settings
+from gpumon.engines.sglang.settings import (
+    BEAR_ON_MEMORY,
+    CONTEXT,
+    DRAFT_TOKENS,
+    SPECULATION,
+    TOKENS,
+    Settings,
+    read_settings,
+)
 from gpumon.engines.shortage import Shortage
 from gpumon.model.cards import CARDS, Card, card_of_size
-from gpumon.schema import Entry, Facts, Finding, Site
+from gpumon.schema import Facts, Finding, Site
 from gpumon.units import GIB, gib
 
 _PRECISE_ENOUGH = GIB  # a smaller pool's two-place size says little about one token's
@@ -44,14 +53,15 @@ def read(evidence: Evidence) -> Reading:
     )
     capacity = size_of(model.total or model.start)
     share = (settings.fraction or 0) * settings.scale
-    unbacked = _sized_after_capture(evidence, ranks) and evidence.phase != "serving" and not model.hybrid
+    backed_later = _sized_after_capture(evidence, ranks)
+    unbacked = backed_later and evidence.phase != "serving" and not model.hybrid
     loading = evidence.phase == "weights" or (evidence.phase == "draft" and settings.draft_loads_first)
     return Reading(
         model=model,
         version=launch.setup.engine_version,
         flags={flag: value for flag, value in settings.flags.items() if flag in BEAR_ON_MEMORY - settings.guessed},
         facts=facts,
-        ledger=_ledger(evidence, model, tightest, ranks),
+        ledger=logged_ledger(evidence, model, tightest, backed_later=backed_later) if tightest else (),
         capacity=capacity,
         budget=int(model.start.size * share) if model.start and share > 0 else None,
         levels=_levels(tightest, capacity) if tightest and capacity else (),
@@ -61,8 +71,18 @@ def read(evidence: Evidence) -> Reading:
         cache_makes_room=not (unbacked or loading),
         suspect=_suspect(evidence, model),
         capped_by=TOKENS if TOKENS in settings.flags and model.is_capped else None,
+        running_at_crash=_running_at_crash(evidence, model),
         state_limits_requests=launch.value("requests_cut", "slots_per_request") is not None,
     )
+
+
+def _running_at_crash(evidence: Evidence, model: SglangModel) -> int | None:
+    """In decoding each request asks for one token, or for its draft's."""
+    crash = evidence.launch.latest("pool_exhausted")
+    asked = crash.values.get("asked") if crash else None
+    if crash and asked and evidence.mentions("verify") and (drafts := count(model.flags, DRAFT_TOKENS)):
+        return int(asked // drafts)
+    return asked if crash and "Decode" in crash.message else None
 
 
 def _card(evidence: Evidence, total: Figure | None) -> Card | None:
@@ -143,7 +163,8 @@ def _model(
         slots=_slots(evidence, per_request),
         tokens=tokens or (refusal.values.get("limit") if refusal else None) or _tokens_in_use(evidence),
         running=launch.value("summary", "running") or launch.value("requests_cut", "running"),
-        spare=launch.value("summary", "free"),
+        spare=launch.value("summary", "free")
+        or size_of(least(launch.named("graphs_end") if launch.ready else (), "free")),
         refusal=refusal,
         has_pools=_has_pools(evidence, settings),
         free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
@@ -165,7 +186,7 @@ def _shows_state(evidence: Evidence) -> bool:
     launch = evidence.launch
     fullest, floor = launch.pressure.fullest, launch.value("no_budget", "floor")
     # With the weights inside the budget, only a state can have used it up.
-    below_fraction = floor is not None and floor < launch.value("no_budget", "fraction") - 0.005
+    below_fraction = floor is not None and floor < launch.value("no_budget", "fraction") - 0.01
     in_use = fullest is not None and fullest.state_usage is not None
     exhausted = launch.value("pool_exhausted", "state") is not None
     return in_use or exhausted or below_fraction or launch.saw("state_pool", "no_slots")
@@ -198,7 +219,7 @@ def _has_unequal_cards(evidence: Evidence) -> bool:
     launch = evidence.launch
     if not launch.saw("unbalanced") or _is_unbalanced_at_draft(evidence):
         return False
-    if len({event.values["card"] for event in launch.named("environment") if "card" in event.values}) > 1:
+    if launch.saw("unequal_gpus"):
         return True
     sizes = [launch.value("unbalanced", key) for key in ("poorest", "local")]
     desktop = [card.total for card in CARDS if card.name.startswith("RTX") and card.total < 33 * GIB]
@@ -304,41 +325,6 @@ def _pool_sets_limit(event: Event, context: int | None) -> bool:
     if context:
         return bool(limit + _REFUSED_BELOW_LIMIT < context and event.values.get("length", 0) <= context)
     return all(-limit % round_size > _REFUSED_BELOW_LIMIT for round_size in (1000, 1024))
-
-
-def _ledger(evidence: Evidence, model: SglangModel, rank: Rank | None, ranks: list[Rank]) -> tuple[Entry, ...]:
-    if rank is None:
-        return ()
-    backed_later = _sized_after_capture(evidence, ranks)
-    kv = rank.total("kv_backed", "size") if backed_later else rank.total("kv_pool", "keys", "values")
-    tokens = evidence.launch.value("kv_backed", "tokens")
-    if not size_of(kv) and model.cell and tokens:
-        kv = derived(tokens * model.cell)
-    state = rank.total("state_pool", "conv", "ssm", "speculative")
-    start = model.own_start if model.left is not None and model.has_figures else None
-    if kv is None and state is None and start and model.slot and _came_to(start.pools, evidence, rank):
-        kv, state = derived(start.pools.kv), derived(start.pools.state)
-    parts = (model.weights, model.draft, kv, state, model.graphs)
-    taken = model.start.size - rank.readings[-1].values["free"] if model.start and rank.readings else 0
-    rest, draft = taken - sum(max(part.size, 0) for part in parts if part), model.draft
-    if draft and rest < -GIB / 4 and evidence.launch.saw("summary"):
-        draft = derived(draft.size + rest)  # it has let go of the embedding and head that it shares with the target
-    return model.entries(
-        start=model.start,
-        weights=model.weights,
-        draft=draft,
-        kv=kv,
-        state=state,
-        graphs=model.graphs,
-        rest=max(rest, 0),
-    )
-
-
-def _came_to(pools: Pools, evidence: Evidence, rank: Rank) -> bool:
-    """Whether the launch sized these pools, although no line gives them."""
-    if evidence.root and evidence.oom is None:
-        return not pools.viable  # pools that fit are not those that it refused
-    return bool(evidence.root or rank.first("pools_end"))
 
 
 def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:

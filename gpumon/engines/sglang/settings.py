@@ -25,6 +25,7 @@ SPECULATION = "--speculative-algorithm"
 DRAFT_PATH = "--speculative-draft-model-path"
 DRAFT_TOKENS = "--speculative-num-draft-tokens"
 NO_OVERLAP = "--disable-overlap-schedule"
+SPECULATIVE_REQUESTS = 48  # the limit that speculation brings with it
 WINDOW_RATIO = "--swa-full-tokens-ratio"
 ADAPTER_SLOTS = ("--max-loras-per-batch", "--max-device-loras")
 NO_PREFILL_GRAPHS = ("--disable-piecewise-cuda-graph", "--disable-prefill-cuda-graph", "--enable-piecewise-cuda-graph")
@@ -94,7 +95,7 @@ def read_settings(evidence: Evidence, card: Card | None) -> Settings:
     elif chunk := count(as_flags(dump), CHUNK):
         flags[CHUNK] = chunk * attention_replicas(flags)
     if flags.get(SPECULATION) or launch.saw("speculative_default"):
-        flags.setdefault(REQUESTS, launch.value("speculative_default", "requests") or 48)
+        flags.setdefault(REQUESTS, launch.value("speculative_default", "requests") or SPECULATIVE_REQUESTS)
         if era == Era.V0_5_10 and not dump:
             flags[NO_OVERLAP] = True
 
@@ -105,6 +106,8 @@ def read_settings(evidence: Evidence, card: Card | None) -> Settings:
     scale = _logged_scale(evidence, flags, number(given, FRACTION), effective) or fraction_scale(on, flags, era)
     if effective is not None:
         flags[FRACTION] = number(given, FRACTION) or round(effective / scale, 3)
+    if has_command or dump:
+        flags.setdefault(TENSOR_PARALLEL, 1)
     defaults = default_flags(on, flags, era) if has_command else {}
     guessed = frozenset(flag for flag in (FRACTION, CHUNK) if flag in defaults and flag not in flags)
     flags |= {flag: defaults[flag] for flag in guessed}

@@ -69,7 +69,7 @@ def _no_pool(model: SglangModel) -> str:
             f"something that no line shows took it, or another rank has less.{adapters}"
         )
     if fraction is not None and fraction <= 0:
-        return f"SGLang worked out a fraction of {fraction} for these flags, which leaves no pool."
+        return f"SGLang worked out a fraction of {fraction * scale:.3g} for these flags, which leaves no pool."
     if fraction and model.has_figures and (model.left is not None or not model.failed("budget")):
         needs, gives = fraction * scale * model.basis.likely - budget, fraction * scale * model.basis.likely
         scaled = f", which the engine multiplies by {scale:g}," if scale < 1 else ""
@@ -111,7 +111,7 @@ def _state(model: SglangModel) -> str:
     budget = f"; the fraction leaves {size_text(model.own_budget.likely)} for all pools" if known else ""
     if requests and drafts and model.era < Era.V0_5_16:
         if not model.slot:
-            return f"Speculation keeps {drafts} copies of the state of each of {requests} requests, which do not fit{budget}."
+            return f"Speculative state for {requests} requests, {drafts} copies each, does not fit{budget}."
         need = requests * drafts * model.slot
         if model.left and need > model.left:
             budget = f", and only {size_text(model.left)} is left after the weights"

@@ -15,7 +15,6 @@ from gpumon.engines.vllm import estimates
 from gpumon.engines.vllm.settings import (
     BATCH,
     EAGER,
-    GRAPH_ESTIMATE,
     LENGTH,
     MEDIA,
     SEQUENCES,
@@ -51,10 +50,6 @@ class Footprint:
     encodes: str | None  # the kind of media that the profile run encoded, if any
     _savings: dict[frozenset[tuple[str, object]], Saving] = field(default_factory=dict)
 
-    def overhead(self, flags: Flags) -> list[Estimate]:
-        parts = estimates.overhead(self.on, self._as_run(flags))
-        return [estimate for part, estimate in parts.items() if part != "graphs"]
-
     def saving(self, changed: Flags) -> Saving:
         key = frozenset(changed.items())
         if key not in self._savings:
@@ -63,7 +58,7 @@ class Footprint:
 
     def shrink(self, site: Site | None, flags: Flags) -> float:
         """The share of its size that these flags leave to whatever allocates there."""
-        old, new = self._as_run(self.flags), self._as_run(flags)
+        old, new = _as_run(self.settings, self.flags), _as_run(self.settings, flags)
 
         def share(flag: str) -> float:
             return (count(new, flag) or 1) / (count(old, flag) or 1)
@@ -91,18 +86,16 @@ class Footprint:
     def _saving(self, flags: Flags) -> Saving:
         before, after = (estimates.weights(self._sized, each) for each in (self.flags, flags))
         weights = before.likely - after.likely if before and after else 0
-        formula: float = self._formula - sum(part.likely for part in self.overhead(flags))
+        formula: float = self._formula - sum(part.likely for part in overhead(self.settings, self.on, flags))
         if self.measured is not None and self._formula > max(self.measured, 0):
             formula *= max(self.measured, 0) / self._formula
+        if self.encodes and not self.on.shape:
+            formula /= 2  # only the highest peak counts, and that may be the encoder's
         beyond = sum(size * (1 - self.shrink(site, flags)) for site, size in self._beyond_formula.items())
         graphs = self._graphs_left(flags)
-        uncharged = self.charged_graphs * (1 if flags.get(GRAPH_ESTIMATE) == "0" else 1 - graphs)
-        # What the log measured is all saved where it is all turned off.
-        sure = graphs == 0 or flags.get(GRAPH_ESTIMATE) == "0"
-        overhead = Guess.roughly(formula + beyond, SAVING_DOUBT).plus(
-            Guess.roughly(uncharged, 0 if sure else SAVING_DOUBT)
-        )
-        return Saving(Guess.roughly(weights, _WEIGHTS_DOUBT), overhead, graphs)
+        uncharged = Guess.roughly(self.charged_graphs * (1 - graphs), SAVING_DOUBT if graphs else 0)
+        in_budget = Guess.roughly(formula + beyond, SAVING_DOUBT).plus(uncharged)
+        return Saving(Guess.roughly(weights, _WEIGHTS_DOUBT), in_budget, graphs)
 
     @cached_property
     def _sized(self) -> ModelOnCard:
@@ -111,7 +104,7 @@ class Footprint:
 
     @cached_property
     def _formula(self) -> int:
-        return sum(part.likely for part in self.overhead(self.flags))
+        return sum(part.likely for part in overhead(self.settings, self.on, self.flags))
 
     @cached_property
     def _beyond_formula(self) -> dict[Site, float]:
@@ -132,12 +125,18 @@ class Footprint:
             return 1.0
         return 0.0 if media_limits(flags).get("image") == 0 else _WITHOUT_VIDEO
 
-    def _as_run(self, flags: Flags) -> Flags:
-        """Without chunked prefill a batch holds a whole request."""
-        if self.settings.chunked:
-            return flags
-        given = count(flags, BATCH) if BATCH in self.settings.given else None
-        return {**flags, BATCH: max(given or 0, count(flags, LENGTH) or 0, _SMALLEST_UNCHUNKED)}
+
+def overhead(settings: Settings, on: ModelOnCard, flags: Flags) -> list[Estimate]:
+    """Without the graphs."""
+    return [part for name, part in estimates.overhead(on, _as_run(settings, flags)).items() if name != "graphs"]
+
+
+def _as_run(settings: Settings, flags: Flags) -> Flags:
+    """Without chunked prefill a batch holds a whole request."""
+    if settings.chunked:
+        return flags
+    given = count(flags, BATCH) if BATCH in settings.given else None
+    return {**flags, BATCH: max(given or 0, count(flags, LENGTH) or 0, _SMALLEST_UNCHUNKED)}
 
 
 def media_limits(flags: Flags) -> dict[str, object]:

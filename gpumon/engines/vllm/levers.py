@@ -76,8 +76,7 @@ def _why_not_lower(model: VllmModel) -> str | None:
         return f"{size_text(model.usable)} is too little for the model."
     if model.lacks("weights"):
         return "It reserves nothing, and does not limit loading."
-    oom = shortage_of(model).oom
-    if model.lacks("peak") and oom:
+    if model.lacks("peak") and (oom := model.oom):
         return "No cache can make room for this." if oom.exceeds_card else "The cache that it sizes does not exist yet."
     return None
 
@@ -174,6 +173,7 @@ _FEWER = Lever[VllmModel](
     floor=lambda model: max(
         fewest_requests(model), 1 if "state" in (model.culprit, shortage_of(model).resource) else 8
     ),
+    ceiling=lambda model: model.present(SEQUENCES) / (1 if model.lacks("state", "load") else 2),
     price=Price.CONCURRENCY,
     price_of_halving=0.03,
     cost="at most {new:,} requests run at once, not {old:,}",
@@ -234,7 +234,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         _SHORTER,
         relieves={"budget": ANY, **_after_the_weights(*PREFILL_SITES, "encoder")},
         when=lambda model: not model.settings.chunked,
-        values=BATCH_SIZES,
+        values=BATCH_SIZES[2:],
         why_not=None,
     ),
     Lever[VllmModel](
@@ -255,6 +255,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         when=lambda model: model.failed("load"),
         floor=fewest_requests,
         price=Price.QUEUEING,
+        price_of_halving=0.05,
         note="The others then wait their turn, instead of being preempted and computed again.",
     ),
     Lever[VllmModel](
@@ -379,6 +380,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         direction="lower",
         relieves={**_LESS_OVERHEAD, "weights": ("adapters",)},
         values=REQUEST_COUNTS,
+        ceiling=lambda model: model.present("--max-loras") / 2,
         price=Price.CONCURRENCY,
         price_of_halving=0.05,
         cost="at most {new} adapters in a batch, not {old}",

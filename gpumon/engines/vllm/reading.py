@@ -11,6 +11,7 @@ from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
 from gpumon.engines.reading import Reading, Refusal, capacity_finding
 from gpumon.engines.shortage import Resource, Shortage
 from gpumon.engines.vllm.forward import VllmModel
+from gpumon.engines.vllm.ledger import logged_ledger
 from gpumon.engines.vllm.settings import BEAR_ON_MEMORY, EAGER, LENGTH, PINNED, Settings, on_card, read_settings
 from gpumon.schema import Cause, Facts, Finding, Site
 from gpumon.units import GIB, gib
@@ -25,7 +26,7 @@ _REFUSALS: dict[str, tuple[Cause, Resource]] = {
 }
 _FIRST_PASS = ("kv_available", "v0_profile", "kv_pinned", "kv_on_cpu")
 _CACHE_EXISTS = ("kv_size", "v0_blocks", "kv_extended")
-_MIDDLE_RELEASE = (0, 12)  # for estimates, where the log names none and has none of the later lines
+_MIDDLE_RELEASE, _RECENT_RELEASE = (0, 12), (0, 19)  # for the estimates, where the log names none
 _LARGEST_IMAGE = 2496  # tokens, Gemma 4's; for a log that says that media are not split, but not how large they are
 
 
@@ -52,7 +53,7 @@ def read(evidence: Evidence) -> Reading:
         version=settings.version,
         flags={flag: value for flag, value in settings.flags.items() if flag in BEAR_ON_MEMORY - settings.guessed},
         facts=facts,
-        ledger=model.logged_ledger(),
+        ledger=logged_ledger(model),
         capacity=size_of(model.total),
         budget=int(model.own_budget) if model.total and settings.utilization and not model.pinned else None,
         levels=_levels(evidence, model),
@@ -134,7 +135,8 @@ def _releases(evidence: Evidence, settings: Settings) -> tuple[Release, Release]
 def _likely_release(evidence: Evidence, releases: tuple[Release, Release]) -> tuple[int, int] | None:
     if evidence.launch.engine is None:
         return None
-    release = min(max(releases[0], _MIDDLE_RELEASE), releases[1])
+    usual = _RECENT_RELEASE if evidence.launch.saw("kv_available") else _MIDDLE_RELEASE
+    release = min(max(releases[0], usual), releases[1])
     return release[0], release[1]
 
 

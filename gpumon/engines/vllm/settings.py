@@ -51,6 +51,9 @@ _SHOW_UTILIZATION = (
 )
 
 
+_CHUNKED_ABOVE = 32_768  # tokens, from which V0 turns chunked prefill on by itself
+
+
 @dataclass(frozen=True)
 class Settings:
     flags: Flags
@@ -65,7 +68,7 @@ class Settings:
     @property
     def chunked(self) -> bool:
         """Without chunked prefill a batch holds a whole request, so the length sets the profile run's peak."""
-        return bool(self.flags.get(CHUNKED, self.regime != "v0"))
+        return bool(self.flags.get(CHUNKED, self.regime != "v0" or (count(self.flags, LENGTH) or 0) > _CHUNKED_ABOVE))
 
     @property
     def utilization(self) -> float | None:
@@ -80,10 +83,13 @@ def read_settings(evidence: Evidence, total: int | None) -> Settings:
     release = _release(version)
     config = as_flags(launch.value("engine_config", "settings") or {})
     given = {**evidence.command_flags("vllm"), **as_flags(launch.value("arguments", "settings") or {})}
+    announced = launch.value("batch_size", "tokens")
     # Some models turn chunking off after it was announced.
     chunked = config.get("--chunked-prefill-enabled", config.get(CHUNKED, launch.saw("batch_size") or None))
     renamed = {LENGTH: config.get("--max-seq-len"), CHUNKED: chunked}
     merged = {**config, **renamed, **given, **_logged(evidence, given)}
+    if announced and chunked is False:
+        given[BATCH] = announced
     flags = {name: value for name, value in merged.items() if value is not None}
     cpu = config.get("--device-config") == "cpu" or (version or "").endswith("+cpu")
     cpu = cpu or launch.saw("kv_on_cpu") or launch.value("free_check", "node") is not None
@@ -145,7 +151,7 @@ def _regime(evidence: Evidence, release: tuple[int, int] | None, flags: Flags, c
         return "v0"
     if launch.saw("kv_measured", "kv_extended") or launch.value("too_long", "extensible"):
         return "extensible"
-    if release is None and launch.engine is None and not cpu:
+    if release is None and not (launch.events or cpu):
         release = LATEST_RELEASE  # nothing has run yet
     if release is None or launch.saw("free_check", "extensible_off") or cpu:
         return "profiled"

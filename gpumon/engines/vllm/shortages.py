@@ -23,7 +23,7 @@ def describe(model: VllmModel) -> str:
             return _short_cache(model)
         case "state":
             blocks, sequences = model.state_blocks or 0, count(model.flags, SEQUENCES) or 0
-            return f"Each request of this hybrid model needs a block of state, and {blocks:,} blocks fit, not {sequences:,}."
+            return f"Each request needs a block of recurrent state, and {blocks:,} blocks fit, not {sequences:,}."
         case "batch":
             batch = f"{BATCH} is {count(model.working, BATCH):,}"
             return f"A batch has to hold one whole image of {model.largest_media:,} tokens, and {batch}."
