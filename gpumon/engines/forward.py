@@ -11,16 +11,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
-from gpumon.engines.oom import Oom
-from gpumon.run.pressure import Backlog
 from gpumon.engines import margins, names
 from gpumon.engines.estimate import Estimate, ModelOnCard
 from gpumon.engines.evidence import Figure, Platform
 from gpumon.engines.figures import number
 from gpumon.engines.guess import Guess
+from gpumon.engines.oom import Oom
 from gpumon.engines.shortage import Load, Resource, Shortage
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
+from gpumon.run.pressure import Backlog
 from gpumon.schema import Cause, Entry, Site, Value
 from gpumon.units import GIB, size_text
 

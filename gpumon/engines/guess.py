@@ -21,7 +21,7 @@ class Guess(NamedTuple):
         return cls(likely, abs(likely) * share)
 
     @classmethod
-    def count(cls, spare: float) -> "Guess":
+    def whole(cls, spare: float) -> "Guess":
         """Of whole things, where none to spare is enough."""
         return cls(spare + 0.5, 0.1)
 

@@ -329,6 +329,7 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
     Lever(
         flag="--max-lora-rank",
         direction="lower",
+        when=lambda model: not model.before(0, 5),  # SGLang 0.4 lacks it
         relieves={"weights": ("adapters",), "budget": ("adapters",)},
         odds=0.6,
         price=Price.QUEUEING,

@@ -71,7 +71,7 @@ class SglangModel(SglangStartup):
         """A limit on requests that a fix sets, or must keep, is one that the engine can honour."""
         flags, slots = start.flags, start.pools.slots
         requests = max(requests_asked(flags), 1) if REQUESTS in changed or REQUESTS in self.kept else 1
-        spare = Guess.count(slots - self.slots_a_request(flags) * requests)
+        spare = Guess.whole(slots - self.slots_a_request(flags) * requests)
         if count(flags, SLOTS):
             return Check("state", "state_cache_too_large", spare)
         guessed = 0 if self.slot else slots if self.slots is None else slots - self.own_start.pools.slots
@@ -135,9 +135,9 @@ class SglangModel(SglangStartup):
         jitter = 0 if pools.kv < pools.room - start.held.cell * 64 else margins.CACHE_JITTER * abs(pools.kv)
         spare = Guess(pools.kv - requests * each * start.held.cell, jitter and jitter + start.budget.doubt)
         yield Check("load", "kv_pressure", spare)
-        yield Check("requests", "kv_pressure", Guess.count((requests_asked(flags) or requests) - requests))
+        yield Check("requests", "kv_pressure", Guess.whole((requests_asked(flags) or requests) - requests))
         if start.held.slot:
-            yield Check("state", "kv_pressure", Guess.count(pools.slots - requests * self.slots_a_request(flags)))
+            yield Check("state", "kv_pressure", Guess.whole(pools.slots - requests * self.slots_a_request(flags)))
 
     def predict(self, changed: Flags) -> Prediction:
         start = self.run(changed)

@@ -205,6 +205,15 @@ _FEWER_ADAPTERS = Lever[SglangModel](
     cost="at most {new} adapters in a batch",
     vague_cost="fewer adapters at once",
 )
+_MEDIA_ON_CPU = Lever[SglangModel](
+    flag="--disable-fast-image-processor",
+    direction="set",
+    relieves={"headroom": ("media",), "peak": ("media",)},
+    values=(True,),
+    odds=0.9,
+    price=Price.NOTHING,
+    cost="images and video are prepared on the CPU, more slowly",
+)
 
 LEVERS: tuple[Lever[Any], ...] = (
     Lever[SglangModel](
@@ -444,15 +453,8 @@ LEVERS: tuple[Lever[Any], ...] = (
         price=Price.PREFILL_SPEED,
         cost="every GPU is used only as far as the fullest",
     ),
-    Lever[SglangModel](
-        flag="--disable-fast-image-processor",
-        direction="set",
-        relieves={"headroom": ("media",), "peak": ("media",)},
-        values=(True,),
-        odds=0.9,
-        price=Price.NOTHING,
-        cost="images and video are prepared on the CPU, more slowly",
-    ),
+    replace(_MEDIA_ON_CPU, when=lambda model: not model.since(1, 0)),
+    replace(_MEDIA_ON_CPU, flag="--image-processor-backend", values=("pil",), since=(1, 0)),
     Lever[SglangModel](
         flag="--moe-runner-backend",
         direction="set",

@@ -43,6 +43,7 @@ from gpumon.units import GIB, MIB
 
 _WORKSPACES = GIB // 10  # cuBLAS and attention, fitted from one H100 run
 _USUAL: dict[str, Value] = {CHUNK: 8192, TENSOR_PARALLEL: 1, STATE_RATIO: 0.9, WINDOW_RATIO: 0.8}
+_SPECULATIVE: Flags = {SPECULATION: "EAGLE", REQUESTS: SPECULATIVE_REQUESTS}
 _USUAL_FRACTION = 0.85
 _USUAL_SLOT = 0.12 * GIB
 _USUAL_WEIGHTS = 54 * GIB  # a GPU; it stands for a card of 80 GB
@@ -104,8 +105,7 @@ class SglangStartup(ForwardModel):
     def working(self) -> Flags:
         usual = {**_USUAL, **default_flags(self.on, self.flags, self.settings.era), FRACTION: self._likely_fraction}
         numbers = {flag: value for flag, value in usual.items() if number(self.flags, flag) is None}
-        speculation = {SPECULATION: "EAGLE", REQUESTS: SPECULATIVE_REQUESTS} if self._must_speculate else {}
-        return {**speculation, **self.flags, **numbers}
+        return {**(_SPECULATIVE if self._must_speculate else {}), **self.flags, **numbers}
 
     @property
     def _likely_fraction(self) -> float:

@@ -89,8 +89,8 @@ class Footprint:
         formula: float = self._formula - sum(part.likely for part in overhead(self.settings, self.on, flags))
         if self.measured is not None and self._formula > max(self.measured, 0):
             formula *= max(self.measured, 0) / self._formula
-        if self.encodes and not self.on.shape:
-            formula /= 2  # only the highest peak counts, and that may be the encoder's
+        if not self.on.shape:
+            formula /= 2  # only the highest peak counts, and it may be one that a usual model does not have
         beyond = sum(size * (1 - self.shrink(site, flags)) for site, size in self._beyond_formula.items())
         graphs = self._graphs_left(flags)
         uncharged = Guess.roughly(self.charged_graphs * (1 - graphs), SAVING_DOUBT if graphs else 0)

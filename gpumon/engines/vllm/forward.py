@@ -103,7 +103,7 @@ class VllmModel(VllmStartup):
 
     def _load_checks(self, flags: Flags, cache: Guess, need: Guess) -> Iterator[Check]:
         if self.largest_media:
-            yield Check("batch", "not_memory", Guess.count((number(flags, BATCH) or 0) - self.largest_media))
+            yield Check("batch", "not_memory", Guess.whole((number(flags, BATCH) or 0) - self.largest_media))
         if not (self.state_blocks is not None or self.load or self.failed("load")):
             return
         own, sequences = self.anchored_cache, number(flags, SEQUENCES) or 1
@@ -120,7 +120,7 @@ class VllmModel(VllmStartup):
         elif self.load:
             each = self.demand.need(self.load.tokens, flags) if self.load.tokens else need
             yield Check("load", "kv_pressure", cache.minus(each.times(self.load.requests), self._jitter(cache)))
-            yield Check("requests", "kv_pressure", Guess.count(sequences - self.load.requests))
+            yield Check("requests", "kv_pressure", Guess.whole(sequences - self.load.requests))
 
     def _headroom_checks(self, flags: Flags, cache: Guess, saving: Saving, shrink: float) -> Iterator[Check]:
         """Whatever profiling did not see has to fit between the budget and what is free."""

@@ -155,7 +155,7 @@ _SHORTER = Lever[VllmModel](
     flag=LENGTH,
     direction="lower",
     relieves={"cache": ANY, **_after_the_weights("workspace")},
-    when=lambda model: not model.provisional,
+    when=lambda model: not model.provisional and (model.demand.is_known or model.culprit == "workspace"),
     values=LENGTHS,
     floor=shortest_context,
     along=_batch_follows,
