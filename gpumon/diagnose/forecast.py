@@ -39,4 +39,6 @@ class Forecast:
         sized = model.has_figures and model.kv_bytes_per_token is not None
         judged = ("free", "weights", "budget", "headroom") if model.has_figures else ("free",)
         checks = model.at(end).trial({}).checks
-        return next((check for check in checks if check.spare.likely < 0 and (sized or check.resource in judged)), None)
+        failed = (check for check in checks if check.spare.likely < 0 and (sized or check.resource in judged))
+        # The profile run's peak is not held, so warm-up may get by in less room than any formula leaves it.
+        return next((check for check in failed if end != "floor" or check.cause != "warmup_oom"), None)

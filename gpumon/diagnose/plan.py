@@ -1,106 +1,254 @@
 """The report of a launch that has not begun."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import Analysis, describe
-from gpumon.diagnose.examination import Examination, examine
+from gpumon.diagnose.fixes import as_changed
 from gpumon.diagnose.forecast import Forecast
-from gpumon.engines.forward import NEED_GPU
-from gpumon.engines.registry import declared
+from gpumon.diagnose.rehearsal import Rehearsal
+from gpumon.diagnose.split import with_split
+from gpumon.engines.forward import NEED_GPU, End, ForwardModel, Prediction
+from gpumon.engines.registry import declared, dialect_of
 from gpumon.model.shape import architecture
-from gpumon.run.run import Run
 from gpumon.run.series import Series
-from gpumon.schema import Diagnosis, Likely, Plan
+from gpumon.schema import Cause, Diagnosis, Fix, Likely, Plan, Verdict
+from gpumon.units import size_text
 
-_Number = TypeVar("_Number", int, float)
+_Number = TypeVar("_Number", bound=float)
 
-_MOST_GPUS = 4096
-
-
-def plan(run: Run) -> Analysis:
-    """`run` holds the machine, the command and the model's files, and no log."""
-    exam = examine(run, run.launches[-1])
-    coming = Forecast(exam.model)
-    obstacle = None if coming.verdict == "cannot_fit" else _obstacle(run, exam)
-    verdict = "unknown" if obstacle else coming.verdict
-    short = coming.short if verdict != "unknown" else None
-    fixes = exam.fixes(short) if short else []
-    missing = tuple(_missing(run, exam))
-    summary = obstacle or _summary(exam, coming, missing)
-    cause = (
-        "none"
-        if verdict == "fits"
-        else short.shortage.cause
-        if short and short.shortage and verdict == "cannot_fit"
-        else "unknown"
-    )
-    avoid = exam.warnings(fixes, short) if verdict == "cannot_fit" else ()
-    report = replace(
-        describe(run, run.launch_count, exam),
-        outcome="unknown",
-        phases=(),
-        findings=(),
-        gpus=(),
-        ledger=exam.model.predict({}).ledger,
-        diagnosis=Diagnosis(cause, summary, missing=missing, fixes=tuple(fixes), avoid=avoid),
-        plan=replace(_ranges(coming, summary), verdict=verdict),
-    )
-    return Analysis(report, Series(), None)
+_SOLVED_AND_CHECKED_AT: tuple[tuple[End, End], ...] = (("high", "high"), ("high", "likely"), ("likely", "likely"))
 
 
-def _obstacle(run: Run, exam: Examination) -> str | None:
-    """What would stop the launch although its memory may suffice."""
-    dialect, engine, command = exam.dialect, exam.engine, exam.evidence.command
-    assert dialect and engine and command
-    if objection := declared(dialect.name, "objections")(exam.model.on, command.flags):
-        return f"The engine would refuse it: {objection}."
-    needed, present = len(range(_MOST_GPUS)[engine.gpus(command.flags)]), len(run.hardware.engine_gpus())
-    if run.hardware.machine.gpus and needed > present:
-        return f"This machine offers {present} of the {needed} GPUs that it takes. To plan for other cards, pass --gpu."
-    return None
+@dataclass(frozen=True)
+class Outlook:
+    """The verdict and the figures come cheaply. The fixes take a search, which waits until they are asked for."""
+
+    rehearsal: Rehearsal
+
+    @cached_property
+    def plan(self) -> Plan:
+        model = self._model
+        if self.rehearsal.setup.problem:
+            return Plan("unknown", self._summary)
+        likely = self._predicted(model, "likely")
+        ends = [self._predicted(each, end) for each in self._models for end in ("low", "high")]
+        sizes = {entry.item: entry.gib for entry in likely.ledger}
+        return Plan(
+            verdict=self.verdict,
+            summary=self._summary,
+            kv_bytes_per_token=model.kv_bytes_per_token,
+            kv_tokens=_range(likely.kv_tokens, [end.kv_tokens for end in ends]),
+            longest_context=_range(likely.longest, [end.longest for end in ends]),
+            concurrency=_range(likely.concurrency, [end.concurrency for end in ends]),
+            assumptions=tuple(self._assumptions()),
+            likely=Likely(sizes.get("weights"), sizes.get("kv"), likely.kv_tokens, likely.longest, likely.concurrency),
+        )
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        verdicts = [forecast.verdict for forecast in self._forecasts]
+        if self.rehearsal.setup.problem or self._lacks_gpus:
+            return "unknown"
+        if set(verdicts) == {"cannot_fit"}:
+            return "cannot_fit"
+        if self._objection or "unknown" in verdicts:
+            return "unknown"
+        return "fits" if set(verdicts) == {"fits"} else "may_fit"
+
+    @cached_property
+    def fixes(self) -> tuple[Fix, ...]:
+        """Those that pass over the whole range, where any do; else those that likely pass."""
+        if self.verdict in ("fits", "unknown"):
+            return ()
+        fixes_at = cache(lambda index, end: self._fixes_at(self._rehearsals[index], end))
+        releases = range(len(self._rehearsals) - 1, -1, -1)
+        found = (
+            fixes
+            for solved, checked in _SOLVED_AND_CHECKED_AT
+            for release in releases
+            if (fixes := fixes_at(release, solved)) and self._passes(fixes[0], checked)
+        )
+        fixes = next(found, []) or fixes_at(0, "likely") or fixes_at(releases[0], "likely")
+        return with_split(self.rehearsal.run, self.rehearsal.exam, self._short, fixes)
+
+    def analysis(self) -> Analysis:
+        rehearsal, plan, short = self.rehearsal, self.plan, self._short
+        shortage = short.shortage if short and plan.verdict == "cannot_fit" else None
+        cause: Cause = shortage.cause if shortage else "none" if plan.verdict == "fits" else "unknown"
+        avoid = rehearsal.exam.warnings(self.fixes, short) if shortage else ()
+        report = replace(
+            describe(rehearsal.run, 1, rehearsal.exam),
+            outcome="unknown",
+            phases=(),
+            findings=(),
+            gpus=(),
+            processes=(),
+            ledger=self._model.predict({}).ledger if plan.likely else (),
+            diagnosis=Diagnosis(cause, plan.summary, missing=self._missing, fixes=self.fixes, avoid=avoid),
+            plan=plan,
+        )
+        return Analysis(report, Series(), None)
+
+    @property
+    def _model(self) -> ForwardModel:
+        return self.rehearsal.exam.model
+
+    @cached_property
+    def _rehearsals(self) -> list[Rehearsal]:
+        """Where the release is unknown: under the latest, and under an earlier one."""
+        earlier = None if self.rehearsal.setup.engine_version else self.rehearsal.planning.earlier_release
+        return [self.rehearsal, *([self.rehearsal.under(earlier)] if earlier else [])]
+
+    @cached_property
+    def _models(self) -> list[ForwardModel]:
+        return [each.exam.model for each in self._rehearsals]
+
+    @cached_property
+    def _forecasts(self) -> list[Forecast]:
+        return [Forecast(model) for model in self._models]
+
+    @cached_property
+    def _short(self) -> ForwardModel | None:
+        return next((forecast.short for forecast in self._forecasts if forecast.short), None)
+
+    def _predicted(self, model: ForwardModel, end: End) -> Prediction:
+        """Requests at once are counted at the user's length, and never beyond the engine's limit on them."""
+        whole, tokens = model.at(end).predict({}), self.rehearsal.hints.tokens
+        at_once = model.at(end).predict({self.rehearsal.planning.length_flag: tokens}) if tokens else whole
+        users = at_once.concurrency and round(min(at_once.concurrency, model.request_limit or at_once.concurrency), 2)
+        return Prediction(
+            whole.ledger,
+            (),
+            whole.kv_tokens,
+            whole.longest or (0 if whole.kv_tokens == 0 else None),
+            users,
+            whole.unmet,
+        )
+
+    def _fixes_at(self, rehearsal: Rehearsal, end: End) -> list[Fix]:
+        """Each with its likely ledger, whichever end and release it was found for."""
+        if (short := Forecast(rehearsal.exam.model).short) is None:
+            return []
+        # An earlier release's default fraction can be raised, but the latest takes all there is already.
+        may_raise = rehearsal is self.rehearsal or rehearsal.planning.fraction_flag in rehearsal.command.flags
+        fixes = rehearsal.exam.fixes(
+            short.at(end), only=lambda lever: may_raise or not (lever.sizes_cache and lever.direction == "raise")
+        )
+        return [
+            replace(fix, ledger=fix.ledger and self._model.predict(as_changed(fix.changes)).ledger) for fix in fixes
+        ]
+
+    def _passes(self, fix: Fix, end: End) -> bool:
+        changed = as_changed(fix.changes)
+        return bool(fix.command) and not any(model.at(end).trial(changed).failed for model in self._models)
+
+    @cached_property
+    def _objection(self) -> str | None:
+        rehearsal = self.rehearsal
+        objection: str | None = declared(rehearsal.engine, "objections")(self._model.on, rehearsal.command.flags)
+        length = self._model.number(rehearsal.planning.length_flag)
+        if not objection and 0 < length < (rehearsal.hints.tokens or 0):
+            return f"a request of {rehearsal.hints.tokens:,} tokens is beyond its context of {int(length):,}"
+        return objection
+
+    @cached_property
+    def _lacks_gpus(self) -> str | None:
+        rehearsal, hardware = self.rehearsal, self.rehearsal.run.hardware
+        present, taken = rehearsal.count or len(hardware.engine_gpus()), rehearsal.gpus_taken
+        if taken <= present or not (rehearsal.count or hardware.gpus):
+            return None
+        if rehearsal.count:
+            return f"The command takes {taken} GPUs, not {present}."
+        offers = "The container is given" if rehearsal.command.container else "This machine offers"
+        return f"{offers} {present} of the {taken} GPUs that it takes. To plan for other cards, pass --gpu."
+
+    @cached_property
+    def _missing(self) -> tuple[str, ...]:
+        rehearsal, model = self.rehearsal, self._model
+        config, problem = (
+            rehearsal.hints.model_config or rehearsal.setup.model_config,
+            rehearsal.run.hardware.machine.problem,
+        )
+        layout = f"the cache layout of {architecture(config)}, which gpumon does not know" if config else ""
+        if model.on.shape:
+            layout = "the cache layout for these flags, which gpumon does not know"
+        figures = {
+            f"{NEED_GPU} ({problem})" if problem else NEED_GPU: model.total is None,
+            "the size of the weights: pass --weights": model.on.checkpoint is None,
+            layout or "the model's config.json: pass --model-config": model.kv_bytes_per_token is None,
+        }
+        return tuple(figure for figure, is_lacking in figures.items() if is_lacking and not rehearsal.setup.problem)
+
+    @cached_property
+    def _summary(self) -> str:
+        if problem := self.rehearsal.setup.problem:
+            return f"No verdict without the engine's flags: {problem}."
+        if self.verdict == "unknown":
+            refusal = self._objection and f"The engine would refuse it: {self._objection}."
+            lacking = f"No verdict without {self._missing[0].partition(':')[0]}." if self._missing else None
+            return self._lacks_gpus or refusal or lacking or "No verdict: too little is known."
+        exam, coming = self.rehearsal.exam, self._forecasts[0]
+        if coming.short and self.verdict == "cannot_fit":
+            return f"It cannot fit. {exam.describe(coming.short)}"
+        if coming.short and self._model.trial({}).failed:
+            return f"Probably does not fit. {exam.describe(coming.short)}"
+        if self.verdict == "fits":
+            return f"It fits{self._cache_text()}"
+        if coming.short:
+            return f"Probably fits{self._cache_text()} If not: {_lowered(exam.describe(coming.short.at('high')))}"
+        assert self._short
+        earlier = self.rehearsal.planning.earlier_release
+        return f"Probably fits{self._cache_text()} Under {earlier}: {_lowered(exam.describe(self._short.at('high')))}"
+
+    def _cache_text(self) -> str:
+        likely = self._model.predict({})
+        ends = [model.at(end).predict({}).kv_tokens for model in self._models for end in ("low", "high")]
+        unmet = f" But {', and '.join(likely.unmet.values())}." if likely.unmet else ""
+        if not likely.kv_tokens or not (between := _range(likely.kv_tokens, ends)):
+            return f".{unmet}"
+        low, high, middle = (f"{_roughly(tokens):,}" for tokens in (*between, likely.kv_tokens))
+        return f": about {middle} tokens of cache{'' if low == high else f' ({low} to {high})'}.{unmet}"
+
+    def _assumptions(self) -> Iterator[str]:
+        rehearsal, model = self.rehearsal, self._model
+        title, planning, platform = dialect_of(rehearsal.engine).title, rehearsal.planning, model.platform
+        if platform.card:
+            in_use = platform.in_use_at_start
+            others = f"{size_text(in_use)} in use by others" if in_use else "nothing else on it"
+            idle = f"; it uses {rehearsal.gpus_taken}" if (rehearsal.count or 0) > rehearsal.gpus_taken else ""
+            size = size_text(platform.card.total)
+            yield f"{rehearsal.count or rehearsal.gpus_taken} × {platform.card.name} of {size}, with {others}{idle}."
+        if version := rehearsal.setup.engine_version:
+            yield f"{title} {version}."
+        else:
+            covers = (
+                f" The range and the fixes allow for {planning.earlier_release} too."
+                if planning.earlier_release
+                else ""
+            )
+            yield f"{title}'s version is unknown; assuming {planning.latest_release}.{covers}"
+        if measured := rehearsal.hints.measured:
+            yield "Weights and overhead are as the earlier run measured them, and formulas give what the flags change."
+            if measured.stand_in:
+                yield "Without config.json, a token costs what it did then, however long a request is."
+        elif model.on.checkpoint and not (rehearsal.setup.checkpoint or rehearsal.hints.weights):
+            yield "The weights' size comes from config.json, as their files could not be read; --weights gives it."
 
 
-def _missing(run: Run, exam: Examination) -> list[str]:
-    model, config = exam.model, run.hints.model_config or exam.evidence.launch.setup.model_config
-    unknown_shape = f"the cache layout of {architecture(config)}, which gpumon does not know" if config else ""
-    problem = run.hardware.machine.problem
-    figures = {
-        f"{NEED_GPU} ({problem})" if problem else NEED_GPU: model.total is None,
-        "the size of the weights, since the checkpoint could not be read": model.on.checkpoint is None,
-        unknown_shape or "the model's config.json": model.kv_bytes_per_token is None,
-    }
-    return [figure for figure, is_lacking in figures.items() if is_lacking]
+def _range(likely: _Number | None, ends: Sequence[_Number | None]) -> tuple[_Number, _Number] | None:
+    figures = [end for end in (likely, *ends) if end is not None]
+    return None if likely is None else (min(figures), max(figures))
 
 
-def _summary(exam: Examination, coming: Forecast, missing: tuple[str, ...]) -> str:
-    if coming.short and coming.verdict == "cannot_fit":
-        return f"It cannot fit. {exam.describe(coming.short)}"
-    if coming.short and coming.verdict == "may_fit":
-        return f"It may fit. At worst: {exam.describe(coming.short.at('high'))}"
-    if coming.verdict == "fits":
-        unmet = exam.model.predict({}).unmet
-        return "It fits." + (f" But {', and '.join(unmet.values())}." if unmet else "")
-    return f"No verdict without {missing[0].partition(':')[0]}." if missing else "No verdict: too little is known."
+def _roughly(tokens: int) -> int:
+    return round(tokens, min(3 - len(str(tokens)), 0))
 
 
-def _ranges(coming: Forecast, summary: str) -> Plan:
-    model = coming.model
-    best, likely, worst = (model.at(end).predict({}) for end in ("low", "likely", "high"))
-    sizes = {entry.item: entry.gib for entry in likely.ledger}
-    concurrency = [None if end.concurrency is None else round(end.concurrency, 2) for end in (worst, likely, best)]
-    return Plan(
-        verdict=coming.verdict,
-        summary=summary,
-        kv_bytes_per_token=model.kv_bytes_per_token,
-        kv_tokens=_between(worst.kv_tokens, best.kv_tokens),
-        longest_context=_between(worst.longest, best.longest),
-        concurrency=_between(concurrency[0], concurrency[2]),
-        assumptions=likely.assumptions,
-        likely=Likely(sizes.get("weights"), sizes.get("kv"), likely.kv_tokens, likely.longest, concurrency[1]),
-    )
-
-
-def _between(low: _Number | None, high: _Number | None) -> tuple[_Number, _Number] | None:
-    return None if high is None else (min(low or type(high)(), high), high)
+def _lowered(sentence: str) -> str:
+    """To follow a colon. A name keeps its capitals."""
+    return sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]

@@ -1,15 +1,22 @@
 """What an engine has not measured yet: a likely size with a range, and all that such a size depends on."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpumon.model.cards import Card
 from gpumon.model.checkpoint import Checkpoint, read_checkpoint
+from gpumon.model.measured import Measured
+from gpumon.model.settings import Flags
 from gpumon.model.shape import Shape, estimated_weights, read_shape
 from gpumon.records import Setup
 from gpumon.run.hints import Hints
+from gpumon.units import MIB
+
+_REPEATABLE = 10 * MIB  # two starts with the same flags agree this well
+
+Formula = Callable[["ModelOnCard", Flags], "Estimate"]
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,25 @@ class ModelOnCard:
     release: tuple[int, ...] | None = None  # the engine's
     env: Mapping[str, str] = field(default_factory=dict)
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
+    measured: Measured | None = None
 
     @cached_property
     def stored(self) -> Checkpoint | None:
         return read_checkpoint(self.shape, self.checkpoint, self.tensors)
+
+
+def as_measured(on: ModelOnCard, flags: Flags, formula: Formula, scale: float | None = 1, shift: float = 0) -> Estimate:
+    """A formula, corrected by an earlier run. What is left in doubt is what other flags or another card change."""
+    now = formula(on, flags)
+    if on.measured is None or scale is None:
+        return now
+    then = formula(replace(on, card=on.measured.card), on.measured.flags)
+    moved = on.card is not None and on.card.total != on.measured.card.total
+    doubt = (
+        (now.high - now.low) / 2 * min(abs(now.likely - then.likely) / max(now.likely, then.likely, 1) + moved / 2, 1)
+    )
+    likely, error = now.likely * scale + shift, doubt + _REPEATABLE
+    return around(likely, error, error, floor=likely - 3 * error)
 
 
 def read_model(setup: Setup, hints: Hints) -> ModelOnCard:
@@ -64,4 +86,5 @@ def read_model(setup: Setup, hints: Hints) -> ModelOnCard:
     config = hints.model_config or setup.model_config
     checkpoint = hints.weights or setup.checkpoint or (estimated_weights(config) if config else None)
     tensors = {} if hints.weights else setup.tensors or {}
-    return ModelOnCard(read_shape(config) if config else None, checkpoint, tensors)
+    shape = (read_shape(config) if config else None) or (hints.measured.stand_in if hints.measured else None)
+    return ModelOnCard(shape, checkpoint, tensors, measured=hints.measured)

@@ -5,11 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpumon.engines.estimate import Estimate, ModelOnCard, around
-from gpumon.engines.evidence import Figure
-from gpumon.engines.figures import assumed, number
 from gpumon.model.checkpoint import LAYER_PARTS, Checkpoint
 from gpumon.model.parameters import Part
-from gpumon.model.settings import Flags
 from gpumon.model.shape import Shape
 from gpumon.units import GIB
 
@@ -99,7 +96,7 @@ def separate_draft(on: ModelOnCard, method: str, name: str | None, ranks: int) -
         more = shape.hidden * (2.5 * shape.hidden + 32_000) if "3" in method else 0
         size = 2 * (layer + more) / ranks
         return around(size, size / 4, size / 2, floor=size / 4)
-    named = None if "eagle" in method else named_parameters(name)
+    named = None if "eagle" in method else _named_parameters(name)
     # A head is named for its target, so only a small figure is the draft's own.
     if named and named < (on.checkpoint or 0) / 8:
         return around(2 * named / ranks, named / ranks, named / ranks / 2)
@@ -116,8 +113,8 @@ def adapter_slots(shape: Shape | None, slots: int, rank: int, ranks: int, *, exp
     return around(size, size / 3, size / 3)
 
 
-def named_parameters(model: str | None) -> float | None:
-    """As in "Qwen3-8B". Only good for telling whether a fix is worth offering."""
+def _named_parameters(model: str | None) -> float | None:
+    """As in "Qwen3-0.6B"."""
     billions = _BILLIONS.findall((model or "").rstrip("/").rpartition("/")[2])
     return max(map(float, billions)) * 1e9 if billions else None
 
@@ -169,34 +166,3 @@ def _buffers(shape: Shape | None, loading: Loading) -> float:
     positions = shape.context.positions if shape and shape.context and not shape.has_state else 0
     # Sines and cosines for every position.
     return _UNEXPLAINED + positions * max((each.width // 2 for each in attention), default=0) * loading.rotary_bytes
-
-
-_USED_SHARE = 0.9  # a checkpoint holds heads and towers that may go unused
-_PADDED, _PADDED_AND_REPEATED = 1.03, 1.1  # every rank repeats some layers
-_LEAST_BITS = {"fp8": 8, "mxfp4": 4}  # any other method may go down to 2
-
-
-def expected_weights(
-    checkpoint: Figure | None, shape: Shape | None, flags: Flags, *, ranks: int, replicas: int, lucky: bool
-) -> Figure | None:
-    """The lucky end must be a true floor, since "cannot fit" rests on it. The other end may be unknown."""
-    if lucky:
-        size = _least_stored(checkpoint, shape) * _USED_SHARE / ranks / replicas  # replicas may share experts
-        if flags.get("--quantization") and not (shape and shape.quantization):
-            size /= 4
-    elif checkpoint:
-        size = checkpoint.size / ranks * (_PADDED if ranks == 1 else _PADDED_AND_REPEATED)
-        if flags.get("--dtype") in ("float32", "float"):
-            size *= 2
-    else:
-        return None
-    return assumed(max(size - (number(flags, "--cpu-offload-gb") or 0) * GIB, 0))
-
-
-def _least_stored(checkpoint: Figure | None, shape: Shape | None) -> float:
-    if checkpoint:
-        in_16_bits = shape is not None and shape.stored_bytes <= 2
-        return checkpoint.size if in_16_bits else checkpoint.size / 2  # engines load 32-bit weights in 16
-    if shape is None or shape.parameters is None or shape.quantization is None:
-        return 0  # a GGUF file or a sidecar may quantize what the config calls 16 bits
-    return shape.parameters * _LEAST_BITS.get(shape.quantization, 2) / 8

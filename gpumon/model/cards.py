@@ -1,13 +1,15 @@
 """Finds the card that a name or a size stands for."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import median_low
 from typing import Literal
 
 from gpumon.model import card_table
+from gpumon.schema import CardPlan
 from gpumon.units import GIB
 
 Vendor = Literal["nvidia", "amd", "intel", "huawei"]
@@ -74,7 +76,17 @@ def other_sizes(text: str) -> list[Card]:
 
 def common_cards(vendor: Vendor | None = None) -> list[Card]:
     """The smallest first. NVIDIA's where the vendor is unknown."""
-    return [card for card in CARDS if card.name in card_table.COMMON and card.vendor == (vendor or "nvidia")]
+    return [card for card in map(find_card, card_table.COMMON) if card and card.vendor == (vendor or "nvidia")]
+
+
+def smallest_that_works(plans: Sequence[CardPlan]) -> CardPlan | None:
+    """By the memory of all its GPUs together, and then by their number. One that fits comes before one that may."""
+
+    def size(plan: CardPlan) -> tuple[bool, float, int]:
+        card = find_card(plan.gpu)
+        return plan.verdict != "fits", plan.count * (card.nominal_gb if card else math.inf), plan.count
+
+    return min((plan for plan in plans if plan.verdict in ("fits", "may_fit")), key=size, default=None)
 
 
 def split_count(text: str) -> tuple[int | None, str]:

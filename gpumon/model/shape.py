@@ -1,7 +1,7 @@
 """A model's sizes, from its config.json."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from gpumon.model.families import FAMILIES, Family, architecture, family_name
 from gpumon.model.layers import Attention, Layer, kv_heads, read_layers
 from gpumon.model.parameters import Experts, Part, Vision, count_parameters, dense_width, read_experts, read_vision
 
-__all__ = ["Shape", "architecture", "estimated_weights", "read_shape"]
+__all__ = ["Shape", "architecture", "estimated_weights", "read_shape", "uniform_shape"]
 
 _ENCODER_SHARE = 0.04  # of the weights, above which an error in the encoders' size would mislead
 _LARGE_ENCODER = 700_000_000  # parameters; the common towers have 400 to 700 million
@@ -113,6 +113,16 @@ def read_shape(config: Mapping[str, Any]) -> Shape | None:
         return _shape(name, FAMILIES[name], Fields(config, FAMILIES[name].defaults))
     except UnsureError:
         return None
+
+
+def uniform_shape(token_elements: int, length: int) -> Shape | None:
+    """A stand-in for a model of which only a token's cache is known: a Llama 8B with heads of that width."""
+    config = {"model_type": "llama", "num_key_value_heads": 8, "vocab_size": 128_256, "dtype": "bfloat16"}
+    shape = read_shape({**config, "max_position_embeddings": length})
+    if shape is None:
+        return None
+    layer = Layer(Attention(shape.kv_heads, -(-token_elements // (shape.kv_heads * shape.layers))))
+    return replace(shape, stack=(layer,) * shape.layers, parts={})
 
 
 def estimated_weights(config: Mapping[str, Any]) -> int | None:

@@ -24,12 +24,20 @@ def engine_version(command: Command) -> str | None:
         return _search(pattern, command.container.image)
     if pinned := _search(rf"(?:^|[ =]){engine}(?:\[\w+\])?(?:@|==)({_VERSION})", " ".join(invocation.words)):
         return pinned
+    return _installed_version(command, engine)
+
+
+def torch_version(command: Command) -> str | None:
+    return _installed_version(command, "torch") if command.engine and not command.container else None
+
+
+def _installed_version(command: Command, package: str) -> str | None:
     program = _find_program(command)
     if program is None:
         return None
     for prefix in _prefixes(program):
-        found = prefix.glob(f"lib*/python*/*-packages/{engine}-*.dist-info")
-        if versions := {path.name.removeprefix(f"{engine}-").removesuffix(".dist-info") for path in found}:
+        found = prefix.glob(f"lib*/python*/*-packages/{package}-*.dist-info")
+        if versions := {path.name.removeprefix(f"{package}-").removesuffix(".dist-info") for path in found}:
             return versions.pop() if len(versions) == 1 else None
     return None
 

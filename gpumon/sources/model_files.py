@@ -17,7 +17,7 @@ from gpumon.model.other_configs import from_gguf, from_mistral
 from gpumon.records import Setup
 from gpumon.sources.checkpoints import MOST_JSON, gguf_files, read_weights
 from gpumon.sources.gguf import read_gguf
-from gpumon.sources.installed import engine_version
+from gpumon.sources.installed import engine_version, torch_version
 from gpumon.sources.model_folders import REPOSITORY, host_path, model_paths, read_start, split_variant
 from gpumon.units import MIB
 
@@ -33,17 +33,17 @@ _OVERRIDES = ("--hf-overrides", "--json-model-override-args")
 
 def local_setup(t: float, command: Command | None, model: str | None = None) -> Setup:
     """As much as can be read on this machine. `model` is the name in the log, for a command that gives none."""
-    config_flags = version = problem = None
+    config_flags = version = torch = problem = None
     if command:
         try:
             config_flags = _read_config_flags(command)
         except InputError as error:
             problem = str(error)
         command = parse_command(command.argv, config_flags)
-        version = _or_none(engine_version, command)
+        version, torch = _or_none(engine_version, command), _or_none(torch_version, command)
         model = command.model or model
     if not model:
-        return Setup(t, config_flags=config_flags, engine_version=version, problem=problem)
+        return Setup(t, config_flags=config_flags, engine_version=version, problem=problem, torch_version=torch)
     name, variant = split_variant(model)
     paths = _or_none(model_paths, command, name) or []
     homes = [path for each in _config_homes(command, model) for path in _or_none(model_paths, command, each) or ()]
@@ -51,7 +51,7 @@ def local_setup(t: float, command: Command | None, model: str | None = None) -> 
         next(filter(None, (_or_none(read_model_config, home, variant) for home in homes)), None), command
     )
     size, tensors = next(filter(None, (_or_none(read_weights, path, variant, config) for path in paths)), (None, None))
-    return Setup(t, config, size, config_flags, version, tensors, problem)
+    return Setup(t, config, size, config_flags, version, tensors, problem, torch_version=torch)
 
 
 def checked_setup(command: Command) -> Setup:

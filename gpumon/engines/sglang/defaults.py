@@ -62,7 +62,7 @@ def default_flags(on: ModelOnCard, given: Flags, era: Era | None) -> dict[str, V
     defaults: dict[str, Value] = {"--chunked-prefill-size": chunk, graph_limit: graphs}
     flags = {**defaults, **{name: value for name, value in given.items() if value is not None}}
     if era == Era.V0_4:
-        fraction = _FRACTIONS_IN_0_4.get(count(given, "--tp-size") * count(given, "--pp-size"), 0.79)
+        fraction = _fraction_in_0_4(on, flags, on.card.total)
     else:
         fraction = round(1 - _reserve_mib(on, flags, era, on.card.total) * MIB / on.card.total, 3)
         fraction = round(fraction * _vision_factor(on, flags), 3)
@@ -146,6 +146,16 @@ def _tier(total: int, ranks: int, era: Era) -> tuple[int, int]:
     if total < 60 * GIB:
         return 4096, 160 if ranks >= 4 else 128 if era == Era.V1_0 else 48 if total < 35 * GIB else 32
     return (8192, 512 if ranks >= 4 else 256) if total < 160 * GIB else (16384, 512)
+
+
+def _fraction_in_0_4(on: ModelOnCard, flags: Flags, total: int) -> float:
+    ranks = count(flags, "--tp-size") * count(flags, "--pp-size")
+    if (on.release or ()) < (0, 4, 10):
+        return _FRACTIONS_IN_0_4.get(ranks, 0.79)
+    tiers = ((35, 2.8 + ranks / 10), (90, 9.5 + ranks / 2), (160, 12 + ranks / 2))
+    reserve = next((gib for below, gib in tiers if total < below * GIB), 32)
+    reserve += 2 * bool(flags.get("--speculative-algorithm")) + 4 * (attention_replicas(flags) > 1)
+    return round(1 - reserve * GIB / total, 3)
 
 
 def _reserve_mib(on: ModelOnCard, flags: Flags, era: Era, total: int) -> float:

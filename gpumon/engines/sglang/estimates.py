@@ -1,6 +1,6 @@
 """What SGLang will take on each GPU, before it has measured. docs/plan.md says how the constants were fitted."""
 
-from gpumon.engines.estimate import Estimate, ModelOnCard, around, exactly, total
+from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, exactly, total
 from gpumon.engines.sglang.cache import attention_tp, draft_head
 from gpumon.engines.sglang.defaults import (
     Era,
@@ -28,6 +28,11 @@ _DP_ATTENTION_GRAPHS = 4 * GIB
 
 def context(on: ModelOnCard, flags: Flags) -> Estimate:
     """CUDA's and NCCL's, which are gone before the weights load."""
+    excess = on.measured.excess if on.measured else None
+    return _context(on, flags) if excess is None else as_measured(on, flags, _context, shift=excess)
+
+
+def _context(on: ModelOnCard, flags: Flags) -> Estimate:
     card, ranks = on.card, count(flags, "--tp-size") * count(flags, "--pp-size")
     if card and card.unified and not on.free_on_each:
         return around(_HOST_IN_USE, 3 * GIB, 3 * GIB)
@@ -42,6 +47,10 @@ def context(on: ModelOnCard, flags: Flags) -> Estimate:
 
 def weights(on: ModelOnCard, flags: Flags) -> Estimate | None:
     """The target model's with any adapter slots, less what is offloaded. None where their size is unknown."""
+    return as_measured(on, flags, _weights, on.measured.weights_scale if on.measured else None) if on.stored else None
+
+
+def _weights(on: ModelOnCard, flags: Flags) -> Estimate:
     tensor = count(flags, "--tp-size")
     loading = Loading(
         tensor=tensor,
@@ -55,8 +64,7 @@ def weights(on: ModelOnCard, flags: Flags) -> Estimate | None:
         rotary_bytes=2 if on.card and on.card.vendor == "amd" else 4,
         offloaded=lambda layers, experts: _offloaded(on, flags, layers, experts),
     )
-    if (model := loaded_weights(on, loading)) is None:
-        return None
+    model = loaded_weights(on, loading) or exactly(0)
     # The engine measures the drop in free memory, so whatever the loader leaves behind counts too.
     parts = [model, around(_LOADER_LEFTOVERS, _LOADER_LEFTOVERS, 0.2 * GIB + 0.01 * model.likely)]
     if on.card and on.card.unified:
@@ -81,6 +89,10 @@ def draft(on: ModelOnCard, flags: Flags) -> Estimate | None:
 
 
 def graphs(on: ModelOnCard, flags: Flags) -> Estimate:
+    return as_measured(on, flags, _graphs, on.measured.graphs_scale if on.measured else None)
+
+
+def _graphs(on: ModelOnCard, flags: Flags) -> Estimate:
     shape, era = on.shape, era_of(on.release or ()) or Era.V1_0
     layers = (shape.layers if shape else _USUAL_LAYERS) / count(flags, "--pp-size")
     size = 0.0

@@ -5,10 +5,11 @@ highest of their peaks, and for whatever stays allocated.
 """
 
 import re
+from dataclasses import replace
 from typing import Any, Literal
 
 from gpumon.command.values import json_object
-from gpumon.engines.estimate import Estimate, ModelOnCard, around, exactly, largest, total
+from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, exactly, largest, total
 from gpumon.engines.vllm.defaults import LATEST_RELEASE, media_limit, serves_media
 from gpumon.engines.weights import Loading, adapter_slots, loaded_weights, own_draft, separate_draft
 from gpumon.model.settings import Flags, amount, count, model_bytes
@@ -25,6 +26,7 @@ _SHORT_VIDEOS = (0, 13)
 _EXPERT_WORKSPACE_STAYS = (0, 14)
 _SAMPLER_DOES_NOT_SORT = (0, 17)
 _COMPILER_COPIES_EMBEDDING = (0, 17)
+_EXPERTS_UNCHUNKED = (0, 19)
 _GRAPHS_CHARGED = (0, 20)
 _NEW_RUNNER_CHARGES_GRAPHS = (0, 29)
 _OFFLOAD_SKIPS_ONLINE_QUANTIZATION = (0, 33)
@@ -37,8 +39,9 @@ _NVLINK_BUFFERS, _PCIE_BUFFERS = 1.8 * GIB, 0.15 * GIB
 _RADEON, _INSTINCT = 2.3 * GIB, 0.8 * GIB  # workspaces of ROCm's kernels
 _HOST_GROWTH = 1.5 * GIB  # the engine's own use of host memory, where that is the GPU's too
 _GRAPH_A_LAYER = 0.00019 * GIB
-_LONG_VIDEO = 153_600  # tokens
+_LONG_VIDEO, _EXPERT_CHUNK = 153_600, 16_384  # tokens
 
+_PEAKS: tuple[Part, ...] = ("sampler", "forward", "encoder")
 _NO_DRAFT = ("ngram", "ngram_gpu", "suffix")
 _POOLING_TASKS = {"embed", "embedding", "classify", "score", "reward"}
 _NONE = exactly(0)
@@ -46,6 +49,10 @@ _NONE = exactly(0)
 
 def weights(on: ModelOnCard, flags: Flags) -> Estimate | None:
     """With any draft and adapter slots, less what is offloaded. None where their size is unknown."""
+    return as_measured(on, flags, _weights, on.measured.weights_scale if on.measured else None) if on.stored else None
+
+
+def _weights(on: ModelOnCard, flags: Flags) -> Estimate:
     tensor = count(flags, "--tensor-parallel-size")
     loading = Loading(
         tensor=tensor,
@@ -60,8 +67,7 @@ def weights(on: ModelOnCard, flags: Flags) -> Estimate | None:
         offloaded=lambda layers, experts: _offloaded(on, flags, layers, experts),
         offloads_quantized_at_load=_release(on) < _OFFLOAD_SKIPS_ONLINE_QUANTIZATION,
     )
-    model = loaded_weights(on, loading)
-    return model and total((model, _draft(on, flags, tensor), _adapters(on, flags, tensor)))
+    return total((loaded_weights(on, loading) or _NONE, _draft(on, flags, tensor), _adapters(on, flags, tensor)))
 
 
 def overhead(on: ModelOnCard, flags: Flags) -> dict[Part, Estimate]:
@@ -69,6 +75,24 @@ def overhead(on: ModelOnCard, flags: Flags) -> dict[Part, Estimate]:
 
     `forward` and `encoder` hold what stays allocated for them, and what their peaks add to those before them.
     """
+    parts = _overhead(on, flags)
+    if on.measured is None or (excess := on.measured.excess) is None:
+        return parts
+    # Less than the formulas give is taken off every peak. More is put down to what does not depend on the flags.
+    then = _overhead(replace(on, card=on.measured.card), on.measured.flags)
+    peaks = sum(then[part].likely for part in _PEAKS)
+    scale = min(max(1 + excess / peaks, 0), 1)
+    shifts = {"rest": excess + (1 - scale) * peaks}
+
+    def corrected(part: Part) -> Estimate:
+        return as_measured(
+            on, flags, lambda *launch: _overhead(*launch)[part], scale if part in _PEAKS else 1, shifts.get(part, 0)
+        )
+
+    return {part: parts[part] if part == "graphs" else corrected(part) for part in parts}
+
+
+def _overhead(on: ModelOnCard, flags: Flags) -> dict[Part, Estimate]:
     sampler = _sampler(on, flags)
     forward = largest((sampler, _forward(on, flags), _compiler(on, flags)))
     encoder_stays, encoder_passes = _encoder(on, flags)
@@ -92,6 +116,10 @@ def encoder_peak(on: ModelOnCard, flags: Flags) -> int:
 
 def graphs(on: ModelOnCard, flags: Flags) -> Estimate:
     """What capture takes, whether or not the budget pays for it."""
+    return as_measured(on, flags, _graphs, on.measured.graphs_scale if on.measured else None)
+
+
+def _graphs(on: ModelOnCard, flags: Flags) -> Estimate:
     piecewise, full, most_tokens = _captured(on, flags)
     if not piecewise + full:
         return _NONE
@@ -203,7 +231,8 @@ def _expert_workspace(on: ModelOnCard, flags: Flags, *, stays: bool) -> Estimate
     replicas = count(flags, "--data-parallel-size")
     ranks = 1 if flags.get("--enable-expert-parallel") else count(flags, "--tensor-parallel-size") * replicas
     width = shape.experts.intermediate / ranks
-    rows = _batch(flags) * replicas * shape.experts.active
+    tokens = _batch(flags) * replicas
+    rows = (min(tokens, _EXPERT_CHUNK) if _release(on) < _EXPERTS_UNCHUNKED else tokens) * shape.experts.active
     size = rows * (max(width, shape.hidden) + max(2 * width, shape.hidden)) * model_bytes(flags)
     return around(size, size if shape.quantization else size / 4, size / 2)
 
