@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gpumon.cli.file_options import find_flag_file
 from gpumon.cli.session import Session, add_session_options, check_session_options, protect_logs
 from gpumon.cli.terminal import has_screen
 from gpumon.decode.text import plain
@@ -58,6 +59,9 @@ class LaunchSession(Session):
         signals, screen = Signals(), has_screen(declined=args.no_tui or not os.isatty(2))
         self.wrapper = Wrapper(args.engine_command, signals, passing=not screen, stop_timeout=args.stop_timeout)
         super().__init__(args, self.wrapper, signals, screen=screen)
+        if file := find_flag_file(args):
+            self.wrapper.use_file(file, may_write=getattr(args, "write", False))
+            self.monitor.file = file
 
     def conclude(self, status: int | None = None, notes: Sequence[str] = ()) -> int:
         """Lets go of the engine and reports. Returns the status, which is the engine's unless one is given."""

@@ -1,13 +1,14 @@
 """Picks the command. Each is imported only when it runs, so that `explain` never pays for the screen."""
 
 import argparse
+import atexit
 import errno
+import gc
 import os
 import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from importlib import import_module
 from io import TextIOWrapper
 from pathlib import Path
@@ -51,6 +52,9 @@ class _Formatter(argparse.HelpFormatter):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours, and a sixth of a short run went on searching its modules for garbage
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         _prepare_streams()
         try:
@@ -160,6 +164,8 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _not_a_command(word: str) -> str:
+    from difflib import get_close_matches
+
     if word in ("help", "version"):
         hint = f"did you mean --{word}?"
     elif os.path.isfile(word) and not os.access(word, os.X_OK):  # noqa: PTH113 - Path.is_file can raise

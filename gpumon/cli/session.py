@@ -118,7 +118,7 @@ class Session:
         """Returns the analysis, and what went wrong: raising would cost the engine's exit status."""
         analysis, run = None, self.monitor.run
         try:
-            analysis = analyse(run)
+            analysis = self.monitor.patched(analyse(run))
             if isinstance(self._source, Wrapper) and self._source.finished:
                 write_termination_log(analysis.report)
             write_reports(self._args, run, analysis)

@@ -58,7 +58,7 @@ def overview_outline(hardware: Hardware, census: Census) -> list[Block]:
     engines = [_engine_row(job) for job in census.jobs if job.engine and not job.orphaned]
     processes = [_process_row(job, each, gpu) for job in census.jobs for each in job.programs for gpu in each.held]
     flags = [Point("!", f"pid {job.top.pid}: {flag_text(job)}", "warning") for job in census.jobs if job.flagged]
-    gpu_header = ("GPU", "Name", "Used", "Total", "Unclaimed", "Busy", "Power", "Heat", "Problem")
+    gpu_header = ("GPU", "Name", "Used", "Total", "Unclaimed", "Util", "Power", "Temp", "Problem")
     engine_header = ("PID", "Engine", "Model", "GPUs", "Used", "Port", "Load")
     process_header = ("GPU", "PID", "Used", "User", "Age", "Container", "Engine", "Command")
     return [

@@ -56,9 +56,9 @@ class GpuTable(Gpus):
         columns: list[tuple[str, int, Callable[[Gpu], Row]]] = [
             ("name", name, lambda gpu: [span(gpu_name(gpu))]),
             (f"{'memory':{bar + 2 * widest + 1}}GiB", bar + 2 * widest + 4, lambda gpu: self._memory(gpu, bar, widest)),
-            ("busy".rjust(history + 5), busy * (history + 5), lambda gpu: self._busy(gpu, history)),
+            ("util".rjust(history + 5), busy * (history + 5), lambda gpu: self._busy(gpu, history)),
             ("power".rjust(10 if wide else 5), power * (10 if wide else 5), lambda gpu: self._power(gpu, wide)),
-            ("heat", heat * 4, self._heat),
+            ("temp", heat * 4, self._heat),
         ]
         columns = [column for column in columns if column[1]]
         titles = "".join(f"{title:{size}}  " for title, size, _ in columns)

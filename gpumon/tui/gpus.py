@@ -67,7 +67,7 @@ class Gpus(Panel):
         if width > 30:
             right.append(span(f"/{gpu.total / GIB:.0f} GiB", theme.MUTED))
         if width > 30 and (busy := hardware.utilization[gpu.index].last) is not None:
-            right += [span(f"{busy:4.0f}%"), span(" busy", theme.MUTED)]
+            right += [span("  util", theme.MUTED), span(f"{busy:4.0f}%")]
         if width >= _WITH_NAME:
             right += [gap(2), span(f"peak {peak / GIB:5.1f}" + ("  unified" if gpu.unified else ""), theme.MUTED)]
         others = min(hardware.used_by_others[gpu.index].last or 0, used) if self.state.report else 0

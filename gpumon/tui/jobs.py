@@ -1,5 +1,6 @@
 """The overview's processes: each engine with its load and its workers, and whatever else holds GPU memory."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -129,7 +130,7 @@ class _Table:
         if serves and job.engine:
             title = [span(f"{engine_title(job.engine)} ", theme.KEY), span(job.model or job.top.summary, theme.STRONG)]
             if job.model and (self.width >= _WIDE or self.whole_commands):
-                title += [gap(2), span(job.top.summary.partition(job.model)[2].strip(), theme.MUTED)]
+                title += [gap(2), span(_flags(job.top.summary, job.model), theme.MUTED)]
         figures = self._figures(_cells(job.top, job.programs), theme.STRONG if chosen else theme.TEXT)
         lead = [span("▸ " if chosen else "  ", theme.KEY), *figures]
         if self.whole_commands and not serves:
@@ -179,6 +180,12 @@ def _cells(top: Program, programs: Sequence[Program]) -> dict[str, str]:
         "age": age_text(top.age),
         "container": top.container or "",
     }
+
+
+def _flags(summary: str, model: str) -> str:
+    """An engine's command from its first flag on, without the model."""
+    flags = "".join(summary.partition(" -")[1:])
+    return re.sub(rf" --model\S*?[ =]{re.escape(model)}(?!\S)", "", flags).strip()
 
 
 def _load(job: Job) -> Row:

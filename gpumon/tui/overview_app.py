@@ -55,7 +55,9 @@ class OverviewApp(Dashboard[int]):
 
     def _hints(self) -> Hints:
         offered = {("enter", "attach"): self._attachable(), ("↑↓", "choose"): self._jobs.chosen and self._jobs.place}
-        return [*(hint for hint, holds in offered.items() if holds), *chart_hints(self.state)]
+        charted = self.panels["timeline"].place
+        others = [hint for hint in chart_hints(self.state) if charted or hint[0] in ("esc", "p")]
+        return [*(hint for hint, holds in offered.items() if holds), *others]
 
 
 class _Header(Panel):

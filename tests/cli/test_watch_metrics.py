@@ -40,6 +40,16 @@ def test_the_port_is_its_flag_or_its_only_one(bench, bound, flag, others):
     assert run.wait_for_line("GET") == "GET /metrics HTTP/1.1"
 
 
+def test_polling_can_be_switched_off(bench, bound):
+    bench.env |= {"SOCKET": str(bound.fileno()), "OTHERS": "0"}
+    command = [*python(SERVER), "--port", str(bound.getsockname()[1])]
+    run = bench.wrap(command, "--no-metrics", pass_fds=[bound.fileno()])
+    run.wait_for_line(READY)
+    samples = len(run.records("memory"))
+    wait_until(lambda: len(run.records("memory")) > samples + 2)
+    assert not run.records("metrics") and b"GET" not in run.stdout
+
+
 def test_attach_needs_no_log_to_use_the_flag(bench, bound):
     bench.env |= {"SOCKET": str(bound.fileno()), "OTHERS": "1"}
     command = [*python(SERVER), "--port", str(bound.getsockname()[1])]
@@ -69,4 +79,4 @@ def test_pressure_is_warned_of_at_once_without_the_screen(bench, bound):
     eager = patched("gpumon.cli.plain._STEADY_PERIOD", "0.1")
     run = bench.wrap(python(SERVER), pass_fds=[bound.fileno()], prefix=eager)
     wait_until(lambda: "gpumon: warning:" in run.stderr)
-    assert "7 times" in run.stderr
+    assert "7 requests were preempted" in run.stderr

@@ -15,7 +15,12 @@ def program(pid, summary, held=None, user="mia", **more):
 WORKERS = tuple(program(42 + rank, f"VLLM::Worker_TP{rank}", {rank: 70 * GIB}) for rank in range(2))
 JOBS = (
     Job(
-        program(41, "vllm serve acme/big", container="chat"), WORKERS, "vllm", "acme/big", 8000, Metrics(0, 0.64, 12, 3)
+        program(41, "vllm serve --port 8000 --model acme/big -tp 2", container="chat"),
+        WORKERS,
+        "vllm",
+        "acme/big",
+        8000,
+        Metrics(0, 0.64, 12, 3),
     ),
     Job(program(51, "train.py --seed 3 [bold]\x1b[2J", {2: 30 * GIB}, "raj"), idle=2 * 3600 + 5),
     Job(program(61, "sglang::scheduler", {3: 60 * GIB}), engine="sglang", orphaned=True),
@@ -53,6 +58,11 @@ async def test_it_says_who_has_each_gpu_and_whether_it_is_busy(size):
             "Its engine has gone. To free 60.00 GiB: kill 61",
         ):
             assert text in user.prose
+
+
+async def test_a_wide_screen_has_the_engines_flags_and_workers():
+    async with overview((160, 45)) as user:
+        assert "vLLM acme/big --port 8000 -tp 2 port 8000" in user.prose and "└ VLLM::Worker_TP1" in user.text
 
 
 async def test_workers_are_folded_where_rows_are_short_and_p_shows_them():
