@@ -120,7 +120,8 @@ class Fitting:
         else:
             self._applied.append(fix)
             self._tried.add(edited.argv)
-            wrapper.notice(f"launch {wrapper.launches + 1} of at most {rules.max_tries}: {_changes(fix)}")
+            if wrapper.output.passing:  # the screen says what was changed
+                wrapper.notice(f"launch {wrapper.launches + 1} of at most {rules.max_tries}: {_changes(fix)}")
             wrapper.relaunch(fix)
 
     def _give_up(self, why: str) -> None:

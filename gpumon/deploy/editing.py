@@ -152,6 +152,7 @@ class Editor:
     def _variable_ways(self, change: Change) -> Ways:
         service, value = self.service, variable_text(change.new)
         if change.direction == "unset":
+            yield from placing.remove_variable(self.project.contents, change.flag, service.env[change.flag])
             return
         if change.flag in service.env:
             yield from placing.change_text(self.project.contents, service.env[change.flag], value)
@@ -172,7 +173,8 @@ class Editor:
             yield from _key_ways(key, splice.new, change)
         elif not splice.new:
             yield from placing.remove(contents, old)
-        elif _is_literal(old):  # a switch that is turned round, or a list of another length
+        elif _is_literal(old) and (len(old) == 1 or len(old) != len(splice.new) or len(changed) > 1):
+            # A switch that is turned round, or a list.
             for removal, insertion in product(placing.remove(contents, old), self._insertion(splice.new)):
                 yield [*removal, *insertion]
 
@@ -200,7 +202,8 @@ def _spelled_like(mentions: Sequence[Mention], new: Sequence[str], service: Serv
 
 
 def _is_literal(words: Sequence[Word]) -> bool:
-    return len({origin.spans[:-1] for word in words for origin in word.text.origins}) == 1
+    origins = [origin for word in words for origin in word.text.origins]
+    return len({origin.spans[:-1] for origin in origins}) == 1 and not any(origin.lock for origin in origins)
 
 
 def _key_ways(key: Key, new: Sequence[str], change: Change | None) -> Ways:

@@ -108,10 +108,29 @@ def remove(contents: Contents, words: Sequence[Word]) -> Iterator[list[Edit]]:
         rest = content[span.stop : line_end(content, span.stop)]
         blanks = len(rest) - len(rest.lstrip(" \t"))
         shares_line = "\n" in gap and rest.strip() not in ("", "\\") and blanks
+        # In a unit, comments may stand between a backslash and the line that it continues on.
+        continued = (
+            re.search(r"([ \t]*\\)(?:\r?\n[ \t]*[#;][^\r\n]*)+\Z", content[:start]) if not rest.strip() else None
+        )
+        if continued:
+            yield [Edit(span.file, *continued.span(1)), Edit(span.file, start, span.stop)]
         if gap and not shares_line:
             yield [Edit(span.file, start, span.stop)]
         after = re.compile(f"{_GAP}*").match(content, span.stop)
         yield [Edit(span.file, span.start, span.stop + blanks if shares_line or not after else after.end())]
+
+
+def remove_variable(contents: Contents, name: str, value: Text) -> Iterator[list[Edit]]:
+    """Where a script or a unit sets it to plain text: on a line of its own, or among a command's words."""
+    for file, start, stop in value.spans if len(value.spans) == 1 else ():
+        content = contents[file]
+        setting = rf"""(["']?){name}=(["']?){re.escape(content[start:stop])}\2\1"""
+        line = content[line_start(content, start) : line_end(content, stop)]
+        if re.fullmatch(rf"[ \t]*(?:export |Environment=)?{setting}[ \t]*", line):
+            yield [Edit(file, line_start(content, start), content.find("\n", stop) + 1 or len(content))]
+        for found in re.finditer(rf"(?<!\S)(?:(?:-e|--env)[ =])?{setting}[ \t]+(?:\\\r?\n[ \t]*)?(?=[\w./-])", content):
+            if found.start() <= start < found.end():
+                yield [Edit(file, *found.span())]
 
 
 def _same_start(one: str, two: str) -> str:

@@ -16,6 +16,7 @@ _REDIRECTION = re.compile(r"(?:\d*(?:<<<|<<-?|<[&>]?|>[>&|]?)|&>>?)(?!\()")
 _ARRAY = re.compile(r"[A-Za-z_]\w*\+?=(?=\()")
 _PARENTHESES = re.compile(r"[ \t]*\([ \t]*\)")
 _SINGLE = re.compile(r"'[^']*'|\$'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|\\\r\n|\\.?", re.DOTALL)
+_UNBALANCED = re.compile(r"<<|\bcase\s")  # what follows may have a bracket or a quote with no partner
 _CLOSERS = {"(": ")", "{": "}"}
 _ENDS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", ";;", ";&", ";;&", "")
 
@@ -71,8 +72,7 @@ class ShellSyntaxError(InputError):
 
 
 def parse(script: Text) -> list[Statement]:
-    parser = _Parser(script)
-    return parser.block("")
+    return _Parser(script).block("")
 
 
 def piece_end(text: Text, at: int, *, quoted: bool = False) -> int:
@@ -100,6 +100,8 @@ def piece_end(text: Text, at: int, *, quoted: bool = False) -> int:
 def _bracket_end(text: Text, start: int, *, quoted: bool = False) -> int:
     source, at = text.value, start + 1
     while at < len(source) and source[at] != _CLOSERS[source[start]]:
+        if source[start - 1 : start + 1] == "$(" and source[start + 1] != "(" and _UNBALANCED.match(source, at):
+            return _Parser(text, start + 1).substitution()
         if source[start] == "(" and source[at] == "#" and source[at - 1].isspace():
             at = max(source.find("\n", at), at + 1)
         elif source[at] == source[start] == "(":
@@ -112,9 +114,15 @@ def _bracket_end(text: Text, start: int, *, quoted: bool = False) -> int:
 
 
 class _Parser:
-    def __init__(self, script: Text) -> None:
-        self._text, self._source, self._at = script, script.value, 0
+    def __init__(self, script: Text, at: int = 0) -> None:
+        self._text, self._source, self._at = script, script.value, at
         self._here_documents: list[str] = []
+        self._peeked = (-1, "")
+
+    def substitution(self) -> int:
+        """Past the bracket that closes it."""
+        self._until(")")
+        return self._at
 
     def block(self, *ends: str) -> list[Statement]:
         """Up to one of `ends`, which is left to be taken."""
@@ -124,10 +132,18 @@ class _Parser:
             statements.append(Group([statement], subshell=True, background=True) if self._takes("&") else statement)
         if token not in ends:
             raise ShellSyntaxError(self._text, self._at, f"{token!r} is unexpected" if token else f"no {ends[-1]!r}")
+        if not statements and token in ("elif", "else", "fi", "done", "}"):
+            raise ShellSyntaxError(self._text, self._at, f"a command is missing before {token!r}")
         return statements
 
     def _peek(self) -> str:
         """The next operator or word, as written."""
+        if self._peeked[0] != self._at:
+            token = self._scan()
+            self._peeked = (self._at, token)
+        return self._peeked[1]
+
+    def _scan(self) -> str:
         source = self._source
         if blank := _BLANK.match(source, self._at):
             self._at = blank.end()
