@@ -37,7 +37,7 @@ class ScreenState:
         self.faults: dict[str, str] = {}  # gpumon's own, by the feature that they cost
         self._message = ("", 0.0)
         self._tightest: Gpu | None = None
-        self._analyses = Analyses(monitor)
+        self._analyses = Analyses(monitor, live=self.playback is None)
         self.log_cursor = LogCursor(monitor.run.log)
 
     @property
@@ -133,7 +133,7 @@ class ScreenState:
     def start_over(self) -> None:
         """For records that are played again from their start."""
         self.monitor.run = new_run(self.run.hints)
-        self._analyses = Analyses(self.monitor)
+        self._analyses = Analyses(self.monitor, live=False)
         self.log_cursor = LogCursor(self.run.log)
         self.axis.cursor = None
 

@@ -1,12 +1,30 @@
 """What the screen shows."""
 
 import io
+import itertools
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
-from gpumon.records import Gpu, Header, Host, Line, Machine, Memory, Notice, Process, Processes, Setup, Started
+from gpumon.monitor import Monitor
+from gpumon.records import (
+    Exit,
+    Gpu,
+    Header,
+    Host,
+    Line,
+    Machine,
+    Memory,
+    Metrics,
+    Notice,
+    Process,
+    Processes,
+    Setup,
+    Started,
+)
 from gpumon.report.words import changes_text
+from gpumon.tui import analyses
 from gpumon.tui.ledger import Ledger
 from gpumon.tui.terminal import Forgiving
 from gpumon.units import GIB
@@ -242,3 +260,19 @@ def test_a_terminal_that_lacks_the_glyphs_gets_others_of_the_same_width(encoding
     file = io.TextIOWrapper(io.BytesIO(), encoding)
     Forgiving(file).write("╭─█ 1 → 2 模 ✖")
     assert file.buffer.getvalue() == b"+-# 1 > 2 ?? x"
+
+
+def test_a_costly_diagnosis_rests_while_the_engine_serves_but_not_once_it_fails(monkeypatch):
+    now, spent = [0.0], itertools.count(step=0.02)
+    monkeypatch.setattr(analyses, "time", SimpleNamespace(monotonic=lambda: now[0], thread_time=spent.__next__))
+    story = Story().loads().serves(3)
+    monitor = Monitor(feed := Feed(story.records))
+    kept, made = analyses.Analyses(monitor, live=True), []
+    for news in ([], [Metrics(story.t, 0.5, 1, 0)], [Exit(story.t, 1)]):
+        feed.add(news)
+        monitor.pump()
+        kept.update()
+        made.append(kept.attempts[-1].analysis)
+        now[0] += 1
+    assert made[1] is made[0]
+    assert made[2].report.outcome == "failed"
