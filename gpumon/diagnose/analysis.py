@@ -11,6 +11,7 @@ from gpumon.diagnose.findings import ALARMS, sampled_findings
 from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
 from gpumon.diagnose.remarks import capacity_findings, logged_findings
 from gpumon.diagnose.sampled_ledger import follow_samples
+from gpumon.diagnose.split import with_split
 from gpumon.engines.figures import size_of
 from gpumon.engines.oom import Oom
 from gpumon.run.launch import Launch
@@ -75,7 +76,7 @@ def describe(run: Run, number: int, exam: Examination) -> Report:
         findings=findings,
         gpus=tuple(_gpus(run, launch)),
         processes=tuple(_processes(run, launch)),
-        diagnosis=_diagnosis(exam, alarmed=any(finding.id in ALARMS for finding in findings)),
+        diagnosis=_diagnosis(run, exam, alarmed=any(finding.id in ALARMS for finding in findings)),
     )
 
 
@@ -87,8 +88,8 @@ def _torch_facts(oom: Oom) -> Facts:
     return Facts(gpu_total_gib=_gib(oom.total), oom_request_gib=_gib(oom.request))
 
 
-def _diagnosis(exam: Examination, *, alarmed: bool) -> Diagnosis:
-    verdict, fixes = exam.verdict, exam.fixes()
+def _diagnosis(run: Run, exam: Examination, *, alarmed: bool) -> Diagnosis:
+    verdict, fixes = exam.verdict, with_split(run, exam, exam.model, exam.fixes())
     error = verdict.error
     return Diagnosis(
         cause=verdict.cause,
@@ -97,7 +98,7 @@ def _diagnosis(exam: Examination, *, alarmed: bool) -> Diagnosis:
         error=error.message[:_ERROR_SHOWN] if error else None,
         evidence=tuple(sorted({*verdict.lines, *([error.line] if error else [])})),
         missing=exam.missing(),
-        fixes=tuple(fixes),
+        fixes=fixes,
         avoid=exam.warnings(fixes),
         site=verdict.shortage.site if verdict.shortage else None,
     )

@@ -44,10 +44,6 @@ class Examination:
         return replace(model, shortage=self.verdict.shortage, load=load, kept=hints.keep)
 
     @property
-    def scene(self) -> Evidence:
-        return self.evidence
-
-    @property
     def levers(self) -> Sequence[Lever[Any]]:
         return (*(levers_of(self.dialect.name) if self.dialect else ()), *COMMON_LEVERS)
 

@@ -20,7 +20,7 @@ from gpumon.schema import Value
 
 MOST_FIXES = 3
 
-_SURE = 0.03  # a risk that no further lever is worth
+_SURE = 0.05  # a risk that no further lever is worth
 _MOST_LEVERS = 3  # in one fix, besides the cache's size
 _GROWN = 3  # of the candidates that are not sure
 _FAR_BEHIND = 0.8  # in rank: nobody would choose it over the better one
@@ -207,7 +207,8 @@ class Search:
 
     def _price(self, moves: Moves) -> float:
         vague = any(move.lever.kind != "action" and not self.has_value(move) for move in moves)
-        return sum(map(self._price_of, moves)) + Price.NO_VALUE * vague
+        more = max(sum(not move.lever.sizes_cache for move in moves) - 1, 0)
+        return sum(map(self._price_of, moves)) + Price.NO_VALUE * vague + Price.ANOTHER_LEVER * more
 
     def _price_of(self, move: Move) -> float:
         if move not in self._prices:

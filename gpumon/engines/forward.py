@@ -200,7 +200,8 @@ class ForwardModel:
         return self.on.shape.quantization if self.on.shape else None
 
     def _at_end(self, estimate: Estimate) -> Guess:
-        return Guess(getattr(estimate, self.end), Guess.of(estimate).doubt)
+        # At an end of the range, most of the doubt is spent already.
+        return Guess(getattr(estimate, self.end), Guess.of(estimate).doubt / (1 if self.end == "likely" else 4))
 
     def _named_weights(self, ranks: int) -> Guess | None:
         named = names.named_weights(self.name, self.flags.get("--quantization") or self.quantization)

@@ -68,6 +68,7 @@ class Price:
     # These come on top.
     LOST_CACHE = 0.15  # for all of it
     CRAMPED_CACHE = 0.06  # for each halving below a roomy one
+    ANOTHER_LEVER = 0.06  # each after the first is one more thing to understand
     NO_VALUE = 0.20  # the user has to find it
     WRONG_SUSPECT = 0.35  # the lever is for a culprit that the log does not name
 
@@ -184,7 +185,7 @@ def more_ranks(flag: str) -> Lever[ForwardModel]:
         values=sizes,
         price=lambda model: Price.IDLE_GPUS if model.platform.idle_gpus else Price.HARDWARE,
         price_of_halving=0.1,
-        cost="{new} GPUs, not {old}",
+        cost="each layer is split over {new} GPUs, not {old}",
     )
 
 
@@ -195,12 +196,20 @@ def _has_neighbours(model: ForwardModel) -> bool:
     return bool(shortage.neighbours or shortage.site == "wake") and not model.platform.unified
 
 
+def _odds_of_freeing(model: ForwardModel) -> float:
+    shortage = shortage_of(model)
+    if shortage.resource == "free":  # the cache's checks are still to come
+        later = sum(check.risk for check in model.trial({}).checks if check.resource in ("budget", "cache"))
+        return max(0.95 * math.exp(-later), 0.4)
+    return 0.95 if shortage.cause == "gpu_in_use" or shortage.blames_neighbours else 0.7
+
+
 def _price_of_freeing(model: ForwardModel) -> float:
     """The more that others hold, the likelier it is that they are not meant to be there."""
     shortage = shortage_of(model)
     if shortage.blames_neighbours or shortage.resource in ("context", "balance"):
         return 0.0
-    return max(0.35 - 0.5 * shortage.neighbours / (model.total.size if model.total else 1), 0.0)
+    return max(0.6 - shortage.neighbours / (model.total.size if model.total else 1), 0.0)
 
 
 def _neighbours_note(model: ForwardModel) -> str | None:
@@ -210,12 +219,19 @@ def _neighbours_note(model: ForwardModel) -> str | None:
     return f"Others hold {size_text(shortage.neighbours)}." if shortage.resource == "free" else None
 
 
+def _price_of_another_model(model: ForwardModel) -> float:
+    """Where the weights all but fill the GPU, flags can give a toy at best. Where they are unknown, flags come first."""
+    if model.weights and model.total and model.total.size - model.weights.size < margins.ROOM_TO_SERVE:
+        return Price.MODEL - 0.4
+    return Price.MODEL + (0.3 if model.lacks("budget") and not (model.weights or model.has_figures) else 0)
+
+
 def _smaller_model_note(model: ForwardModel) -> str | None:
     if model.lacks("host"):
         return "The GPU and the host share this memory."
     at_load = model.flags.get("--quantization") in ("fp8", "bitsandbytes") and not model.quantization
     if at_load and model.lacks("weights"):
-        return "It must be quantized already: --quantization can build the 16-bit model first."
+        return "One that is quantized already: in many releases, --quantization builds the 16-bit model first."
     kinds = {4: "This one has 4 bits already, so it takes fewer parameters", 8: "One with 4 bits, or fewer parameters"}
     kind = kinds.get(model.bits or 0, "A quantized one, or one with fewer parameters")
     # What the card holds beside its context, the usual overhead and a cramped cache.
@@ -242,9 +258,7 @@ FREE_GPU = Lever[ForwardModel](
     kind="action",
     relieves={**_ON_THE_GPU, **dict.fromkeys(("free", "context", "balance", "headroom"), ANY)},
     when=_has_neighbours,
-    odds=lambda model: (
-        0.95 if shortage_of(model).cause == "gpu_in_use" or shortage_of(model).blames_neighbours else 0.7
-    ),
+    odds=_odds_of_freeing,
     price=_price_of_freeing,
     cost="whatever else runs there",
     note=_neighbours_note,
@@ -256,7 +270,7 @@ MORE_GPU_MEMORY = Lever[ForwardModel](
     relieves={**_ON_THE_GPU, "load": ANY, "headroom": ANY},
     when=lambda model: model.culprit != "transformers_fallback" and not model.platform.cpu,
     odds=0.85,
-    price=Price.HARDWARE + 0.1,
+    price=Price.HARDWARE + 0.25,
     cost="a larger GPU, or more of them",
 )
 
@@ -276,10 +290,10 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         flag="smaller-model",
         direction="set",
         kind="action",
-        relieves={**_ON_THE_GPU, "host": ANY, "headroom": ("draft",)},
+        relieves={**_ON_THE_GPU, "host": ANY, "headroom": ANY},
         when=lambda model: model.platform.unified if model.lacks("host") else not model.failed_as("kv_pressure"),
         odds=lambda model: 0.5 if model.culprit == "transformers_fallback" else 0.9,
-        price=Price.MODEL,
+        price=_price_of_another_model,
         cost="some quality",
         note=_smaller_model_note,
     ),

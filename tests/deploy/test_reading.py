@@ -230,7 +230,12 @@ def test_only_engines_that_run_at_once_on_one_gpu_are_planned_together(files, be
 
 def test_a_compose_command_names_its_files_and_its_service():
     put({"d/x.yml": LLM + "    command: ${M}\n  b: {image: vllm/vllm-openai, command: b}", "my.env": "M=a"})
-    assert FlagFile(None, ["sudo", "docker", "compose", "-f", "d/x.yml", "--env-file", "my.env", "up", "llm"]).command().model == "a"
+    assert (
+        FlagFile(None, ["sudo", "docker", "compose", "-f", "d/x.yml", "--env-file", "my.env", "up", "llm"])
+        .command()
+        .model
+        == "a"
+    )
 
 
 @pytest.mark.parametrize(

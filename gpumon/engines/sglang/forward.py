@@ -104,7 +104,9 @@ class SglangModel(SglangStartup):
         share += margins.UNDER_LOAD_SHARE if self.has_pools and self.lacks("load", "state", "cache") else 0
         needed = Guess(0) if self.end == "floor" else held.activations.plus(Guess(share * basis))
         unlogged = 0 if self.spare is None else self.spare - self.own_start.spare
-        is_users_own = self.has_pools or (self.shortage is not None and not self.shortage.predicted)
+        # A fix answers for the slack that it takes, and not for what the user had left before.
+        untouched = (number(start.flags, FRACTION) or 0) <= self.number(FRACTION)
+        is_users_own = self.has_pools or (untouched and self.failed("budget", "state", "peak", "weights"))
         yield Check("headroom", "graph_capture_oom", Guess(start.spare + unlogged).minus(needed, doubt), is_users_own)
 
     def _backlog_checks(self, start: Start) -> Iterator[Check]:

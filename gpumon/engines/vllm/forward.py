@@ -143,7 +143,8 @@ class VllmModel(VllmStartup):
         doubts = Guess(0, margins.UNPROFILED_DOUBT), Guess(0, 0 if self.free else margins.UNSEEN_NEIGHBOUR_DOUBT)
         spare = left.minus(outside.times(self.end not in ("floor", "low")), *(each.times(card) for each in doubts))
         cause: Cause = "kv_allocation_oom" if self.pinned else "warmup_oom"
-        is_users_own = self.shortage is not None and not self.shortage.predicted and not self.failed("free")
+        # A fix answers for the headroom that it takes, and not for what the user had left before.
+        is_users_own = self.failed("budget", "cache", "state", "peak", "weights") and freed.likely >= 0
         yield Check("headroom", cause, spare, granted=is_users_own or self.has_cache)
 
     def predict(self, changed: Flags) -> Prediction:
