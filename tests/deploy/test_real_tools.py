@@ -30,7 +30,7 @@ def compose_services(*options):
 
 def engine_flags(service):
     words = service["command"]
-    if "entrypoint" in service:
+    if service.get("entrypoint"):
         words = shlex.split(words[0].partition("vllm serve")[2].replace("\\\n", ""))
     return parse_command(["vllm", "serve", *words]).flags
 
