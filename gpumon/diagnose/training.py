@@ -1,0 +1,278 @@
+"""A launch that belongs to a trainer: which step failed, where the engine was then, and what that means."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from gpumon.diagnose import ending
+from gpumon.diagnose.allocation import _figures
+from gpumon.diagnose.verdict import Verdict
+from gpumon.engines.evidence import Evidence
+from gpumon.engines.oom import Oom
+from gpumon.engines.shortage import Shortage
+from gpumon.engines.trainers import steps
+from gpumon.engines.trainers.job import Job, framework_named
+from gpumon.engines.trainers.marks import is_trainer_title, lines_around, traces
+from gpumon.engines.trainers.steps import Step
+from gpumon.run.run import Run
+from gpumon.schema import Finding, Outcome, PhaseName
+from gpumon.units import GIB, size_text
+
+# Where the engine was during the failed step. `resting` is asleep or apart, by the framework's habit alone.
+EngineState = Literal["awake", "asleep", "apart", "resting", "unknown"]
+
+_AN_AWAKE_ENGINE = 0.3  # of the GPU; sleep leaves less behind
+_SOURCE_LINES = 60  # above an error
+_ACTOR = re.compile(r"\((\w+)(?:\[[^\]]*\])? pid=")
+_ENGINE_ACTOR = re.compile(r"Server|Engine|LLMRay|RolloutRay|Generation|RayWorker|^Worker(?!Dict)")
+_SLEEP_ALLOCATOR = re.compile(r"cumem_allocator|torch_memory_saver")
+_LISTED_USER = re.compile(r"(?:^|\s)\d+\s+(\d+\.\d+)\s+(ray::\w+|[^\s,;]+)")
+_STATES: dict[EngineState, str] = {
+    "awake": "The engine was awake on the same GPU, and keeps its whole share however little it is used.",
+    "asleep": "The engine was asleep, so the trainer itself needs too much.",
+    "apart": "The engine is not on this GPU, so the trainer itself needs too much.",
+    "resting": "By default the engine is then asleep or on other GPUs, so most likely the trainer needs too much.",
+    "unknown": "The log does not say whether an engine was awake on this GPU; if so, a smaller share for it helps too.",
+}
+
+
+@dataclass(frozen=True)
+class Training:
+    run: Run
+    job: Job
+    found: Evidence  # as it would be for an engine alone
+
+    @classmethod
+    def of(cls, name: str, run: Run, evidence: Evidence) -> "Training":
+        launch, argv = evidence.launch, evidence.command.argv if evidence.command else ()
+        return cls(
+            run, Job(framework_named(name), traces(run, launch, argv), launch, argv, evidence.platform.env), evidence
+        )
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        evidence = self.found
+        if self.step is None:
+            return evidence
+        phase: PhaseName | None = evidence.phase if evidence.launch.ready else None
+        site: Literal["wake", "trainer"] = "wake" if self.step in steps.WAKING else "trainer"
+        return replace(evidence, phase="sleep" if self._wakes else phase, site=site, phase_is_guess=False)
+
+    @cached_property
+    def step(self) -> Step | None:
+        """In which the GPU ran out. None where it did not, or did in the engine's own work."""
+        evidence = self.found
+        if evidence.oom is None or evidence.root is None or evidence.launch.saw("sampler_oom", "weights_oom"):
+            return None
+        shown, step = self._shown_step
+        if not shown:
+            step = self._likeliest_step()
+        return "wake_weights" if step == "wake" and re.search(steps.WEIGHTS_ALONE, self.traceback) else step
+
+    @cached_property
+    def traceback(self) -> str:
+        root = self.found.root
+        return "\n".join([*self._own_clues, *(lines_around(self.run, root.line, _SOURCE_LINES) if root else ())])
+
+    @cached_property
+    def state(self) -> EngineState:
+        job, launch, oom = self.job, self.found.launch, self.found.oom or Oom()
+        if any(job.value(key) == value for key, value in job.framework.apart.items()):
+            return "apart"
+        if self._counts_unmapped_memory:
+            return "asleep"
+        if oom.total and self.beside >= _AN_AWAKE_ENGINE * oom.total:
+            return "awake"
+        if launch.saw("asleep", "engine_offloaded") or self.sleeps:
+            woke = launch.phases.current == "serving" and launch.saw("awake") and self.step != "sync"
+            return "awake" if woke and not job.framework.title else "asleep"
+        if self.sleeps is False:
+            return "awake"
+        if job.framework.rests:
+            return "resting"
+        return "awake" if oom.after_graphs or launch.engine or launch.saw("engine_in_process") else "unknown"
+
+    @cached_property
+    def sleeps(self) -> bool | None:
+        """Whether sleep mode is on, where that is known."""
+        launch = self.found.launch
+        standby = any("standby" in event.values for event in launch.named("engine_in_process"))
+        if standby or self._wakes or self._counts_unmapped_memory or launch.saw("asleep", "awake", "engine_offloaded"):
+            return True
+        given = self.job.value(self.job.framework.sleep)
+        return None if given is None else bool(given)
+
+    @cached_property
+    def beside(self) -> int:
+        """What processes other than the failed one held."""
+        oom, values = self.found.oom or Oom(), self.found.root.values if self.found.root else {}
+        shares = sorted(values.get("shares", ()))
+        if oom.held or "own" in values:
+            return max(oom.neighbours, sum(share for share in shares if "own" in values))
+        return max(oom.neighbours, sum(shares[:-1]))  # the message is cut short, so any but the largest
+
+    @property
+    def clashes(self) -> bool:
+        launch, root = self.found.launch, self.found.root
+        return root is not None and any(event.line == root.line for event in launch.named("sleep_clash"))
+
+    def judge(self, verdict: Verdict, outcome: Outcome) -> Verdict:
+        """The verdict on an engine alone, corrected for the trainer beside it."""
+        evidence, title = self.evidence, self.job.framework.title
+        if self.clashes:
+            summary = "Sleep mode cannot work with expandable_segments:True in torch's allocator. Nothing is short."
+            return Verdict("not_memory", summary, error=evidence.root)
+        if verdict.cause == "host_oom" and evidence.launch.saw("ray_memory_kill"):
+            return replace(verdict, summary=" ".join(self._ray_kill()), missing=[])
+        if self.step and evidence.oom and not (evidence.oom.had_room and verdict.shortage is None):
+            return self._failed_step(self.step, evidence.oom, verdict)
+        if title and verdict.shortage and verdict.shortage.resource != "host":
+            return self._engine_failed(verdict, verdict.shortage)
+        if (
+            title
+            and verdict.cause == "unknown"
+            and not (evidence.root or evidence.launch.engine)
+            and outcome != "failed"
+        ):
+            tense = "so far" if ending.is_running(evidence.launch) else "in the log"
+            return Verdict("unknown", f"{title} shows no memory error {tense}. It keeps the engine's own log quiet.")
+        return verdict
+
+    def findings(self) -> Iterator[Finding]:
+        rows = [row.process for row in self.run.hardware.processes.values() if row.process.gpu is not None]
+        pids = {each.pid for each in rows if each.role == "unknown" and each.name.startswith("ray::")}
+        if pids and self.job.framework.title:
+            yield Finding(
+                "ray_workers_outside",
+                f"Ray's workers on the GPU (pid {', '.join(map(str, sorted(pids)[:4]))}) do not descend from this "
+                "command: a cluster that was already running started them. They may be this job's, and may outlive it.",
+            )
+
+    @property
+    def has_stranger(self) -> bool:
+        """The samples show that much of the GPU is held by a process that is not the job's."""
+        hardware, root, gpu = self.run.hardware, self.found.root, self.run.hardware.tightest()
+        if gpu is None or not gpu.total:
+            return False
+        others = hardware.used_by_others[gpu.index]
+        return ((others.at(root.t) if root and root.t is not None else others.last) or 0) > 0.05 * gpu.total
+
+    @property
+    def _wakes(self) -> bool:
+        return self.step in ("wake", "wake_weights")
+
+    @cached_property
+    def _own_clues(self) -> list[str]:
+        """The root error's frames, and the innermost of Ray's calls."""
+        root = self.found.root
+        calls = [
+            each
+            for each in self.found.launch.named("ray_call")
+            if not re.search("Runner|Trainer|Manager", each.values["actor"])
+        ]
+        nearest = sorted(calls, key=lambda call: abs(call.line - root.line))[:1] if root else []
+        return [*self.found.clues, *(f"{call.values['actor']}:{call.values['method']}" for call in nearest)]
+
+    @cached_property
+    def _shown_step(self) -> tuple[bool, Step | None]:
+        """A bare line from an allocator has no frames, but those of the errors that it caused may tell."""
+        for clues in (self._own_clues, self.found.launch.errors.all_frames()):
+            text = "\n".join(clues)
+            for step, pattern in steps.CLUES:
+                if re.search(pattern, text, re.MULTILINE):
+                    return True, step
+        return False, None
+
+    def _likeliest_step(self) -> Step | None:
+        evidence, root = self.found, self.found.root
+        assert root
+        actor = next(iter(_ACTOR.findall("".join(lines_around(self.run, root.line, 0)))), root.rank)
+        if evidence.launch.engine and not evidence.launch.ready and evidence.phase not in (None, "start", "sleep"):
+            return None
+        if _SLEEP_ALLOCATOR.search(root.message):
+            return "reload" if "Train" in actor else "wake"
+        if _ENGINE_ACTOR.search(actor) or not self.job.framework.remedies:
+            return None
+        return "train" if is_trainer_title(f"ray::{actor}") or not evidence.launch.engine else None
+
+    @cached_property
+    def _counts_unmapped_memory(self) -> bool:
+        """torch goes on counting what an engine in its process has given back."""
+        oom, root = self.found.oom, self.found.root
+        in_use = (root.values.get("own") if root else None) or (oom.total if oom else None)
+        return bool(oom and in_use and oom.held > in_use + GIB and not self.found.platform.wsl)
+
+    def _failed_step(self, step: Step, oom: Oom, verdict: Verdict) -> Verdict:
+        likely = "" if self._shown_step[0] else ", most likely"
+        sentences = [f"The GPU ran out of memory{likely} while {steps.ACTIVITIES[step]}{_figures(oom)}."]
+        shortage = Shortage("runtime_oom", "headroom", self.evidence.site, oom=oom)
+        if self.has_stranger and verdict.shortage and verdict.shortage.blames_neighbours:
+            held = verdict.shortage.neighbours
+            sentences.append(f"Processes that are not this job's hold {size_text(held)}.")
+            shortage = replace(shortage, neighbours=held, blames_neighbours=True)
+            return Verdict("gpu_in_use", " ".join(sentences), shortage, self.found.root)
+        sentences += self._explanation(step, oom)
+        missing = (
+            []
+            if self.job.framework.title or self.found.launch.engine
+            else ["the whole traceback, which names the framework"]
+        )
+        return Verdict("runtime_oom", " ".join(sentences), shortage, self.found.root, missing=missing)
+
+    def _explanation(self, step: Step, oom: Oom) -> Iterator[str]:
+        if step == "wake":
+            yield "The trainer still holds memory that the engine had when its cache was sized."
+        elif step == "wake_weights":
+            yield "The trainer leaves too little even for those, without the cache."
+        elif oom.total and self.beside >= _AN_AWAKE_ENGINE * oom.total and self.state == "awake":
+            yield f"Another process holds {size_text(self.beside)}: most likely this job's engine, awake."
+            yield "If it is not this job's, stop it."
+        elif step == "sync":
+            yield "The GPU then holds the trainer's weights, the engine's, and a copy of those on their way."
+        else:
+            if re.search(steps.LOGITS, "\n".join(self.found.clues[-3:])):
+                yield "It was for logits, which grow with the tokens in one pass."
+            yield _STATES[self.state]
+        if self._counts_unmapped_memory:
+            yield "torch still counts the sleeping engine's memory, so its figures do not mean fragmentation."
+
+    def _engine_failed(self, verdict: Verdict, shortage: Shortage) -> Verdict:
+        if self.has_stranger or not self.job.framework.remedies:
+            return verdict
+        if shortage.resource in ("free", "context", "balance") or shortage.neighbours:
+            remark = "What else is on the GPU is most likely this job's trainer."
+        elif shortage.resource in ("budget", "cache"):
+            remark = "The engine shares the GPU with the trainer, and some releases charge its memory to that budget."
+        else:
+            return verdict
+        shortage = replace(shortage, blames_neighbours=False)
+        return replace(verdict, summary=f"{verdict.summary} {remark}", shortage=shortage)
+
+    def _ray_kill(self) -> Iterator[str]:
+        kills = self.found.launch.named("ray_memory_kill")
+        kill = next((each for each in kills if "used" in each.values), kills[0])
+        used, total, threshold = (kill.values.get(name) for name in ("used", "total", "threshold"))
+        figures = f": {size_text(used)} of {size_text(total)} was in use" if used and total else ""
+        limit = f", and its limit is {threshold:.0%}" if threshold else ""
+        yield f"Ray's memory monitor ended a worker because the host's memory was nearly full{figures}{limit}."
+        yield "That is neither the GPU nor the kernel's OOM killer."
+        listing = "\n".join(lines_around(self.run, kill.line, 0, 14)).partition("memory users")[2]
+        users: dict[str, list[float]] = {}
+        for size, name in _LISTED_USER.findall(listing):
+            users.setdefault(name.rpartition("/")[2], []).append(float(size) * GIB)
+        if largest := sorted(users.items(), key=lambda user: -sum(user[1]))[:2]:
+            named = (
+                f"{name} ({size_text(sum(sizes))}{f' in {len(sizes)} processes' * (len(sizes) > 1)})"
+                for name, sizes in largest
+            )
+            yield f"The largest users: {' and '.join(named)}."
+        listed = sum(map(sum, users.values()))
+        if used and users and listed < used / 2:
+            yield f"Those listed hold only {size_text(listed)}; the rest is shared or pinned memory, or other jobs'."
+        offloads = [
+            each.key for each in self.job.framework.remedies if "host" in each.cures and self.job.value(each.key)
+        ]
+        if offloads:
+            yield "Offload is on, which keeps the trainer's state there and most likely fills it."

@@ -1,0 +1,89 @@
+"""What a framework's table holds, and the kinds of remedy that the tables share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gpumon.engines.levers import Price
+from gpumon.engines.trainers.steps import Step
+from gpumon.schema import Direction, Value
+
+# Besides a step: the engine's budget is too small beside the trainer, or the host's memory is.
+Trouble = Step | Literal["budget", "host"]
+
+UPDATING: tuple[Trouble, ...] = ("update", "train")
+PASSES: tuple[Trouble, ...] = (*UPDATING, "log_probs", "reference", "critic")
+ENGINES_TURN: tuple[Trouble, ...] = ("wake", "wake_weights", "sync")
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """One of the trainer's own keys. It becomes a lever once the job's settings are known."""
+
+    key: str
+    direction: Direction
+    cures: tuple[Trouble, ...]
+    odds: float
+    price: float
+    cost: str
+    value: Value = None  # to set
+    scales: bool = False  # the memory that it asks for is in proportion to it
+    needs: Mapping[str, Value] = field(default_factory=dict)  # other keys' values, without which it does nothing
+    along: Mapping[str, Value] = field(default_factory=dict)
+    only_in: str = ""  # a pattern that the traceback must show
+    if_given: bool = False  # an older key, which only those who use it need hear of
+    note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framework:
+    title: str
+    style: Literal["overrides", "flags", "valued_flags", "keywords"]  # `valued_flags` writes a switch as `--name true`
+    fraction: str | None  # its key for the engine's share of the GPU
+    engine_keys: Mapping[str, str] = field(default_factory=dict)  # by the engine's flag; any other is out of reach
+    flag_prefix: str | None = None  # that passes any other flag on to the engine
+    sleep: str | None = None  # the key that puts the engine to sleep for the trainer's turn
+    rests: bool = True  # unless a key says otherwise, the engine is then asleep or on other GPUs
+    apart: Mapping[str, Value] = field(default_factory=dict)  # any of these puts the engine on other GPUs
+    defaults: Mapping[str, Value] = field(default_factory=dict)
+    remedies: tuple[Remedy, ...] = ()
+    other_names: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by a mark of that release or backend
+    calls: Mapping[str, str] = field(default_factory=dict)  # that take each keyword; "" stands for any other
+    fraction_in_sleep: Mapping[str, Value] = field(default_factory=dict)  # without these, it is ignored in sleep mode
+
+
+def micro_batch(key: str, *cures: Trouble, **more: Any) -> Remedy:
+    more = {"scales": True, **more}
+    return Remedy(key, "lower", cures, 0.8, Price.PREFILL_SPEED, "a slower step, in more and smaller passes", **more)
+
+
+def token_budget(key: str, *cures: Trouble, **more: Any) -> Remedy:
+    note = "It must still hold the longest prompt with its response."
+    return micro_batch(key, *cures, note=note, **more)
+
+
+def checkpointing(key: str, *cures: Trouble) -> Remedy:
+    return Remedy(key, "set", cures or UPDATING, 0.9, Price.CONCURRENCY, "a slower update, which recomputes", True)
+
+
+def leaner(key: str, cures: tuple[Trouble, ...], cost: str, value: Value = True, **more: Any) -> Remedy:
+    """A way to compute the same with less."""
+    return Remedy(key, "set", cures, 0.65, Price.CONCURRENCY, cost, value, **more)
+
+
+def offload(key: str, *cures: Trouble, **more: Any) -> tuple[Remedy, Remedy]:
+    """It relieves the GPU at the host's expense, so it is also a thing to turn off."""
+    on = Remedy(key, "set", cures, 0.7, Price.CONTEXT, "host memory, and the time to copy", True, **more)
+    return on, Remedy(key, "unset", ("host",), 0.7, Price.DECODE_SPEED, "that state stays on the GPU", False)
+
+
+def split(key: str, what: str, *cures: Trouble, **more: Any) -> Remedy:
+    return Remedy(key, "raise", cures, 0.7, Price.QUEUEING, f"more traffic, as the GPUs share {what}", **more)
+
+
+def shorter(key: str) -> Remedy:
+    return Remedy(key, "lower", PASSES, 0.7, Price.ACCURACY, "long responses are cut off")
+
+
+def bucket(key: str, **more: Any) -> Remedy:
+    return Remedy(key, "lower", ("sync",), 0.55, Price.NOTHING, "a slower sync", **more)
