@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from statistics import median_low
 from typing import Literal
 
 from gpumon.model import card_table
@@ -106,7 +105,7 @@ def card_of_size(size: int) -> Card:
     totals = [
         card.total for card in CARDS if card.nominal_gb == nominal and card.vendor == "nvidia" and not card.unified
     ]
-    total = median_low(totals) if totals else int(max(size * 0.985 - GIB / 4, size * 0.9))
+    total = sorted(totals)[(len(totals) - 1) // 2] if totals else int(max(size * 0.985 - GIB / 4, size * 0.9))
     return Card(f"{nominal:g}GB GPU", total, nominal_gb=nominal)
 
 
