@@ -12,6 +12,7 @@ from gpumon.diagnose.fixes import as_changed
 from gpumon.diagnose.forecast import Forecast
 from gpumon.diagnose.rehearsal import Rehearsal
 from gpumon.diagnose.split import with_split
+from gpumon.diagnose.what_if import may_fail_again
 from gpumon.engines.forward import NEED_GPU, End, ForwardModel, Prediction
 from gpumon.engines.registry import declared, dialect_of
 from gpumon.model.shape import architecture
@@ -58,7 +59,7 @@ class Outlook:
             return "cannot_fit"
         if self._objection or "unknown" in verdicts:
             return "unknown"
-        return "fits" if set(verdicts) == {"fits"} else "may_fit"
+        return "fits" if set(verdicts) == {"fits"} and not may_fail_again(self.rehearsal) else "may_fit"
 
     @cached_property
     def fixes(self) -> tuple[Fix, ...]:
@@ -197,6 +198,8 @@ class Outlook:
             return f"It cannot fit. {exam.describe(coming.short)}"
         if coming.short and self._model.trial({}).failed:
             return f"Probably does not fit. {exam.describe(coming.short)}"
+        if may_fail_again(self.rehearsal):
+            return "It may run out of memory where the earlier run did. For that run's fixes, use gpumon explain."
         if self.verdict == "fits":
             return f"It fits{self._cache_text()}"
         if coming.short:

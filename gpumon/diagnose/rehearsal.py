@@ -8,6 +8,7 @@ import msgspec
 
 from gpumon.command.command import Command
 from gpumon.diagnose.examination import Examination, examine
+from gpumon.engines.forward import ForwardModel
 from gpumon.engines.planning import Planning, planning_of
 from gpumon.engines.reading import engine_named
 from gpumon.engines.registry import new_run, parse_command
@@ -28,6 +29,7 @@ class Rehearsal:
     env: Mapping[str, str] = field(default_factory=dict)
     machine: tuple[Record, ...] = ()  # none where the hints name the card
     count: int | None = None  # of that card, where the user said
+    failure: ForwardModel | None = None  # of an earlier run, facing what it ran out of
 
     @cached_property
     def command(self) -> Command:

@@ -12,6 +12,7 @@ from gpumon.command.values import json_object
 from gpumon.diagnose.analysis import pick_launch
 from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.rehearsal import Rehearsal
+from gpumon.engines.forward import ForwardModel
 from gpumon.engines.reading import Reading
 from gpumon.engines.registry import dialect_of, syntax_of
 from gpumon.errors import InputError
@@ -20,12 +21,13 @@ from gpumon.model.measured import Measured
 from gpumon.model.settings import count, element_bytes
 from gpumon.model.shape import Shape, uniform_shape
 from gpumon.run.run import Run
-from gpumon.schema import Change, Entry, Item
+from gpumon.schema import Change, Item
 from gpumon.units import GIB, size_text
 
 _ROUNDS = 6
 _SAME_MODEL = 1.3  # the most that its logged weights may differ from its files' by, as a factor
 _SAME_CARD = 0.1  # of its size
+_MOST_RISK = 0.2
 _USUAL_OVERHEAD = 1.5 * GIB
 
 
@@ -37,29 +39,40 @@ def with_measurements(rehearsal: Rehearsal, earlier: Run, name: str, gpus: list[
         raise InputError(f"{name} holds no run of {dialect_of(rehearsal.engine).title}")
     if not reading.facts.weights_gib:
         raise InputError(f"{name} ends before the weights were loaded, so it measured nothing")
-    rehearsal = _with_files(rehearsal, exam, reading)
+    own_weights, rehearsal = rehearsal.hints.weights, _with_files(rehearsal, exam, reading)
     card = _card(exam, reading, rehearsal, gpus)
     as_run = _as_run(rehearsal, exam, reading).beside(0, card)
     measured = Measured(as_run.exam.model.working, card, stand_in=_stand_in(as_run, exam))
 
-    def predicted(*items: Item) -> float:
-        model = replace(as_run, hints=replace(as_run.hints, measured=measured)).exam.model
-        return model.trial({}).cache / GIB if not items else _sum(model.predict({}).ledger, *items)
+    def model() -> ForwardModel:
+        return replace(as_run, hints=replace(as_run.hints, measured=measured)).exam.model
+
+    def predicted(item: Item) -> float:
+        return sum(entry.gib for entry in model().predict({}).ledger if entry.item == item)
 
     scale = reading.facts.weights_gib / (predicted("weights") or reading.facts.weights_gib)
-    if not 1 / _SAME_MODEL < scale < _SAME_MODEL:
+    if rehearsal.hints.weights == own_weights and not 1 / _SAME_MODEL < scale < _SAME_MODEL:
         loaded = size_text(reading.facts.weights_gib * GIB)
         raise InputError(f"{name} is of another model: it loaded {loaded} a GPU, which this one's files do not give")
     measured = replace(measured, weights_scale=scale)
     if reading.facts.graphs_gib and (graphs := predicted("graphs")):
         measured = replace(measured, graphs_scale=max(reading.facts.graphs_gib, 0) / graphs)
     for _ in range(_ROUNDS if (cache := reading.facts.kv_available_gib) is not None else 0):
-        measured = replace(measured, excess=(measured.excess or 0) + (predicted() - (cache or 0)) * GIB)
-    return replace(rehearsal, hints=replace(rehearsal.hints, measured=measured)), card
+        measured = replace(measured, excess=(measured.excess or 0) + model().trial({}).cache - (cache or 0) * GIB)
+    failure = exam.model if exam.outcome == "failed" and exam.model.lacks("peak", "headroom", "state") else None
+    return replace(rehearsal, hints=replace(rehearsal.hints, measured=measured), failure=failure), card
 
 
-def _sum(ledger: tuple[Entry, ...], *items: Item) -> float:
-    return sum(entry.gib for entry in ledger if entry.item in items)
+def may_fail_again(rehearsal: Rehearsal) -> bool:
+    """The earlier run fell short where no formula reaches, and on a card no larger these flags free too little."""
+    earlier, model, measured = rehearsal.failure, rehearsal.exam.model, rehearsal.hints.measured
+    if earlier is None or earlier.shortage is None or measured is None:
+        return False
+    if model.total and model.total.size > (1 + _SAME_CARD) * measured.card.total:
+        return False
+    flags = {**dict.fromkeys(measured.flags), **model.working}
+    checks = earlier.trial({flag: value for flag, value in flags.items() if value != measured.flags.get(flag)}).checks
+    return any(check.cause == earlier.shortage.cause and check.risk > _MOST_RISK for check in checks)
 
 
 def _with_files(rehearsal: Rehearsal, exam: Examination, reading: Reading) -> Rehearsal:

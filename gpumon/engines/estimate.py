@@ -67,6 +67,11 @@ class ModelOnCard:
         return read_checkpoint(self.shape, self.checkpoint, self.tensors)
 
 
+def card_doubt(on: ModelOnCard) -> float:
+    """Drivers and kernels that no fitted start-up had take more of a larger card."""
+    return 0.005 * on.card.total if on.card else 0
+
+
 def as_measured(on: ModelOnCard, flags: Flags, formula: Formula, scale: float | None = 1, shift: float = 0) -> Estimate:
     """A formula, corrected by an earlier run. What is left in doubt is what other flags or another card change."""
     now = formula(on, flags)

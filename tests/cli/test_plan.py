@@ -272,6 +272,16 @@ def test_a_what_if_starts_from_what_a_log_measured(plan, tmp_path, model, flags,
     assert planned["likely"]["weights_gib"] == pytest.approx(15.5)
 
 
+@pytest.mark.parametrize(("flags", "verdict"), [("", "may_fit"), ("--gpu-memory-utilization 0.75", "fits")])
+def test_a_what_if_remembers_that_the_earlier_run_crashed(plan, tmp_path, flags, verdict):
+    crash = (
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of "
+        "79.18 GiB of which 100.00 MiB is free.\n"
+    )
+    log = write(tmp_path, {"earlier.log": (EARLIER_LOG + crash).encode()}) / "earlier.log"
+    assert plan(["--from", str(log)], f"vllm serve {{}} --max-model-len 8192 {flags}")[1]["plan"]["verdict"] == verdict
+
+
 def test_a_log_of_another_model_or_engine_is_refused(plan, tmp_path):
     log = write(tmp_path, {"earlier.log": EARLIER_LOG.encode()}) / "earlier.log"
     assert "another model" in plan(["--from", str(log), "--weights", "60GB"], "vllm serve {}", configs.QWEN3_32B)[1]

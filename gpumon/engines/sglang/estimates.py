@@ -1,6 +1,6 @@
 """What SGLang will take on each GPU, before it has measured. docs/plan.md says how the constants were fitted."""
 
-from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, exactly, total
+from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, card_doubt, exactly, total
 from gpumon.engines.sglang.cache import attention_tp, draft_head
 from gpumon.engines.sglang.defaults import (
     Era,
@@ -37,7 +37,7 @@ def _context(on: ModelOnCard, flags: Flags) -> Estimate:
     if card and card.unified and not on.free_on_each:
         return around(_HOST_IN_USE, 3 * GIB, 3 * GIB)
     large = card is None or card.total >= 70 * GIB
-    parts = [around(_LARGE_CONTEXT if large else _CONTEXT, 0.2 * GIB, 0.3 * GIB)]
+    parts = [around(_LARGE_CONTEXT if large else _CONTEXT, 0.25 * GIB, 0.25 * GIB + card_doubt(on))]
     if ranks > 1 and large and card and card.vendor == "amd":
         parts.append(around(_INSTINCT_BUFFERS, GIB if ranks > 4 else 2.5 * GIB, 1.2 * GIB))
     elif ranks > 1:

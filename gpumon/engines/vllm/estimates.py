@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from gpumon.command.values import json_object
-from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, exactly, largest, total
+from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, card_doubt, exactly, largest, total
 from gpumon.engines.vllm.defaults import LATEST_RELEASE, media_limit, serves_media
 from gpumon.engines.weights import Loading, adapter_slots, loaded_weights, own_draft, separate_draft
 from gpumon.model.settings import Flags, amount, count, model_bytes
@@ -260,7 +260,7 @@ def _encoder(on: ModelOnCard, flags: Flags) -> tuple[Estimate, Estimate]:
 
 def _outside_torch(on: ModelOnCard, flags: Flags) -> Estimate:
     card = on.card
-    parts = [around(_LIBRARIES, _LIBRARIES, 0.6 * GIB)]
+    parts = [around(_LIBRARIES, _LIBRARIES, 0.5 * GIB + card_doubt(on))]
     if count(flags, "--tensor-parallel-size") * count(flags, "--data-parallel-size") > 1:
         nvlink = card is None or (card.total >= 70 * GIB and (card.compute or (0,))[0] in (9, 10))
         parts.append(around(_NVLINK_BUFFERS, 1.6 * GIB, GIB) if nvlink else around(_PCIE_BUFFERS, _PCIE_BUFFERS, GIB))
