@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from benchmarks.logs import failed_start, write_serving_log
 from benchmarks.rig import GPUMON, GPUS, NVITOP, WORKER_SIZE, Result, Rig
-from gpumon.decode.tables import bundled_rows
+
+_KEYWORDS = Path(__file__).with_name("keywords.txt")  # 40, fixed, since grep's time depends much on which they are
 
 # A child's peak memory starts from its parent's, so the parent must be small. Output goes to a pipe, because grep
 # stops at the first match when it goes to /dev/null.
@@ -34,18 +35,17 @@ def short_log(rig: Rig) -> Iterator[Result]:
     log.write_text("\n".join(failed_start()) + "\n")
     _expect_cause(log, "context_too_long")
     own, peer = _costs(rig, [GPUMON, "explain", log], [NVITOP, "--once"], rounds=9)
-    yield _compared("CPU of explain on a short log", own, "nvitop --once", peer, 2)
+    yield _compared("CPU of explain on a short log", own, "nvitop --once", peer, 1.5)
 
 
 def long_log(rig: Rig) -> Iterator[Result]:
-    small, large, keywords = (rig.folder / name for name in ("20MB.log", "200MB.log", "keywords"))
+    small, large = rig.folder / "20MB.log", rig.folder / "200MB.log"
     write_serving_log(small, 20 * 10**6)
     write_serving_log(large, 200 * 10**6)
-    keywords.write_text("".join(f"{keyword}\n" for row in bundled_rows() for keyword in row.keywords))
     _expect_cause(small, "none")
-    grep: list[str | Path] = ["env", "LC_ALL=C", "grep", "-F", "-c", "-f", keywords, large]
-    own, on_small, peer = _costs(rig, [GPUMON, "explain", large], [GPUMON, "explain", small], grep, rounds=3)
-    yield _compared("CPU of explain on 200 MB", own, "grep -F -c", peer, 5)
+    grep: list[str | Path] = ["env", "LC_ALL=C", "grep", "-F", "-c", "-f", _KEYWORDS, large]
+    own, on_small, peer = _costs(rig, [GPUMON, "explain", large], [GPUMON, "explain", small], grep, rounds=5)
+    yield _compared("CPU of explain on 200 MB", own, "grep -F -c, 40 keywords", peer, 2.5)
     growth = own.mib / on_small.mib - 1
     figure = f"{own.mib:.0f} MiB; {on_small.mib:.0f} MiB on 20 MB ({growth:+.0%})"
     yield Result("Its peak memory", figure, "", "within 20%", abs(growth) <= 0.2)
@@ -69,7 +69,7 @@ def _costs(rig: Rig, *commands: list[str | Path], rounds: int) -> list[_Cost]:
     return [_Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*turns, strict=True)]
 
 
-def _compared(measure: str, own: _Cost, peer_name: str, peer: _Cost, limit: int) -> Result:
+def _compared(measure: str, own: _Cost, peer_name: str, peer: _Cost, limit: float) -> Result:
     ratio = own.seconds / peer.seconds
     figure = f"{own.seconds:.2f} s ({ratio:.1f}×)"
     return Result(measure, figure, f"{peer_name}: {peer.seconds:.2f} s", f"at most {limit}×", ratio <= limit)

@@ -13,6 +13,7 @@ from gpumon.decode.dates import is_date
 
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _PAIR = rf"([\w.@-]+)=({_STRING}|[^\s\"]*)"
+_INTRODUCTION = r"(?:(?:(?:```|#|//|\$ )[^\n]*|[A-Za-z ,']*:?\r?)\n){0,5}?"  # a fence, a comment or a prompt
 _COLUMN_NAME = r"[^\W\d][\w .@\[\]()/-]{0,80}|[@_][\w.]+|"
 _MESSAGE_COLUMN = r"(?i)[\w.@]*(?:message|msg|log|line|text|content|raw|body|payload|output)\w*"
 _MOST_TITLE_ROWS = 10
@@ -38,23 +39,39 @@ def read_document(text: str) -> Document | None:
 
 
 def _json(text: str) -> Document | None:
-    if not re.match(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*"|\[\s*\d{10,}\s*,)', text):
+    start = re.match(rf'{_INTRODUCTION}\s*(?=(?:\[\s*)*(?:\{{\s*"|\[\s*"|\[\s*\d{{10,}}\s*,))', text)
+    if start is None:
         return None
-    decoder, between = json.JSONDecoder(strict=False), re.compile(r"[\s,]*")
+    decoder, between = json.JSONDecoder(strict=False), re.compile(r"(?:[\s,]|```)*")
     entries: list[Entry] = []
-    at = len(text) - len(text.lstrip())
-    while text.startswith(("{", "["), at):
+    at = start.end()
+    stray_line = re.compile(r'((?!\{".*\}\s*\n).*)\n(?=\{")')  # among JSON lines
+    while at < len(text):
+        if entries and (stray := stray_line.match(text, at)):
+            entries.append(Entry({"log": stray[1]}))
+            at = stray.end()
+        if not text.startswith(("{", "["), at):
+            break
         try:
             value, end = decoder.raw_decode(text, at)
             entries += _json_entries(value)
-        except RecursionError:
-            break
-        except ValueError as error:
-            if isinstance(error, json.JSONDecodeError) and "\n" not in text[error.pos :].rstrip():
+        except json.JSONDecodeError as error:
+            if text.startswith(("]", "}", ","), error.pos) and (mended := _without_last_commas(text)) != text:
+                return _json(mended)
+            following = text[error.pos :].rstrip().partition("\n")[2]
+            if not following:
                 return Document("JSON", [*entries, *_json_entries(_closed(text[at:]))], cut=True)
+            if not entries and re.match(r'\s*(?:"|[\]}{]|\[\s*["\n])', following):
+                return Document(f"JSON with a mistake in line {error.lineno}", [])
+            break
+        except (ValueError, RecursionError):
             break
         at = gap.end() if (gap := between.match(text, end)) else end
     return Document("JSON", entries, rest=text[at:]) if entries and len(text) - at < at else None
+
+
+def _without_last_commas(text: str) -> str:
+    return re.sub(rf"({_STRING})|,(?=\s*[\]}}])", r"\1", text)
 
 
 def _closed(text: str) -> Any:

@@ -24,7 +24,7 @@ def is_export(head: bytes) -> bool:
     document = read_document(text)
     if document is None:
         return False
-    if unwrap(text.lstrip().partition("\n")[0].rstrip()) and "\n{" in text:
+    if document.entries and unwrap(text.lstrip().partition("\n")[0].rstrip()) and "\n{" in text:
         return _message_fields(document.entries)[:1] not in ([], [_KNOWN])
     # A plain log may open with its settings in JSON.
     return not document.rest or any(has_landmark(str(entry.fields)) for entry in document.entries)
@@ -61,7 +61,7 @@ def _message_fields(entries: Sequence[Entry]) -> list[str]:
     step = max(1, len(entries) // _ENTRIES_JUDGED)
     for entry in {id(each): each for each in (*entries[:_ENTRIES_JUDGED], *entries[::step])}.values():
         for field in (_KNOWN, *entry.fields):
-            if (text := _text(entry, field)) is not None:
+            if text := _text(entry, field):
                 scores[field] += has_landmark(text) or any(keyword in text for keyword in keywords)
     named = [field for field in scores if field == _KNOWN or field.rpartition(".")[2].lower() in _USUAL]
     # The usual keys win unless another field is clearly better: a traceback beside the message is no rival.

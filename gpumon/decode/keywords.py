@@ -9,6 +9,7 @@ from gpumon.decode.tables import Row, bundled_rows, triggers
 
 LARGE_BLOCK = 1 << 18  # a block of this size repays the building of the faster matchers
 _GROUP = 64  # the library searches for so few literals with vector instructions, twenty times as fast as for more
+_STEMS = {b"emory"}  # stands for many keywords
 _SPLIT_FROM = 10  # bytes: a wrap may split a keyword anywhere behind these
 
 
@@ -65,13 +66,16 @@ def _quick_matchers() -> tuple[BytesAhoCorasick, list[BytesAhoCorasick]]:
 
     rows = bundled_rows()
     readings = [keyword.encode() for row in rows if is_reading(row) for keyword in row.keywords]
-    others = sorted(
-        {
-            keyword.encode()[: _SPLIT_FROM if row.wraps else None]
-            for row in rows
-            if not is_reading(row)
-            for keyword in row.keywords
-        }
-    )
+    wanted = {
+        keyword.encode()[: _SPLIT_FROM if row.wraps else None]
+        for row in rows
+        if not is_reading(row)
+        for keyword in row.keywords
+    }
+    others: list[bytes] = []
+    for literal in sorted(wanted | _STEMS, key=lambda literal: (len(literal), literal)):
+        if not any(shorter in literal for shorter in others):
+            others.append(literal)
+    others.sort()
     size = -(-len(others) // -(-len(others) // _GROUP))  # groups of equal size
     return matcher(readings), [matcher(others[at : at + size]) for at in range(0, len(others), size)]

@@ -36,8 +36,9 @@ _UNREADABLE = {
 }
 # A first look, which spares a plain log the import of the readers: JSON, markup, logfmt, a header or a row of a table.
 _MAY_BE_EXPORT = (
-    rb'(?:\xef\xbb\xbf)?(?:\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+ |[^\n]{0,200}?\d\d:\d\d[^\n,;]{0,20}[,;\t]\S)'
-    rb"|(?:[^\n]*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|[\w.@\"]+\r?)\n)"
+    rb'(?:\xef\xbb\xbf)?(?:(?:.*\n){0,5}?\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+ )'
+    rb"|.{0,200}?\d\d:\d\d[^\n,;]{0,20}[,;\t]\S"
+    rb"|(?:.*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|[\w.@\"]+\r?)\n)"
 )
 
 
@@ -65,10 +66,11 @@ def _of_job(job: str, lines: Iterable[tuple[Line, bool]]) -> Iterator[tuple[Line
 def _blocks(path: str, stream: BinaryIO, on_cut: Callable[[str], object]) -> Iterator[Block]:
     chunks = _text_chunks(shown(path), stream)
     head = next(chunks, b"")
-    chunks = chain([head], chunks)
     if len(head) == BLOCK_SIZE:
         bytes(8 * BLOCK_SIZE)  # once glibc has freed so much at once, it stops giving each block's pages back
+    chunks = chain([head], chunks)
     if b"\n" not in head:  # its lines end with \r alone
+        head = head.replace(b"\r", b"\n")
         chunks = (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for chunk in chunks)
     if re.match(_MAY_BE_EXPORT, head[: 1 << 16]):
         chunks = _log_in_export(shown(path), head, chunks, on_cut)
@@ -109,8 +111,11 @@ def _log_in_export(name: str, head: bytes, chunks: Iterator[bytes], on_cut: Call
         return chunks
     document, log = read_export(b"".join(_bounded(chunks, f"{name} is an export")))
     if log is None:
-        why = "was cut off before its first log line" if document.cut else "no field of it holds log lines"
-        raise InputError(f"{name} is {document.form}, and {why}")
+        if document.cut:
+            raise InputError(f"{name} is {document.form}, and was cut off before its first log line")
+        raise InputError(
+            f"{name} is {document.form}" + (", and no field of it holds log lines" if document.entries else "")
+        )
     if document.cut:
         on_cut(name)
     return (log[at : at + BLOCK_SIZE] for at in range(0, len(log), BLOCK_SIZE))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gpumon.decode import keywords, scan
 from gpumon.decode.framing import CUT_MARK
+from gpumon.decode.tables import bundled_rows
 from gpumon.diagnose.analysis import analyse
 from gpumon.engines.registry import new_run
 from gpumon.errors import InputError
@@ -282,10 +283,11 @@ def test_the_logs_of_a_ci_run_are_read_once_and_job_by_job(tmp_path):
         (b"%PDF-1.7\n", "PDF document"),
         (gzip.compress(b"engine.log".ljust(257, b"\0") + b"ustar\x0000"), "tar archive"),
         (b'{"model_type": "llama", "layers": [{"heads": 8}]}', "is JSON, and no field of it holds log lines"),
+        (b'[\n {"message": "a"}\n {"message": "Killed"},\n {"message": "b"}\n]', "JSON with a mistake in line 3"),
         (b"time,used\n2026-01-01 10:00:00,5\n", "is a table, and no field of it holds log lines"),
         (b"\x1f\x8b but not gzip", "damaged gzip"),
     ],
-    ids=["random", "program", "zeros", "zstd", "zip", "xlsx", "pdf", "tar", "json", "table", "gzip"],
+    ids=["random", "program", "zeros", "zstd", "zip", "xlsx", "pdf", "tar", "json", "bad json", "table", "gzip"],
 )
 def test_what_is_not_a_log_is_refused(read, data, complaint):
     with pytest.raises(InputError, match=rf"engine\.log.*{complaint}"):
@@ -350,3 +352,17 @@ def test_few_of_many_statistics_lines_give_the_report_of_them_all(monkeypatch, s
     whole, sifted = (vars(run.launches[0].pressure) for run in (every, some))
     assert [name for name in whole if whole[name] != sifted[name] and not name.endswith("_readings")] == []
     assert some.load.kv_usage.peak() == every.load.kv_usage.peak()
+
+
+def test_a_stray_line_among_json_lines_costs_no_other():
+    first, *others = SAME_LINES["json lines with other keys"](VLLM).splitlines(keepends=True)
+    assert meaning(lines_of(b"".join([first, b'{"a": "cut\n', *others[:5], b"plain\n", *others[5:]]))) == meaning(
+        lines_of(joined(VLLM))
+    )
+
+
+def test_the_quick_search_finds_every_example_of_the_tables():
+    examples = [example.text for row in bundled_rows(examples=True) for example in row.examples]
+    small = joined(examples)
+    hits = keywords.find_hits(small + b"\n" * keywords.LARGE_BLOCK)
+    assert {*hits.readings, *hits.others} == set(keywords.find_hits(small).others)
