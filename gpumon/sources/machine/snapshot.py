@@ -6,20 +6,13 @@ from threading import Event
 
 from msgspec.structs import replace
 
-from gpumon.records import Host, Machine, Memory, Process, Processes, Record
+from gpumon.records import Host, Machine, Process, Processes, Record
 from gpumon.sources.machine import host
 from gpumon.sources.machine.devices import NOT_ANSWERING, SILENCE_LIMIT, DeviceWatch
 from gpumon.sources.machine.driver import merged
 from gpumon.sources.machine.identity import find, name_of
 from gpumon.sources.machine.neighbours import NeighbourWatch
 from gpumon.sources.machine.worker import Worker
-
-
-def snapshot(env: Mapping[str, str] = os.environ, timeout: float = SILENCE_LIMIT) -> tuple[Machine, Memory | None]:
-    """`env` is what the engine would get: it decides `Machine.visible`."""
-    machine, *rest = this_machine(env, timeout)
-    assert isinstance(machine, Machine)
-    return machine, next((record for record in rest if isinstance(record, Memory)), None)
 
 
 def this_machine(env: Mapping[str, str] = os.environ, timeout: float = SILENCE_LIMIT) -> list[Record]:

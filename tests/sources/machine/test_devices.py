@@ -9,13 +9,18 @@ import pytest
 from gpumon.records import Gpu, Host, Machine, Memory, Notice, Sensors
 from gpumon.sources.machine import devices, host
 from gpumon.sources.machine.devices import NOT_ANSWERING, DeviceWatch, SensorWatch
-from gpumon.sources.machine.snapshot import snapshot
+from gpumon.sources.machine.snapshot import this_machine
 from gpumon.units import GIB, MIB
 from tests.fake_nvml.driver import FakeGpu, uuid_of
 from tests.sources.machine.support import until
 
 ME = os.getpid()
 A100 = FakeGpu("NVIDIA A100")
+
+
+def snapshot(env=os.environ):
+    machine, *rest = this_machine(env)
+    return machine, next((record for record in rest if isinstance(record, Memory)), None)
 
 
 def instance(card):
@@ -253,7 +258,7 @@ def test_a_hung_driver_is_reported_until_it_answers_and_stops_nothing_else(nvml,
 
 def test_a_driver_that_never_answers_does_not_hold_up_exit(nvml):
     nvml.fault("delay-ms 3600000")
-    code = "from gpumon.sources.machine.snapshot import snapshot; print(snapshot(timeout=0.2)[0].problem)"
+    code = "from gpumon.sources.machine.snapshot import this_machine; print(this_machine(timeout=0.2)[0].problem)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).strip() == NOT_ANSWERING
 
 
