@@ -182,6 +182,13 @@ def test_weights_go_where_the_flags_put_them(plan, gpu, command, config, status)
     assert (code, report["plan"]["likely"]["kv_tokens"] == 0) == (status, bool(status))
 
 
+def test_a_hybrid_model_needs_a_block_for_each_sequence(plan):
+    # About 8 GiB of cache make 400 blocks of 1,056 tokens, and an H100's default is 1,024 sequences.
+    status, report = plan(["--gpu", "H100"], f"{image(35)} --max-model-len 32768", configs.QWEN35_35B)
+    assert (status, report["diagnosis"]["cause"]) == (1, "state_cache_too_large")
+    assert report["diagnosis"]["fixes"][0]["changes"][0]["flag"] == "--max-num-seqs"
+
+
 def test_aiter_scales_an_explicit_fraction(plan):
     def cache(backend):
         command = f"sglang serve {{}} --mem-fraction-static 0.8 --attention-backend {backend}"

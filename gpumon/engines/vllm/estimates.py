@@ -137,6 +137,10 @@ def graphs_charged(on: ModelOnCard, flags: Flags) -> bool:
     return release >= _NEW_RUNNER_CHARGES_GRAPHS or not _new_runner(on)
 
 
+def has_full_graphs(on: ModelOnCard, flags: Flags) -> bool:
+    return _captured(on, flags)[1] > 0
+
+
 def _release(on: ModelOnCard) -> tuple[int, ...]:
     return on.release[:2] if on.release else LATEST_RELEASE
 
