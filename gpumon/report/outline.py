@@ -20,9 +20,10 @@ from gpumon.report.document import (
 )
 from gpumon.report.evidence import evidence
 from gpumon.report.palette import ITEM_COLORS
+from gpumon.report.plan_outline import plan_sections
 from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib, stacked
 from gpumon.run.run import Run
-from gpumon.schema import EarlierLaunch, Finding, Fix, Plan, Report
+from gpumon.schema import EarlierLaunch, Finding, Fix, Report
 
 _MOST_PHASES = 16
 _MOST_PROCESSES = 12
@@ -40,14 +41,16 @@ _TONES: dict[str, Tone] = {
 def outline(report: Report, run: Run | None = None) -> list[Block]:
     """With the run, evidence is quoted and not only numbered, and the run's notices are told."""
     memory = Section("Memory per GPU", _ledger(report) + ledger_remarks(report), aside=words.limits_text(report))
+    if report.plan:
+        return [*opening(report, run, memory), *answer(report, run)]
     return [*opening(report), phases(report), memory, *answer(report, run)]
 
 
-def opening(report: Report) -> list[Block]:
+def opening(report: Report, run: Run | None = None, memory: Section | None = None) -> list[Block]:
     tone = _TONES.get(report.plan.verdict if report.plan else report.outcome, "normal")
     return [
         Title(words.status_text(report), tone, words.subject_text(report)),
-        Section("Plan", list(_plan(report.plan)) if report.plan else []),
+        *(plan_sections(report.plan, run.hints.tokens if run else None, memory) if report.plan else []),
     ]
 
 
@@ -123,22 +126,6 @@ def notes(run: Run) -> list[str]:
     header = run.header
     told = [f"This is a {header.origin}, not a real run. {header.note}"] if header and header.origin != "real" else []
     return [*told, *run.hardware.gpu_problems, *dict.fromkeys(notice.text for notice in run.notices)]
-
-
-def _plan(plan: Plan) -> Iterator[Block]:
-    yield Paragraph(plan.summary)
-    rows = [] if plan.kv_bytes_per_token is None else [("KV per token", f"{plan.kv_bytes_per_token:,} bytes per GPU")]
-    ranges = (
-        ("Cache", plan.kv_tokens, "{:,}", "tokens"),
-        ("Longest context", plan.longest_context, "{:,}", "tokens"),
-        ("Concurrency", plan.concurrency, "{:,.1f}", "full-length requests"),
-    )
-    for label, ends, style, unit in ranges:
-        if ends:
-            rows.append((label, " to ".join(dict.fromkeys(map(style.format, ends))) + f" {unit}"))
-    if rows:
-        yield Table("<<", ("Figure", "Predicted"), rows, headed=False)
-    yield from (Point("•", assumption, "muted") for assumption in plan.assumptions)
 
 
 def _ledger(report: Report) -> list[Block]:

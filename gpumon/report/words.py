@@ -195,7 +195,10 @@ def fix_text(fix: Fix) -> str:
     if fix.neighbour is None:
         return changes_text(fix.changes)
     own = f"; then {changes_text(fix.changes)} here" if fix.changes else ""
-    return f"restart pid {fix.neighbour.pid} with {changes_text(fix.neighbour.changes)}{own}"
+    first = (
+        f"restart pid {fix.neighbour.pid}" if fix.neighbour.pid else "start the other engine"
+    )  # 0: it is only planned
+    return f"{first} with {changes_text(fix.neighbour.changes)}{own}"
 
 
 def commands_of(fix: Fix) -> list[tuple[str, str]]:
@@ -203,7 +206,8 @@ def commands_of(fix: Fix) -> list[tuple[str, str]]:
     own = None if fix.patch else fix.command
     if fix.neighbour is None:
         return [("", own)] if own else []
-    first = f"First stop the other engine, pid {fix.neighbour.pid}, and start it again"
+    pid = fix.neighbour.pid
+    first = f"First stop the other engine, pid {pid}, and start it again" if pid else "First the other engine"
     steps = ((f"{first}:", fix.neighbour.command), ("Then, once the other engine serves, this one:", own))
     return [(caption, command) for caption, command in steps if command]
 

@@ -248,3 +248,9 @@ def test_markdown_has_it_from_a_bare_log_too():
     shown = environment_of(record for record in story.records if isinstance(record, Line))
     parts = ("RTX 4090", "| 570.86.15 |", "| 12.8 |", "| 2.8.0+cu128 |", "| 0.12.0 |", "`--tool-call-parser` | hermes")
     assert [part for part in parts if part not in shown] == []
+
+
+def test_a_neighbour_that_is_only_planned_has_no_pid_to_stop():
+    shown = SHOWN["text"](with_fix(replace(WITH_NEIGHBOUR, neighbour=replace(WITH_NEIGHBOUR.neighbour, pid=0))))
+    assert "start the other engine with" in shown
+    assert "pid 0" not in shown

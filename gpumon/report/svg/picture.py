@@ -15,7 +15,7 @@ _LEGEND_COLUMNS = 7
 
 def render_run(run: Run, analysis: Analysis) -> str:
     report, canvas = analysis.report, Canvas()
-    draw_blocks(canvas, outline.opening(report))
+    draw_blocks(canvas, outline.opening(report, run))
     if not draw_timeline(canvas, run, analysis):
         draw_blocks(canvas, [outline.phases(report)])
     remarks = outline.ledger_remarks(report)
