@@ -127,6 +127,16 @@ def test_fit_brings_vllm_to_serving_in_two_launches(bench, vllm):
     assert len(run.records("started")) == 2 and READY in run.stderr
 
 
+def test_fit_brings_vllm_to_serving_through_a_script(bench, vllm):
+    script, launch = bench.folder / "serve.sh", f'{shlex.join(vllm)} \\\n  --max-model-len "$LEN"\n'
+    script.write_text(f"#!/bin/bash\nLEN=${{LEN:-8192}}\n{launch}")
+    script.chmod(0o755)
+    run = bench.gpumon("fit", "--stop-when-ready", "--write", command=["./serve.sh"])
+    assert run.wait(2 * LAUNCH) == 0
+    assert len(run.records("started")) == 2 and READY in run.stderr
+    assert script.read_text() == f"#!/bin/bash\nLEN=${{LEN:-{run.report['flags']['--max-model-len']}}}\n{launch}"
+
+
 def test_fit_brings_sglang_to_serving_in_at_most_three(bench, sglang):
     run = bench.gpumon("fit", "--stop-when-ready", command=[*sglang, "--mem-fraction-static", "0.005"])
     assert run.wait(3 * LAUNCH) == 0

@@ -53,7 +53,7 @@ class Attached(Live):
         while self._target.logs:
             self._target.logs.pop().close()
         if self._target.container:
-            self._target.container.logs.terminate()
+            self._target.container.close()
 
     def _read_log(self) -> None:
         for log in self._target.logs:
@@ -83,6 +83,10 @@ class Attached(Live):
             yield from self._until(inspection.done)
             if (found := inspection.result()) and not found.state.running:
                 status, oom_kills = found.state.exit_code, oom_kills or int(found.state.oom_killed) or None
+            else:
+                waiting = in_background(target.container.exit_code)
+                yield from self._until(waiting.done)
+                status = waiting.result()
         while target.logs:
             target.logs.pop().close()
         self._lines.end(self.now)

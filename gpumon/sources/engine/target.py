@@ -20,6 +20,7 @@ from gpumon.sources.engine.log_search import find_logs, open_log, remedy, unread
 from gpumon.sources.engine.logs import Followed, FollowedPipe
 from gpumon.sources.machine.engines import top_process
 
+_EXIT_WAIT = 3.0
 _SHORT_ID = 12  # a container's id may be all digits too, but no mistyped PID is this long
 
 
@@ -54,6 +55,18 @@ class WatchedContainer:
         output = writer if read else subprocess.DEVNULL  # even unread, its end tells that the container has ended
         self.logs = client.start("logs", "-f", name, stdout=output, stderr=output)
         os.close(writer)
+        # With --rm there is nothing to inspect afterwards.
+        self._waiting = client.start("wait", name, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+    def exit_code(self) -> int | None:
+        """Once it has ended. May block."""
+        with suppress(subprocess.TimeoutExpired, ValueError, OSError):
+            return int(self._waiting.communicate(timeout=_EXIT_WAIT)[0])
+        return None
+
+    def close(self) -> None:
+        self.logs.terminate()
+        self._waiting.terminate()
 
     def inspect(self) -> Inspection | None:
         return self._client.try_inspect(self._id)
