@@ -205,7 +205,10 @@ def test_what_cannot_wait_is_said_while_the_engine_serves(bench, nvml):
     eager = patched("gpumon.cli.plain._STEADY_PERIOD", "0.1")
     run = bench.wrap(bench.vllm("--max-model-len", "8192"), prefix=eager)
     run.wait_for_line(READY)
-    wait_until(lambda: len(run.records("memory")) > 4)
+    listed = wait_until(
+        lambda: [each for each in run.records("processes") if any("used" in row for row in each["rows"])]
+    )[0]["t"]
+    wait_until(lambda: run.records("memory")[-1]["t"] > listed + 1)  # who comes sooner was there from the start
     neighbour = bench.start(["sleep", "100"])
     nvml.hold(neighbour.pid, 0, GIB)
     wait_until(lambda: f"gpumon: warning: sleep (pid {neighbour.pid}) came onto GPU 0" in run.stderr)
