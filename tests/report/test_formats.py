@@ -27,7 +27,7 @@ from gpumon.report.outline import outline
 from gpumon.report.svg.picture import render_run
 from gpumon.report.text import print_text, render_text
 from gpumon.run.series import Series
-from gpumon.schema import Change, EarlierLaunch, Entry, Facts, Plan
+from gpumon.schema import Change, EarlierLaunch, Entry, Facts, Likely, Plan
 from tests.report.samples import FITTED, NASTY, PATCH, WITH_NEIGHBOUR, full_report
 from tests.tui.stories import Story
 
@@ -70,8 +70,16 @@ def test_every_format_shows_every_figure(name):
 @pytest.mark.parametrize("name", SHOWN)
 def test_a_plan_is_shown_with_its_ranges(name):
     plan = Plan("may_fit", "It is close.", 131072, (4000, 9000), (4000, 4000), (0.5, 1.25), ("Graphs are a guess.",))
-    shown = SHOWN[name](replace(full_report(), plan=plan))
-    for part in ("MAY FIT", "It is close.", "131,072 bytes", "4,000 to 9,000 tokens", "0.5 to 1.2", "are a guess"):
+    plan = replace(plan, likely=Likely(kv_tokens=6000, longest_context=4000, concurrency=0.8))
+    shown = " ".join(SHOWN[name](replace(full_report(), plan=plan)).split())
+    for part in (
+        "MAY FIT",
+        "It is close.",
+        "131,072 bytes",
+        "6,000 tokens 4,000 to 9,000",
+        "0.5 to 1.2",
+        "are a guess",
+    ):
         assert part in shown
     assert "4,000 to 4,000" not in shown
 
