@@ -41,6 +41,7 @@ class Block(NamedTuple):
     data: bytes  # lines, each with its \n
     first: int  # the first line's number
     step: int = 1  # -1 where the file had its newest line first
+    lines: int | None = None  # how many it has, if they were counted
 
 
 def encoding_of(head: bytes) -> str | None:
@@ -95,8 +96,9 @@ def blocks_of(pieces: Iterable[bytes]) -> Iterator[Block]:
         if (stripped := learner.strip(data)) is not data:
             data = _undress(stripped.replace(GONE, GONE_FOR_NOW), inner_partials)
         # Bars that redraw without end fill a piece with no \n; the line goes on in the next one.
-        yield Block(data if data.endswith(b"\n") else data + b"\n", number)
-        number += count_lines(data)
+        count, is_whole = count_lines(data), data.endswith(b"\n")
+        yield Block(data if is_whole else data + b"\n", number, lines=count + (not is_whole))
+        number += count
     for rest in (*partials.values(), *inner_partials.values()):
         yield Block(rest + b"\n", number - 1)
 

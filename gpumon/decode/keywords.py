@@ -9,7 +9,10 @@ from gpumon.decode.tables import Row, bundled_rows, triggers
 
 LARGE_BLOCK = 1 << 18  # a block of this size repays the building of the faster matchers
 _GROUP = 64  # the library searches for so few literals with vector instructions, twenty times as fast as for more
-_STEMS = {b"emory"}  # stands for many keywords
+_FINGERPRINT = 4  # bytes at a literal's start. Wherever they occur, the library stops to compare the rest
+_SAMPLE = 1 << 14
+# Each stands for many keywords, unless a log is full of it.
+_STEMS = (b"emory", b"model", b"eight", b"fail", b"aptur", b"alloc", b"exit", b"rror", b"pool", b"block", b"orch")
 _SPLIT_FROM = 10  # bytes: a wrap may split a keyword anywhere behind these
 
 
@@ -24,17 +27,25 @@ def is_reading(row: Row) -> bool:
     return row.event == "stats" and not row.wraps
 
 
-def find_hits(data: bytes) -> Hits:
-    if len(data) < LARGE_BLOCK:
-        return Hits([], _lines_with_keywords(data))
-    for_readings, for_others = _quick_matchers()
-    suspects = {data.rfind(b"\n", 0, at) + 1 for each in for_others for _, at, _ in each.find_matches_as_indexes(data)}
-    others = {}
-    for start in sorted(suspects):
-        if found := _lines_with_keywords(data[start : data.index(b"\n", start) + 1], readings=False):
-            others[start] = found[0]
-    readings = {data.rfind(b"\n", 0, at) + 1 for _, at, _ in for_readings.find_matches_as_indexes(data)}
-    return Hits(sorted(readings - others.keys()), others)
+class KeywordFinder:
+    """Takes the blocks of one file in turn."""
+
+    def __init__(self) -> None:
+        self._quick: list[BytesAhoCorasick] = []
+
+    def find(self, data: bytes) -> Hits:
+        if len(data) < LARGE_BLOCK:
+            return Hits([], _lines_with_keywords(data))
+        self._quick = self._quick or _quick_matchers(data[-_SAMPLE:])
+        readings, *suspects = (
+            {data.rfind(b"\n", 0, at) + 1 for _, at, _ in matcher.find_matches_as_indexes(data)}
+            for matcher in self._quick
+        )
+        others = {}
+        for start in set[int]().union(*suspects):
+            if found := _lines_with_keywords(data[start : data.index(b"\n", start) + 1], readings=False):
+                others[start] = found[0]
+        return Hits(sorted(readings - others.keys()), others)
 
 
 def _lines_with_keywords(data: bytes, *, readings: bool = True) -> dict[int, bool]:
@@ -59,23 +70,26 @@ def _exact_matcher() -> tuple[BytesAhoCorasick, list[list[Row]]]:
     return BytesAhoCorasick(list(rows_of), MatchKind.Standard, Implementation.NoncontiguousNFA), list(rows_of.values())
 
 
-@cache
-def _quick_matchers() -> tuple[BytesAhoCorasick, list[BytesAhoCorasick]]:
-    def matcher(literals: list[bytes]) -> BytesAhoCorasick:
-        return BytesAhoCorasick(literals, MatchKind.LeftmostFirst, Implementation.DFA)
-
+def _quick_matchers(sample: bytes) -> list[BytesAhoCorasick]:
+    """One for the readings, then those for parts of the other keywords, chosen to be rare in a log like the sample."""
     rows = bundled_rows()
-    readings = [keyword.encode() for row in rows if is_reading(row) for keyword in row.keywords]
     wanted = {
         keyword.encode()[: _SPLIT_FROM if row.wraps else None]
         for row in rows
         if not is_reading(row)
         for keyword in row.keywords
     }
-    others: list[bytes] = []
-    for literal in sorted(wanted | _STEMS, key=lambda literal: (len(literal), literal)):
-        if not any(shorter in literal for shorter in others):
-            others.append(literal)
-    others.sort()
+    kept: list[bytes] = []
+    for literal in sorted(wanted | {stem for stem in _STEMS if stem not in sample}, key=lambda each: (len(each), each)):
+        if not any(shorter in literal for shorter in kept):
+            kept.append(literal)
+    others = sorted({_rare_end(literal, sample) for literal in kept})
     size = -(-len(others) // -(-len(others) // _GROUP))  # groups of equal size
-    return matcher(readings), [matcher(others[at : at + size]) for at in range(0, len(others), size)]
+    readings = [keyword.encode() for row in rows if is_reading(row) for keyword in row.keywords]
+    groups = [readings, *(others[at : at + size] for at in range(0, len(others), size))]
+    return [BytesAhoCorasick(group, MatchKind.LeftmostFirst, Implementation.DFA) for group in groups]
+
+
+def _rare_end(literal: bytes, sample: bytes) -> bytes:
+    ends = (literal[at:] for at in range(len(literal) - _FINGERPRINT + 1))
+    return next((end for end in ends if end[:_FINGERPRINT] not in sample), literal)

@@ -10,7 +10,7 @@ from gpumon.decode.blocks import GONE, Block, count_lines
 from gpumon.decode.clock import Clock
 from gpumon.decode.decoder import REACH
 from gpumon.decode.framing import split_line
-from gpumon.decode.keywords import LARGE_BLOCK, find_hits
+from gpumon.decode.keywords import LARGE_BLOCK, KeywordFinder
 from gpumon.decode.prefixes import Parts, take_apart
 from gpumon.decode.readings import Readings, Sieve
 from gpumon.decode.wrapping import MAX_WRAPPED_LINES, continues
@@ -25,19 +25,29 @@ def scan(
 ) -> Iterator[tuple[Line, bool]]:
     """Lines, timed from the start of the log's first year, and whether each has a stamp of its own."""
     clock = Clock()
-    for (data, number, step), selection in _selections(blocks, Readings(sieve)):
-        done = 0
-        for start, (end, texts) in sorted(selection.lines.items()):
+    for block, selection in _selections(blocks, Readings(sieve)):
+        data, number, step, _ = block
+        taken = sorted(selection.lines.items())
+        gaps = list(zip([0, *(end for _, (end, _) in taken)], (start for start, _ in taken), strict=False))
+        for (start, (_, texts)), (done, _), skipped in zip(taken, gaps, _lines_in(gaps, block), strict=True):
             before = clock.now
             timed = [(clock.advance(parts), text, _is_stamped(parts)) for text, parts in texts]
-            if done < start:
+            if every_line and skipped:
                 between = Block(data[done:start], number, step)
-                if every_line:
-                    yield from _lines_between(between, source, clock, before, timed[0][0] if timed else before)
-                number += step * count_lines(between.data)
+                yield from _lines_between(between, source, clock, before, timed[0][0] if timed else before)
+            number += step * skipped
             for t, text, stamped in timed:
                 yield Line(t, number, text, source), stamped
-            number, done = number + step, end
+            number += step
+
+
+def _lines_in(gaps: list[tuple[int, int]], block: Block) -> list[int]:
+    """Each gap has one line behind it, the last of them the block's last. So the widest need not be counted."""
+    widest = max(gaps, key=lambda gap: gap[1] - gap[0]) if block.lines else None
+    counts = [0 if gap is widest else count_lines(block.data[gap[0] : gap[1]]) for gap in gaps]
+    if block.lines and widest:
+        counts[gaps.index(widest)] = block.lines - len(gaps) - sum(counts)
+    return counts
 
 
 def stamped_lines(data: bytes) -> Iterator[tuple[int, Parts]]:
@@ -61,9 +71,11 @@ def _last_stamped(data: bytes) -> int | None:
 
 def _selections(blocks: Iterable[Block], readings: Readings) -> Iterator[tuple[Block, "_Selection"]]:
     """Each block waits for the next, since a line near the edge of either may need lines of the other."""
-    held, stamped = None, False
+    held, stamped, finder = None, False, KeywordFinder()
     for block in blocks:
-        selection = _Selection(block.data, readings, stamped)
+        hits = finder.find(block.data)
+        wanted = dict.fromkeys(readings.chosen(block.data, hits), False) | hits.others
+        selection = _Selection(block.data, wanted, stamped)
         stamped |= selection.has_stamps
         if held:
             held[1].join(selection)
@@ -76,7 +88,8 @@ def _selections(blocks: Iterable[Block], readings: Readings) -> Iterator[tuple[B
 class _Selection:
     """A block's lines with a keyword, and those around them that the decoder or the clock would look at."""
 
-    def __init__(self, data: bytes, readings: Readings, stamped_before: bool) -> None:
+    def __init__(self, data: bytes, hits: dict[int, bool], stamped_before: bool) -> None:
+        """`hits` are lines, by where they start, each with whether its message may go on."""
         self.lines: dict[int, tuple[int, list[tuple[str, Parts]]]] = {}  # by its start: its end, and what it holds
         self._data = data
         self._decoded: set[int] = set()
@@ -87,8 +100,7 @@ class _Selection:
             self._take(last_stamped)
             if not stamped_before:
                 self._take(next(stamped_lines(data))[0])
-        hits = find_hits(data)
-        self._take_hits(dict.fromkeys(readings.chosen(data, hits), False) | hits.others)
+        self._take_hits(hits)
         edge = REACH if len(data) < LARGE_BLOCK else 1  # so that each stamp of a short log counts
         self._take_first(edge)
         self._take_last(edge)

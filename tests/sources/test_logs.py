@@ -364,5 +364,5 @@ def test_a_stray_line_among_json_lines_costs_no_other():
 def test_the_quick_search_finds_every_example_of_the_tables():
     examples = [example.text for row in bundled_rows(examples=True) for example in row.examples]
     small = joined(examples)
-    hits = keywords.find_hits(small + b"\n" * keywords.LARGE_BLOCK)
-    assert {*hits.readings, *hits.others} == set(keywords.find_hits(small).others)
+    hits = keywords.KeywordFinder().find(small + b'"GET /v1/x HTTP/1.1" 200 OK\n' * 10_000)
+    assert {*hits.readings, *hits.others} == set(keywords.KeywordFinder().find(small).others)
