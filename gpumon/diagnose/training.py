@@ -14,8 +14,9 @@ from gpumon.engines.oom import Oom
 from gpumon.engines.shortage import Shortage
 from gpumon.engines.trainers import steps
 from gpumon.engines.trainers.job import Job, framework_named
-from gpumon.engines.trainers.marks import is_trainer_title, lines_around, traces
+from gpumon.engines.trainers.marks import lines_around, traces
 from gpumon.engines.trainers.steps import Step
+from gpumon.run.ray import is_trainer_title
 from gpumon.run.run import Run
 from gpumon.schema import Finding, Outcome, PhaseName
 from gpumon.units import GIB, size_text

@@ -29,17 +29,9 @@ MARKS = {
     r"|\bWorkerDict\b|\bTaskRunner(V1)?( pid=|\.run)|(vLLM|SGLang)HttpServer|\bmain_task( pid=|\(\))"
     r"|AsyncvLLMServer|\bactor_rollout_ref\.\w+|ActorRolloutRefWorker",
 }
-# The titles that Ray gives the processes in which a trainer runs.
-_TRAINER_TITLE = re.compile(
-    r"ray::(WorkerDict|\w*(TrainRayActor|ModelRayActor|ModelActor|PolicyWorker\w*|(Ref|Critic)WorkerBase))\b"
-)
 _ANY_TRAINER = r"/transformers/trainer\.py:|/torch/(optim/|autograd/\w+\.py:\w*backward$)|\b(deepspeed|megatron|fsdp)/"
 _BESIDE_AN_ENGINE = r"trainer\.py:|/autograd/|:from_pretrained$"
 _LINES_BEFORE, _LINES_AFTER = 120, 30
-
-
-def is_trainer_title(name: str) -> bool:
-    return _TRAINER_TITLE.match(name) is not None
 
 
 def framework_name(run: Run, launch: Launch, argv: Sequence[str]) -> str | None:
