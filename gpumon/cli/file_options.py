@@ -89,10 +89,11 @@ def load_with_file(
     gravity: Callable[[Run, int], int] | None = None,
 ) -> tuple[Run, int | None]:
     """The run, with what the file says of it, and the number of the launch to report on."""
-    run = load_run(names, file.hints(hints) if file else hints, gravity)
-    if file:
-        number = file.inform(run, analyse(run, number).report.run, may_move=number is None)
-    return run, number
+    if file is None:
+        return load_run(names, hints, gravity), number
+    file.reconsider()
+    run = load_run(names, file.hints(hints), gravity)
+    return run, file.inform(run, analyse(run, number).report.run, may_move=number is None)
 
 
 def command_to_plan(args: Namespace, file: "FlagFile | None") -> tuple[Command, list[Command]]:
@@ -102,7 +103,7 @@ def command_to_plan(args: Namespace, file: "FlagFile | None") -> tuple[Command, 
             raise InputError("name the engine's command after --, as in: gpumon plan -- vllm serve Qwen/Qwen3-8B")
         return parse_command(args.engine_command), []
     neighbours = file.choose_together()
-    file.refuse_unknown_values()
+    file.refuse_unknown_values(needs_model=not (args.model_config or args.earlier))
     return file.command(), neighbours
 
 

@@ -273,11 +273,11 @@ class _Definition:
             return tree_edits.append(node["environment"], [f"{name}={value}"])
         return tree_edits.set_key(node, ["environment", name], value)
 
-    def _override(self, env: Mapping[str, Text]) -> dict[str, object]:
+    def _override(self, env: Mapping[str, Text]) -> dict[str, Any]:
         def literal(text: Text) -> str:
             return text.here.value.replace("$", "$$")
 
-        fields: dict[str, object] = {"environment": {name: literal(value) for name, value in env.items()}}
+        fields: dict[str, Any] = {"environment": {name: literal(value) for name, value in env.items()}}
         for key in ("entrypoint", "command"):
             if node := self.field(key):
                 fields[key] = (

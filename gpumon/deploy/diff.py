@@ -14,6 +14,7 @@ _UNSHOWABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r
 # A line that ends in a flag or a key, so that the value is on the next.
 _OPEN_END = re.compile(r"""(?:(--[\w.-]+)["']?,?|([\w.-]+)["']?[:=]\s*(?:[|>][-+]?)?)\s*\\?\s*(?:#.*)?$""")
 _NAME = re.compile(r"""\bname["']?:\s*["']?([\w.-]+)""")
+_REFERENCE = re.compile(r"""(["']?)\$+(?:[A-Z_][A-Z\d_]*\b|\{\w+(?::?[-?])?\}|\(\w+\))\1""")
 _LOOKS_RANDOM = re.compile(r"(?<![\w/.:-])(?=\w*\d)(?=\w*[A-Za-z])[A-Za-z0-9+=]{24,}(?![\w/.-])")
 
 
@@ -93,7 +94,8 @@ def _hidden(project: Project, file: str, lines: Sequence[str]) -> set[int]:
     }
     hidden = {content.count("\n", 0, at) for at in places}
     for at, line in enumerate(lines):
-        if _UNSHOWABLE.search(line) or secrets.hide(redact_line(line)) != line:
+        literal = _REFERENCE.sub("$X", line)
+        if _UNSHOWABLE.search(line) or secrets.hide(line) != line or redact_line(literal) != literal:
             hidden.add(at)
         if (ending := _OPEN_END.search(line[-200:])) and is_secret(ending[1] or ending[2]):
             hidden.add(at + 1)

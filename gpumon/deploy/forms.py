@@ -23,7 +23,7 @@ from gpumon.errors import InputError
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
-_YAML_START = re.compile(r"\ufeff?(?:\s*#.*)*\s*(?:---|\{\s*\"|[\w\"'.-]+:(?:\s|$))")
+_YAML_START = re.compile(r"\ufeff?(?:[ \t\r]*(?:#.*)?\n)*(?:---|\{\s*\"|[\w\"'.-]+:(?:\s|$))")
 _TEMPLATE = re.compile(
     r"\{\{-?\s*(?:\.Values|\.Release|include|if|range|with|toYaml)\b|\{%|^[^'\"#]*: \{\{", re.MULTILINE
 )
@@ -93,7 +93,7 @@ class Start:
 
     def _read_script(self, reader: Reader, file: str, path: str) -> list[Service]:
         scope = Scope.of(self.env, self.directory)
-        scope.script = path
+        scope.script, reader.beside = path, posixpath.dirname(path)
         services = run_script(Programs(reader, run_script), reader.text(file), scope)
         for option, value in _SBATCH.findall(reader.contents[file]):
             for service in services:

@@ -47,18 +47,14 @@ class Programs:
         deeper, env = replace(self, depth=self.depth + 1), dict(env)
         for at, name in enumerate(names):
             rest = words[at:]
-            if (name in CLIENTS or name.endswith("-compose")) and not self.image:
-                if container := read_container(strings(rest), 0):
-                    return deeper._docker_run(rest, container, env, directory)
-                return self.reader.follow(self.reader, rest, env, directory)
-            if name in _SHELLS and (found := deeper._shell(rest, env, directory)) is not None:
-                return found
-            if (
-                invocation := find_invocation(strings(rest[:24]), self.reader.known)
-            ).program and not invocation.wrappers:
-                return self._engine(words, at, env, directory, first, venv)
             if variable := re.match(r"([A-Za-z_]\w*)=", words[at].text.value):
                 env[variable[1]] = words[at].text[variable.end() :]
+            elif (name in CLIENTS or name.endswith("-compose")) and not self.image and "exec" not in names[at:][:2]:
+                return deeper._client(rest, env, directory)
+            elif name in _SHELLS and (found := deeper._shell(rest, env, directory)) is not None:
+                return found
+            elif self._is_engine(name, rest):
+                return self._engine(words, at, env, directory, first, venv)
             elif name.endswith(".sh") or (at == 0 and "/" in words[0].text.value):
                 if found := deeper._script(rest, env, directory, needs_shebang=not name.endswith(".sh")):
                     return found
@@ -110,9 +106,30 @@ class Programs:
             if name in self.image.texts:
                 return self.image.texts[name]
             name = self.image.host_path(name)
+        if not name or not path or UNKNOWN in name:
+            return None
         with suppress(InputError):
-            return self.reader.load(name) if name and path and UNKNOWN not in name else None
+            beside = "" if self.image else self.reader.beside
+            return self.reader.load(name) or (self.reader.load(path.value, beside) if beside else None)
         return None
+
+    def _is_engine(self, name: str, words: Sequence[Word]) -> bool:
+        if not name.startswith(("python", "-m", "--module", *(each.engine for each in self.reader.known))):
+            return False
+        invocation = find_invocation(strings(words), self.reader.known)
+        return bool(invocation.program) and not invocation.wrappers
+
+    def _client(self, words: Sequence[Word], env: Mapping[str, Text], directory: str) -> list[Service]:
+        container = read_container(strings(words), 0)
+        if container is None:
+            return self.reader.follow(self.reader, words, env, directory)
+        if not words[container.image_at].text.value.strip(UNKNOWN):  # the image, or `$MORE_OPTIONS`
+            fewer = [*words[: container.image_at], *words[container.image_at + 1 :]]
+            if (other := read_container(strings(fewer), 0)) and any(
+                each.engine in other.image for each in self.reader.known
+            ):
+                return self._docker_run(fewer, other, env, directory)
+        return self._docker_run(words, container, env, directory)
 
     def _named_by(self, image: Image, words: Sequence[str]) -> Syntax | None:
         flags = {word.partition("=")[0] for word in words}
@@ -197,8 +214,10 @@ class Programs:
             (word.text.origins[0].spans for word in words[at:] if word.text and word.text.origins[0].spans), ()
         ):
             service.name = f"line {self.reader.contents[spans[0].file].count(chr(10), 0, spans[0].start) + 1}"
-        # sudo would drop a variable that is set before it, and takes one after its options.
-        place = words[at].place if launcher and "sudo" in launcher else first
+        place: object = first
+        if {"sudo", "time"} & set(launcher):  # the one would drop a variable before it, and the other is a keyword
+            whole = find_invocation(strings(words), self.reader.known)
+            place = words[whole.variables_at].place if whole.syntax and whole.variables_at else None
         if isinstance(place, Text):
             contents = self.reader.contents
             service.variable_places.append(lambda name, value: insert_before(contents, place, [f"{name}={value}"]))

@@ -11,7 +11,7 @@ from gpumon.deploy.text import Span, Text
 from gpumon.deploy.tree import Node, documents
 from gpumon.errors import InputError
 
-_MOST_STEPS = 50_000
+_MOST_STEPS = 10_000
 
 
 class Disk(Protocol):
@@ -36,6 +36,7 @@ class Reader:
     variable_files: set[str] = field(default_factory=set)
     mistyped: int = 0
     dead_ends: list[str] = field(default_factory=list)  # why an engine may have been missed
+    beside: str = ""  # the folder of a script that was named, from where it may be meant to run
     _steps: int = 0
 
     def load(self, path: str, directory: str = "/") -> str | None:

@@ -36,7 +36,8 @@ def run_script(programs: Programs, script: Text, scope: Scope) -> list[Service]:
     scope.conditional = programs.reader.conditional
     shell = _Shell(programs, scope)
     shell.block(syntax.parse(script))
-    if not shell.services:  # the call is computed, as in `"$1"`
+    if not shell.services and any(each.engine in script.value for each in programs.reader.known):
+        # The call is computed, as in `"$1"`.
         for name in list(shell.functions):
             shell.call(name, ())
     return shell.services

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from gpumon.command.command import Command
 from gpumon.command.shell import Unexpanded
@@ -89,7 +90,7 @@ class Service:
     flag_places: list[Callable[[Sequence[str]], Ways]] = field(default_factory=list)
     variable_places: list[Callable[[str, str], Ways]] = field(default_factory=list)
     key_places: list[Callable[[str], Key | None]] = field(default_factory=list)  # the key that a new flag would be
-    override: dict[str, object] | None = None  # of compose: the fields that make another file run it the same way
+    override: dict[str, Any] | None = None  # of compose: the fields that make another file run it the same way
 
     @cached_property
     def command(self) -> Command:
@@ -104,6 +105,8 @@ class Service:
         """One command that starts the engine as the file does."""
         names = [name for name in self.env if name in _HUB_VARIABLES or name in self.memory_env]
         known = [name for name in names if self.env[name].known and name not in self.command.env]
+        # What gpumon's own environment passes on says nothing about the file.
+        known = [name for name in known if self.image or any(origin.spans for origin in self.env[name].origins)]
         variables = [f"{name}={self.env[name]}" for name in known]
         own = self.command.argv
         if "--config" in own and any(isinstance(word.place, Key) for word in self.words):  # its flags are there already

@@ -20,7 +20,8 @@ def scalar(value: Any, like: Node | None = None) -> str:
     style = like.style if like and like.style in ("'", '"') else ""
     if not style and _PLAIN.fullmatch(value) and not Node("scalar", value=value).typed:
         return value
-    if style == "'" or '"' in value:
+    is_json = like is not None and like.content.lstrip("\ufeff \t\r\n").startswith("{")
+    if style == "'" or ('"' in value and not is_json):
         return "'" + value.replace("'", "''") + "'"
     return json.dumps(value, ensure_ascii=False)
 

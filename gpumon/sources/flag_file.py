@@ -97,27 +97,30 @@ class FlagFile:
             hints, command=redacted(self.command().argv), gpu=gpu, memory_limit=service.memory_limit
         )
 
+    def reconsider(self) -> None:
+        """Forgets which engine the last log was of."""
+        self._choices = self._named
+
     def choose_together(self) -> list[Command]:
         """Returns the engines that share a GPU with the chosen one. If all do, the last to start is chosen."""
         services = self.project.services
-        if (
-            self._choices
-            and len(choosing.sharing(services[self._choices[-1]], [services[at] for at in self._choices]))
-            == len(self._choices) - 1
-        ):
+        chosen = [services[at] for at in self._choices]
+        if chosen and choosing.sharing(chosen[-1], chosen) == chosen[:-1]:
             self._choices = self._choices[-1:]
         return [self.command(each) for each in choosing.sharing(self.service, services)]
 
-    def refuse_unknown_values(self) -> None:
+    def refuse_unknown_values(self, *, needs_model: bool) -> None:
         """With no log to say what they came to, the model and the numbers have to be known."""
         command = self.service.command
-        wanted = {str(command.model): "the model", **{str(command.flags[flag]): flag for flag in command.malformed}}
+        wanted = {str(command.flags[flag]): flag for flag in command.malformed}
+        wanted |= {str(command.model): "the model"} if needs_model else {}
         for word in self.service.words:
             subject = wanted.get(str(word)) or wanted.get(str(word).partition("=")[2])
             for origin in word.text.origins if subject else ():
                 if origin.written:
                     place = self._place(origin.spans[-1] if origin.spans else None)
                     remedy = "set it in the environment" if origin.unset else "give the command itself after --"
+                    remedy += ", or pass --model-config" * (subject == "the model")
                     raise InputError(f"{subject} {origin.lock}{place}; {remedy}")
 
     def _place(self, where: Span | None) -> str:
@@ -131,7 +134,6 @@ class FlagFile:
 
         Returns the number, which with `may_move` is that of the latest launch of an engine that was named.
         """
-        self._choices = self._named
         if may_move and not self._matches(run.launch(number)):
             number = next((each for each in reversed(run.numbered) if self._matches(run.launch(each))), number)
         launch = run.launch(number)

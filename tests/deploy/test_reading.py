@@ -163,6 +163,10 @@ def test_a_script(script, command):
             {"a.service": "[Service]\nExecStart=/usr/bin/docker run --rm --name %n \\\n  vllm/vllm-openai m\n"},
             "vllm serve m",
         ),
+        ({"a.service": "# SPDX-License-Identifier: MIT\n[Service]\nExecStart=/bin/vllm serve m"}, "/bin/vllm serve m"),
+        ({"d/a.sh": "source my.env\nvllm serve $M", "d/my.env": "M=m"}, "vllm serve m"),
+        ({"a.sh": "docker run $GPU_OPTIONS --rm vllm/vllm-openai m"}, "vllm serve m"),
+        ({"a.sh": "docker exec -d box bash -c 'vllm serve m'"}, "vllm serve m"),
         ({"job.slurm": "#SBATCH -N1\nsrun bash go.sh 4\n", "go.sh": "vllm serve m --seed $1"}, "vllm serve m --seed 4"),
         ({"up.sh": "docker compose -f d/c.yml up -d", "d/c.yml": LLM + "    command: m\n"}, "vllm serve m"),
         (

@@ -39,6 +39,14 @@ def versions(marked):
         ({"a.sh": "vllm serve m --«no-|»enable-prefix-caching --seed 1\n"}, {"--enable-prefix-caching": True}),
         ({"a.sh": 'vllm serve m --hf-overrides \'{"a": 1, "b": «2|3»}\'\n'}, {"--hf-overrides.b": 3}),
         ({"a.sh": 'vllm serve m --hf-overrides "{\\"a\\": 1«|, \\"b\\": 3»}"\n'}, {"--hf-overrides.b": 3}),
+        ({"a.sh": "env MAX_JOBS=«8|2» vllm serve m\n"}, {"MAX_JOBS": 2}),
+        ({"a.sh": "sudo -u a «|MAX_JOBS=2 »nohup vllm serve m\n"}, {"MAX_JOBS": 2}),
+        (
+            {
+                "p.json": r'{"apiVersion": "v1", "kind": "Pod", "a": {"command": ["vllm", "serve", "m"«|, "--hf-overrides", "{\"b\":3}"»]}}'
+            },
+            {"--hf-overrides.b": 3},
+        ),
         ({"a.sh": "export MAX_JOBS=«8|2»\nvllm serve m\n"}, {"MAX_JOBS": 2}),
         ({"a.sh": "«MAX_JOBS=8 |»vllm serve m\n"}, {"MAX_JOBS": None}),
         ({"a.sh": "docker run --rm \\\n  «|-e MAX_JOBS=2 \\\n  »vllm/vllm-openai m\n"}, {"MAX_JOBS": 2}),
@@ -164,6 +172,7 @@ def test_a_file_that_has_changed_or_cannot_be_replaced_whole_is_not_written(medd
             "my dir/c.yml": LLM
             + "    command:\n    - --api-key\n    - zq1\n    - --max-model-len\n    - '9'\n    - --seed\n"
         },
+        {"a.sh": 'API_KEY=zq1\nvllm serve m --api-key "$API_KEY"\n'},
         {"c.yml": LLM + "    command: m --max-model-len $L\n", ".env": "MINE=zq1\nL=9\nOURS=zq1\n"},
         {"p.yaml": POD + "    args: [m]\n  - env:\n    - value: zq1\n      name: DB_PASSWORD\n"},
         {"a.sh": "echo 1\necho 2\ncurl -H 'Authorization: Bearer zq1' x\nvllm serve m\necho 3\necho 4\necho 5\n"},

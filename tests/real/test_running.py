@@ -134,7 +134,9 @@ def test_fit_brings_vllm_to_serving_through_a_script(bench, vllm):
     run = bench.gpumon("fit", "--stop-when-ready", "--write", command=["./serve.sh"])
     assert run.wait(2 * LAUNCH) == 0
     assert len(run.records("started")) == 2 and READY in run.stderr
-    assert script.read_text() == f"#!/bin/bash\nLEN=${{LEN:-{run.report['flags']['--max-model-len']}}}\n{launch}"
+    cache, length = (str(run.report["flags"][flag]) for flag in ("--kv-cache-memory-bytes", "--max-model-len"))
+    written = script.read_text().replace(cache, "64M").replace(f":-{length}}}", ":-8192}")
+    assert written == f"#!/bin/bash\nLEN=${{LEN:-8192}}\n{launch}" != script.read_text()
 
 
 def test_fit_brings_sglang_to_serving_in_at_most_three(bench, sglang):

@@ -104,7 +104,11 @@ class Trial:
                     (copy := folder / str(number)).write_bytes(encoded(content))
                     shutil.copymode(file, copy)
                     volumes.append(f"{copy}:{Path(target, Path(file).relative_to(real))}:ro")
-        fields = {**service.override, **({"volumes": volumes} if volumes else {})}
+        before = self.file.service.override or {}
+        fields = {key: value for key, value in service.override.items() if value != before.get(key)}
+        if "environment" in fields:
+            fields["environment"] = dict(fields["environment"].items() - before["environment"].items())
+        fields |= {"volumes": volumes} if volumes else {}
         (override := folder / "override.yaml").write_text(json.dumps({"services": {service.part: fields}}, indent=2))
         files = [*([] if call.files else self.file.compose_files(call)), str(override)]
         return (*self._argv[: call.at], *(word for name in files for word in ("-f", name)), *self._argv[call.at :])
