@@ -22,7 +22,7 @@ from gpumon.tui.charts import BLOCKS
 from gpumon.tui.replay_app import ReplayApp
 
 DEMO = "vllm-shared-gpu"
-SIZE = (120, 44)
+SIZE = (120, 48)
 WIDE, HIGH, MARGIN = 9, 20, 14  # pixels: a cell, and the frame
 FONTS = "'Fira Code','SF Mono',Menlo,Consolas,'DejaVu Sans Mono',monospace"
 STROKES = {
@@ -96,6 +96,7 @@ async def main() -> None:
     with resources.as_file(resources.files("gpumon.recordings") / f"{DEMO}.jsonl") as path:
         records = list(read_records([path], every_line=True))
     playback = Playback(lambda: records, records[-1].t)
+    playback.toggle_pause()
     playback.seek(playback.duration - 3.5)
     monitor = Monitor(playback)
     while monitor.pump():

@@ -1,6 +1,7 @@
 """Textual's driver, made to draw on standard output in whatever encoding that has, and to outlive its terminal."""
 
 import codecs
+import os
 import sys
 from contextlib import suppress
 from typing import Any, TextIO
@@ -69,6 +70,12 @@ class Terminal(LinuxDriver):
 
     def run_input_thread(self) -> None:
         """Textual reads keys as strict UTF-8. One in another encoding is dropped, and does not close the screen."""
-        while not self.exit_event.is_set():
+        while True:
             with suppress(UnicodeDecodeError):
                 super().run_input_thread()
+                return
+
+    def resume_application_mode(self) -> None:
+        """A hang-up comes with SIGCONT. Textual would start a second input thread on it, and stop only that one."""
+        if os.isatty(self.fileno):
+            super().resume_application_mode()
