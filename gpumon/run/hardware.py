@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from gpumon.records import Gpu, Host, Machine, Memory, Neighbour, Process, Processes, Sensors
+from gpumon.run.ray import is_trainer_title
 from gpumon.run.series import Series
 
 _ENDED_KEPT = 256
@@ -26,6 +27,7 @@ class Hardware:
         self.machine = Machine(0.0)
         self.used: defaultdict[int, Series] = defaultdict(Series)  # by GPU index
         self.used_by_engine: defaultdict[int, Series] = defaultdict(Series)
+        self.used_by_trainer: defaultdict[int, Series] = defaultdict(Series)
         self.used_by_others: defaultdict[int, Series] = defaultdict(Series)
         self.utilization: defaultdict[int, Series] = defaultdict(Series)  # percent
         self.power: defaultdict[int, Series] = defaultdict(Series)  # watts
@@ -130,7 +132,9 @@ class Hardware:
     def _sum_roles(self, record: Processes) -> None:
         sums: defaultdict[tuple[int | None, str], int] = defaultdict(int)
         for process in record.rows:
-            sums[process.gpu, process.role] += process.used or 0
+            trains = process.role != "other" and is_trainer_title(process.name)
+            sums[process.gpu, "trainer" if trains else process.role] += process.used or 0
         for gpu in self.gpus:
             self.used_by_engine[gpu.index].add(record.t, sums[gpu.index, "engine"])
+            self.used_by_trainer[gpu.index].add(record.t, sums[gpu.index, "trainer"])
             self.used_by_others[gpu.index].add(record.t, sums[gpu.index, "other"])
