@@ -220,7 +220,7 @@ def _neighbours_note(model: ForwardModel) -> str | None:
 
 
 def _price_of_another_model(model: ForwardModel) -> float:
-    """Where the weights all but fill the GPU, flags can give a toy at best. Where they are unknown, flags come first."""
+    """Where the weights all but fill the GPU, flags give a toy at best. Where they are unknown, flags come first."""
     if model.weights and model.total and model.total.size - model.weights.size < margins.ROOM_TO_SERVE:
         return Price.MODEL - 0.4
     return Price.MODEL + (0.3 if model.lacks("budget") and not (model.weights or model.has_figures) else 0)

@@ -1,7 +1,7 @@
 """SGLang's own checks, in words."""
 
 from gpumon.engines.figures import count
-from gpumon.engines.forward import NEED_COMMAND, NEED_CONFIG
+from gpumon.engines.forward import NEED_COMMAND, NEED_CONFIG, NEED_GPU
 from gpumon.engines.margins import ROUNDING
 from gpumon.engines.sglang.defaults import Era
 from gpumon.engines.sglang.forward import SglangModel
@@ -45,7 +45,8 @@ def describe(model: SglangModel) -> str:
 def missing(model: SglangModel) -> list[str]:
     sizing = model.failed("budget", "state") and not model.has_pools
     lacking = {
-        NEED_COMMAND: FRACTION not in model.flags or (sizing and model.hybrid and not model.complete),
+        NEED_COMMAND: not model.complete and (FRACTION not in model.flags or (sizing and model.hybrid)),
+        NEED_GPU: model.complete and FRACTION not in model.flags and not model.total,
         NEED_CONFIG: not model.on.shape and ((sizing and model.hybrid and not model.slot) or model.culprit == "draft"),
         "the log's 'Load weight begin' and 'Load weight end' lines": sizing and model.left is None,
     }

@@ -42,6 +42,8 @@ class VllmModel(VllmStartup):
             *self._headroom_checks(flags, cache, saving, shrink),
         )
         roomy = min(0.1 * card, margins.ROOMY_TOKENS * (self.kv_bytes_per_token or USUAL_TOKEN))
+        if self.failed("budget", "free") and not self.demand.is_known and LENGTH in self.flags:
+            roomy = max(roomy, self.demand.length * USUAL_TOKEN)  # the likelier that one full request fits
         return Trial(checks, cache.likely, need.likely if self.pinned else roomy)
 
     def _growth(self, flags: Flags, saving: Saving) -> Guess:
