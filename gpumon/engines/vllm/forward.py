@@ -15,6 +15,7 @@ from gpumon.engines.guess import Guess
 from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
 from gpumon.engines.vllm.cache import longest_length
 from gpumon.engines.vllm.defaults import LATEST_RELEASE
+from gpumon.engines.vllm.estimates import has_full_graphs
 from gpumon.engines.vllm.footprint import Saving
 from gpumon.engines.vllm.ledger import predicted_ledger
 from gpumon.engines.vllm.settings import BATCH, BLOCKS, CPU_CACHE, EAGER, LENGTH, SEQUENCES, UTILIZATION
@@ -38,6 +39,7 @@ class VllmModel(VllmStartup):
             *self._start_checks(flags, saving),
             *([self._crash(saving.weights, shrink)] if self.failed("peak") else []),
             self._cache_check(cache, growth, need),
+            *self._state_checks(flags, cache),
             *self._load_checks(flags, cache, need),
             *self._headroom_checks(flags, cache, saving, shrink),
         )
@@ -102,6 +104,15 @@ class VllmModel(VllmStartup):
 
     def _jitter(self, cache: Guess) -> Guess:
         return Guess(0, 0 if self.pinned else margins.CACHE_JITTER * abs(cache.likely))
+
+    def _state_checks(self, flags: Flags, cache: Guess) -> Iterator[Check]:
+        """From 0.21 a hybrid model's full graphs need a block for each sequence. Here the log has not counted them."""
+        if self.state_blocks is not None or not (self.on.shape and self.on.shape.has_state) or self.settings.cpu:
+            return
+        layout, checked = self.demand.layout(flags), self.since(0, 21) or self.settings.regime == "extensible"
+        if layout and checked and SEQUENCES in self.flags and has_full_graphs(self.on, flags):
+            spare = cache.minus(Guess(layout.block_bytes * (count(flags, SEQUENCES) or 1)))
+            yield Check("state", "state_cache_too_large", spare, granted=self.has_cache)
 
     def _load_checks(self, flags: Flags, cache: Guess, need: Guess) -> Iterator[Check]:
         if self.largest_media:

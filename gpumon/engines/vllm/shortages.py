@@ -22,7 +22,8 @@ def describe(model: VllmModel) -> str:
         case "cache":
             return _short_cache(model)
         case "state":
-            blocks, sequences = model.state_blocks or 0, count(model.flags, SEQUENCES) or 0
+            layout, sequences = model.demand.layout(model.working), count(model.flags, SEQUENCES) or 0
+            blocks = model.state_blocks or (layout.blocks(model.own_cache.likely) if layout else 0)
             return f"Each request needs a block of recurrent state, and {blocks:,} blocks fit, not {sequences:,}."
         case "batch":
             batch = f"{BATCH} is {count(model.working, BATCH):,}"
