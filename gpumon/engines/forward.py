@@ -173,6 +173,11 @@ class ForwardModel:
         return self.shortage is not None and self.shortage.cause == cause and not self.shortage.predicted
 
     @property
+    def crashed_before_serving(self) -> bool:
+        """So whatever comes after the cache has yet to fit, although the cache did."""
+        return self.failed("headroom") and not self.failed_as("runtime_oom")
+
+    @property
     def failed_beside_weights(self) -> bool:
         """The model had loaded, or nearly, and what comes with it did not."""
         return self.failed("weights") and self.culprit in ("draft", "adapters")

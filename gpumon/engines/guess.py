@@ -1,4 +1,4 @@
-"""A figure with its doubt, taken to be normally distributed."""
+"""A figure with its doubt, which is one standard deviation."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpumon.engines.estimate import Estimate
 
 _NINE_IN_TEN = 2 * 1.645  # standard deviations that an estimate's range spans
+_LOGISTIC_SLOPE = 1.6  # that of the normal distribution at its middle
 
 
 class Guess(NamedTuple):
@@ -47,7 +48,7 @@ class Guess(NamedTuple):
         if doubt <= 0:
             return self
         cut = (limit - self.likely) / doubt
-        shift = math.exp(-cut * cut / 2) / math.sqrt(2 * math.pi) / _chance_above(cut)
+        shift = math.sqrt(2 / math.pi) * math.exp(-cut * cut / 2) / math.erfc(cut / math.sqrt(2))
         return Guess(self.likely + doubt * shift, doubt * math.sqrt(1 - shift * (shift - cut)))
 
     def below(self, limit: float) -> "Guess":
@@ -55,10 +56,9 @@ class Guess(NamedTuple):
 
     @property
     def risk(self) -> float:
-        """Minus the logarithm of the chance that it is positive. Risks add up, and go on growing where hope ends."""
-        cut = -self.likely / max(self.doubt, 1e-9)
-        return -math.log(_chance_above(cut)) if cut < 30 else cut * cut / 2 + 5
+        """Minus the logarithm of the chance that it is positive. Risks add up, and go on growing where hope ends.
 
-
-def _chance_above(cut: float) -> float:
-    return math.erfc(cut / math.sqrt(2)) / 2
+        The distribution is logistic, as large errors are commoner than a normal one would have them.
+        """
+        cut = -_LOGISTIC_SLOPE * self.likely / max(self.doubt, 1e-9)
+        return max(cut, 0) + math.log1p(math.exp(-abs(cut)))

@@ -99,7 +99,9 @@ class Vllm:
         lines.append(f"Maximum concurrency for {length:,} tokens per request: {tokens / length:.2f}x")
         free -= cache
         if not flags.get("--enforce-eager"):
-            graphs = self.graphs * (0.1 + 0.9 * min(2 * sequences, flags.get("--max-cudagraph-capture-size", 512)) / 512)
+            graphs = self.graphs * (
+                0.1 + 0.9 * min(2 * sequences, flags.get("--max-cudagraph-capture-size", 512)) / 512
+            )
             if free < graphs:
                 return crash("capture_model", 0.05, 0.02), "headroom"
             lines.append(f"Graph capturing finished in 9 secs, took {graphs:.2f} GiB")
@@ -164,7 +166,12 @@ class Sglang:
         lines += logs.sglang_ready(int(pool / TOKEN), free=round(free, 2))
         if free < (asked := self.activations * flags["--chunked-prefill-size"] / 8192):
             frame = logs.frame("run_batch", "sglang/srt/managers/scheduler.py")
-            return [*lines, logs.CRASHED, frame, _oom(self.total, free % (asked / 4), asked / 4, self.others)], "headroom"
+            return [
+                *lines,
+                logs.CRASHED,
+                frame,
+                _oom(self.total, free % (asked / 4), asked / 4, self.others),
+            ], "headroom"
         return None
 
 

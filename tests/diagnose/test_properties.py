@@ -23,7 +23,11 @@ ENGINES = pytest.mark.parametrize("kind", [Vllm, Sglang])
 FUTILE = {
     "free": {("--gpu-memory-utilization", "raise")},
     "peak": {("--gpu-memory-utilization", "lower")},
-    "budget": {("--gpu-memory-utilization", "lower"), ("--mem-fraction-static", "lower"), ("--context-length", "lower")},
+    "budget": {
+        ("--gpu-memory-utilization", "lower"),
+        ("--mem-fraction-static", "lower"),
+        ("--context-length", "lower"),
+    },
     "cache": {("--gpu-memory-utilization", "lower")},
     "headroom": {("--gpu-memory-utilization", "raise"), ("--mem-fraction-static", "raise")},
 }
@@ -135,7 +139,9 @@ def absurd_run(chance):
         return chance.choice([0, -1, 0.001, 0.5, 1, 3, 80, 1e9])
 
     def junk(*keys):
-        return {key: chance.choice([number(), number(), None, True, "x", "auto"]) for key in keys if chance.random() < 0.5}
+        return {
+            key: chance.choice([number(), number(), None, True, "x", "auto"]) for key in keys if chance.random() < 0.5
+        }
 
     vllm = ("gpu_memory_utilization", "max_model_len", "max_num_seqs", "kv_cache_memory_bytes", "tensor_parallel_size")
     sglang = ("mem_fraction_static", "max_running_requests", "max_mamba_cache_size", "speculative_algorithm", "tp_size")
@@ -170,7 +176,9 @@ def assert_consistent(report, given):
     diagnosis = report.diagnosis
     options = {"--gpu": given.get("gpu"), "--model-config": given.get("config")}
     options["--command"] = given.get("command") and report.engine and given["command"].startswith(report.engine)
-    assert not [option for option, value in options.items() if value and any(option in each for each in diagnosis.missing)]
+    assert not [
+        option for option, value in options.items() if value and any(option in each for each in diagnosis.missing)
+    ]
     assert not logs.avoided(diagnosis) & {moves[0] for moves in logs.moves(diagnosis) if len(moves) == 1}
     short = diagnosis.cause != "none" or any(each.id in ("earlier_pressure", "queue") for each in report.findings)
     assert not (short and "memory is fine" in diagnosis.summary)

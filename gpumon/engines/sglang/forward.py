@@ -106,7 +106,8 @@ class SglangModel(SglangStartup):
         unlogged = 0 if self.spare is None else self.spare - self.own_start.spare
         # A fix answers for the slack that it takes, and not for what the user had left before.
         untouched = (number(start.flags, FRACTION) or 0) <= self.number(FRACTION)
-        is_users_own = self.has_pools or (untouched and self.failed("budget", "state", "peak", "weights"))
+        passed = self.has_pools and not self.crashed_before_serving
+        is_users_own = passed or (untouched and self.failed("budget", "state", "peak", "weights"))
         yield Check("headroom", "graph_capture_oom", Guess(start.spare + unlogged).minus(needed, doubt), is_users_own)
 
     def _backlog_checks(self, start: Start) -> Iterator[Check]:

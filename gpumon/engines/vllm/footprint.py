@@ -56,6 +56,9 @@ class Footprint:
             self._savings[key] = self._saving({**self.flags, **changed}) if changed else Saving(Guess(0), Guess(0), 1)
         return self._savings[key]
 
+    def sampler(self, flags: Flags) -> float:
+        return self._own_sampler * self.shrink("sampler", flags)
+
     def shrink(self, site: Site | None, flags: Flags) -> float:
         """The share of its size that these flags leave to whatever allocates there."""
         old, new = _as_run(self.settings, self.flags), _as_run(self.settings, flags)
@@ -101,6 +104,10 @@ class Footprint:
     def _sized(self) -> ModelOnCard:
         """With a checkpoint of the size that was loaded, where its own is not known."""
         return replace(self.on, checkpoint=self.on.checkpoint or int(self.weights * ranks_of(self.flags)))
+
+    @cached_property
+    def _own_sampler(self) -> int:
+        return estimates.overhead(self.on, self.flags)["sampler"].likely
 
     @cached_property
     def _formula(self) -> int:

@@ -152,13 +152,16 @@ class VllmModel(VllmStartup):
         if self.settings.regime == "extensible" and not self.pinned:
             return  # it measures what is left
         share = margins.UNPROFILED_SHARE + (margins.UNDER_LOAD_SHARE if self.failed("load") else 0)
-        outside = Guess(uncharged, graphs.doubt).times(saving.graphs).plus(Guess(share * card))
+        warm_up = Guess.roughly(margins.SECOND_WARM_UP * self.footprint.sampler(flags), 1)
+        outside = Guess(uncharged, graphs.doubt).times(saving.graphs).plus(warm_up, Guess(share * card))
         doubts = Guess(0, margins.UNPROFILED_DOUBT), Guess(0, 0 if self.free else margins.UNSEEN_NEIGHBOUR_DOUBT)
         spare = left.minus(outside.times(self.end not in ("floor", "low")), *(each.times(card) for each in doubts))
         cause: Cause = "kv_allocation_oom" if self.pinned else "warmup_oom"
         # A fix answers for the headroom that it takes, and not for what the user had left before.
         is_users_own = self.failed("budget", "cache", "state", "peak", "weights") and freed.likely >= 0
-        yield Check("headroom", cause, spare, granted=is_users_own or self.has_cache)
+        yield Check(
+            "headroom", cause, spare, granted=is_users_own or (self.has_cache and not self.crashed_before_serving)
+        )
 
     def predict(self, changed: Flags) -> Prediction:
         flags, saving = {**self.working, **changed}, self.saving(changed)
