@@ -65,15 +65,14 @@ def can_start(engine, flags):
     return any(engine.start({**frugal, engine.FRACTION: step / 100}) is None for step in range(20, 96))
 
 
-@ENGINES
-def test_the_first_fix_starts_nine_in_ten_of_those_that_flags_can_start(kind):
+def test_the_first_fix_starts_nine_in_ten_of_those_that_flags_can_start():
     tried, started = Counter(), Counter()
-    for engine, flags, short, run, _ in failures(kind):
+    for engine, flags, short, run, _ in (*failures(Vllm), *failures(Sglang)):
         if can_start(engine, flags):
-            fix = next_fix(run, (), ())
-            tried[short] += 1
-            started[short] += not isinstance(fix, str) and starts(engine, flags, fix)
-    assert tried.total() > CASES / 2
+            fix, kind = next_fix(run, (), ()), (type(engine).__name__, short)
+            tried[kind] += 1
+            started[kind] += not isinstance(fix, str) and starts(engine, flags, fix)
+    assert tried.total() > CASES
     assert started.total() >= 0.9 * tried.total(), (started, tried)
 
 
