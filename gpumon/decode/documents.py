@@ -212,7 +212,8 @@ def _is_bare_table(rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _table_document(text: str, delimiter: str, names: Sequence[str], skipped: int) -> Document:
-    rows = list(_rows(text, delimiter))[skipped:]
+    last = len(names) - 1  # which takes the rest of a row whose delimiters were not quoted
+    rows = [(number, [*row[:last], delimiter.join(row[last:])]) for number, row in _rows(text, delimiter)][skipped:]
     entries = [Entry(dict(zip(names, row, strict=False)), line=number) for number, row in rows if row != names]
     cut = not text.endswith("\n") and delimiter != "\t" and text.count('"') % 2 == 1
     return Document("a table", entries, cut)
@@ -220,7 +221,8 @@ def _table_document(text: str, delimiter: str, names: Sequence[str], skipped: in
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Those that hold anything, each with the number of its first line."""
-    rows = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter)
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_its_fields(text) else csv.QUOTE_MINIMAL
+    rows = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, quoting=quoting)
     while True:
         number = rows.line_num + 1
         try:
@@ -231,3 +233,11 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
             continue
         if any(row):
             yield number, row
+
+
+def _quotes_its_fields(text: str) -> bool:
+    """Between tabs, a message that opens with a quote mark may be nothing more."""
+    try:
+        return all(row is not None for row in csv.reader(io.StringIO(text, newline="\n"), delimiter="\t", strict=True))
+    except csv.Error:
+        return False

@@ -23,7 +23,7 @@ class Event(Struct, frozen=True):
     """An event with the name and line of an earlier one replaces it: the rest of a wrapped message has arrived."""
 
     name: str
-    table: str  # "vllm", "sglang", "torch" or "host"
+    table: str  # an engine's, or another of those in parsers/
     kind: Kind
     phase: PhaseName | None  # the phase that the engine is in once this line is printed
     values: dict[str, Any]  # sizes in bytes; a group that did not match is absent

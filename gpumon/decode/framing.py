@@ -9,7 +9,7 @@ from gpumon.decode.redact import PLACEHOLDER, redact_line
 from gpumon.decode.text import uncoloured
 from gpumon.records import Line
 
-MAX_LINE = 128 << 10  # bytes; the longest real line, SGLang's dump of its settings, has about 20,000
+MAX_LINE = 128 << 10  # bytes; the longest real line, an engine's dump of its settings, has about 20,000
 CUT_MARK = " [cut]"
 
 _BREAK = re.compile(rb"([\r\n])")

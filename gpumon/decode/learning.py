@@ -1,112 +1,31 @@
 """Learns a prefix of no known form from the lines that show where it ends, and strips it from all of them.
 
-A line shows that when a landmark follows the prefix: an engine's header, a frame, an exception. What the prefix said
-of the time, the rank and (where there are several) the replica is put back in a form that `prefixes` knows.
+A line shows that when a landmark follows the prefix: an engine's header, a frame, an exception.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import NamedTuple
+from functools import cache
 
-from gpumon.decode.conventions import LEVEL, TIME
-from gpumon.decode.envelopes import stamp_text
-from gpumon.decode.prefixes import DATED, NAMED_DAY, RANK, any_header, are_known_prefixes, header_at, take_apart
+from gpumon.decode.conventions import LEVEL
+from gpumon.decode.prefix_forms import LONGEST, TOKEN, Form, Sample, kinds_of
+from gpumon.decode.prefixes import any_header, are_known_prefixes, header_at, take_apart
 from gpumon.decode.quotes import is_quotation
 from gpumon.decode.tables import bundled_rows
 
-_LONGEST = 1000  # characters of a prefix; Loki's labels may fill hundreds
 _WINDOWS, _WINDOW = 8, 100  # so many runs of so many lines of a block are learnt from
 _CONVINCING = 20  # headers with nothing unknown before them, after which no prefix is looked for
 _MOST_STACKED = 3
 _MOST_LINES = 0.6  # the share of lines that must have a prefix for which the evidence is weak
 _ALL_LINES = 0.9
 
-_STAMP = rf"{DATED}|{NAMED_DAY}|{TIME}|1\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?\b"
-_KINDS = {
-    "stamp": _STAMP,
-    "square": r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]",
-    "round": r"\([^()]*\)",
-    "curly": r'\{(?:[^{}"]|"[^"]*")*\}',
-    "quoted": r'"[^"]*"',
-    "word": r"\w[\w.@/-]*",
-    "blank": r"[ \t]+",
-}
-_TOKEN = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()) + "|."
-_VARYING = rf"(?i)\b(?:{LEVEL}|notice|default|(?:std)?(?:out|err)|[a-z])\b"  # from line to line of one stream
-
-
-class _Sample(NamedTuple):
-    lead: str  # what stands before the landmark
-    line: str
-    sure: bool  # the landmark cannot be part of a sentence
-
-
-class _Form:
-    """Prefixes with the same sequence of words, brackets and punctuation."""
-
-    def __init__(self, kinds: tuple[str, ...], samples: Sequence[_Sample]) -> None:
-        self.kinds, self.samples = kinds, samples
-        self.pervasive = False  # nearly every line has the form, so that its words need not be familiar
-        self._naming: list[int] = []
-        tokens = (f"({_KINDS[kind]})" if kind in _KINDS else re.escape(kind) for kind in kinds)
-        ending = r"(?![\w.@/-])" if kinds[-1] == "word" else ""
-        self._pattern = re.compile(rf"[ \t]*{''.join(tokens)}{ending}")
-        self._fields = [at for at, kind in enumerate(kind for kind in kinds if kind in _KINDS) if kind != "blank"]
-        self._stamped = "stamp" in kinds
-        self._familiar: list[set[str]] = [set() for _ in self._fields]
-        self._gaps: dict[int, int] = {}  # the blanks after it, by its width: labels may be padded to a column
-        for sample in samples:
-            if match := self._pattern.match(sample.lead):
-                for familiar, value in zip(self._familiar, self._values(match), strict=True):
-                    familiar.add(_shape(value))
-                rest = sample.lead[match.end() :]
-                gap = len(rest) - len(rest.lstrip())
-                self._gaps[match.end()] = min(gap, self._gaps.get(match.end(), gap))
-        self._least_gap = min(self._gaps.values(), default=1)
-
-    @property
-    def punctuated(self) -> bool:
-        return self.kinds[-1] not in ("word", "stamp")
-
-    def share(self, lines: Sequence[str], *, familiar: bool = True) -> float:
-        return sum(bool(self.match(line) if familiar else self._pattern.match(line)) for line in lines) / len(lines)
-
-    def match(self, line: str) -> re.Match[str] | None:
-        match = self._pattern.match(line, 0, _LONGEST)
-        if match is None or self.pervasive:
-            return match
-        known = [_shape(value) in seen for value, seen in zip(self._values(match), self._familiar, strict=True)]
-        return match if 2 * sum(known) >= len(known) and (self.punctuated or known[-1]) else None
-
-    def stripped(self, line: str, match: re.Match[str]) -> str:
-        rest = line[match.end() :]
-        gap = min(self._gaps.get(match.end(), self._least_gap), len(rest) - len(rest.lstrip(" \t")))
-        name = "/".join(self._values(match)[at] for at in self._naming)
-        container = re.sub(r"[^\w.-]+", "-", name).strip("-._") + " | " if name else ""
-        rank = " ".join(re.findall(rf"\b{RANK}\b", match[0]))
-        return container + _known_stamp(match[0]) + (rank and f"[{rank}]: ") + rest[gap:]
-
-    def learn_replicas(self, lines: Sequence[str]) -> None:
-        """A field names a replica if the same banner stands behind two of its values."""
-        for keyword in (keyword for row in bundled_rows() if row.kind == "banner" for keyword in row.keywords):
-            values = [self._values(match) for line in lines if keyword in line and (match := self.match(line))]
-            for at, column in enumerate(zip(*values, strict=True)):
-                if at not in self._naming and len({_name(value) for value in column} - {""}) > 1:
-                    every = {self._values(match)[at] for line in lines if (match := self.match(line))}
-                    self._naming += [at] * (2 * len(every) <= len(lines) and not re.search(TIME, column[0]))
-
-    def _values(self, match: re.Match[str]) -> list[str]:
-        groups = match.groups()
-        return [groups[at] for at in self._fields]
-
 
 class PrefixLearner:
     """Takes the blocks of one file in turn."""
 
     def __init__(self) -> None:
-        self._layers: list[list[_Form]] = []
+        self._layers: list[list[Form]] = []
         self._headers = 0
 
     def strip(self, data: bytes) -> bytes:
@@ -139,7 +58,7 @@ def _sampled_lines(data: bytes) -> list[str]:
         starts = [0, *(data.find(b"\n", len(data) * part // _WINDOWS) + 1 for part in range(1, _WINDOWS))]
         lines = [line for at in starts for line in data[at : at + 500 * _WINDOW].split(b"\n", _WINDOW)[:-1]]
         lines += data[-500 * _WINDOW :].rsplit(b"\n", _WINDOW)[1:]
-    texts = (line[: 2 * _LONGEST].decode(errors="replace").lstrip("\ufeff") for line in lines)
+    texts = (line[: 2 * LONGEST].decode(errors="replace").lstrip("\ufeff") for line in lines)
     return [text for text in texts if text.strip("\0\r ")]
 
 
@@ -154,23 +73,23 @@ def _landmarks() -> re.Pattern[str]:
 
 
 def has_landmark(text: str) -> bool:
-    return _landmarks().search(text, 0, _LONGEST) is not None
+    return _landmarks().search(text, 0, LONGEST) is not None
 
 
-def _sample(line: str) -> _Sample | None:
+def _sample(line: str) -> Sample | None:
     """Without a lead, if the line's prefixes are all known."""
-    found = _landmarks().search(line, 0, _LONGEST)
+    found = _landmarks().search(line, 0, LONGEST)
     if found is None:
         return None
     sure = bool(found["header"] or found["frame"])
     if found["header"] and _is_bare_stamp(found[0]):  # which a carrier may have written, too
-        later = _landmarks().search(line, found.end() - 1, _LONGEST)
+        later = _landmarks().search(line, found.end() - 1, LONGEST)
         if later and (later.start() <= found.end() or later["header"] or later["frame"] or later["process"]):
             found, sure = later, False
     lead = line[: found.start()]
     if are_known_prefixes(line, len(lead)):
-        return _Sample("", line, sure)
-    return _Sample(lead, line, sure) if _may_be_prefix(lead) and not is_quotation(take_apart(line)) else None
+        return Sample("", line, sure)
+    return Sample(lead, line, sure) if _may_be_prefix(lead) and not is_quotation(take_apart(line)) else None
 
 
 def _is_bare_stamp(text: str) -> bool:
@@ -182,17 +101,17 @@ def _is_bare_stamp(text: str) -> bool:
 
 def _may_be_prefix(lead: str) -> bool:
     """A progress bar is none, and neither is text that opens a quotation."""
-    return not re.search(r"\d%|it/s|s/it|\r", lead) and not {*"'\"{[("}.intersection(_kinds(lead))
+    return not re.search(r"\d%|it/s|s/it|\r", lead) and not {*"'\"{[("}.intersection(kinds_of(lead))
 
 
-def _line_numbers(lines: Sequence[str]) -> list[_Sample]:
+def _line_numbers(lines: Sequence[str]) -> list[Sample]:
     """`grep -n` numbers lines as `srun --label` numbers tasks, but no number comes twice."""
     numbered = {match[0]: line for line in lines if (match := re.match(r" *\d{1,9}: ?(?!\d\d:)", line))}
     enough = len(numbered) >= max(3, _ALL_LINES * len(lines))
-    return [_Sample(lead, line, sure=True) for lead, line in numbered.items()] if enough else []
+    return [Sample(lead, line, sure=True) for lead, line in numbered.items()] if enough else []
 
 
-def _by_keywords(lines: Sequence[str], samples: Sequence[_Sample]) -> list[_Sample]:
+def _by_keywords(lines: Sequence[str], samples: Sequence[Sample]) -> list[Sample]:
     """For a fragment with no landmark: what stands before the start of a message that the tables know."""
     if samples or not 1 < len(lines) <= _WINDOW:
         return []
@@ -202,43 +121,45 @@ def _by_keywords(lines: Sequence[str], samples: Sequence[_Sample]) -> list[_Samp
         at = min((line.index(keyword) for keyword in keywords if keyword in line), default=0)
         start = len(line.rstrip()) - len(take_apart(line).message)
         if at > start and line[at].isupper() and not line[at - 1].isalnum() and _may_be_prefix(line[:at]):
-            found.append(_Sample(line[:at], line, sure=False))
+            found.append(Sample(line[:at], line, sure=False))
     return found
 
 
-def _forms(samples: Sequence[_Sample], lines: Sequence[str]) -> list[_Form]:
+def _forms(samples: Sequence[Sample], lines: Sequence[str]) -> list[Form]:
     """The outermost prefixes that the lines bear out. Whatever stands behind them is for another round."""
     by_kinds = defaultdict(list)
     for sample in samples:
-        by_kinds[_kinds(sample.lead)].append(sample)
+        by_kinds[kinds_of(sample.lead)].append(sample)
     commonest = [kinds for kinds, _ in Counter({k: len(v) for k, v in by_kinds.items()}).most_common(8) if kinds]
-    candidates: list[_Form] = []
+    candidates: list[Form] = []
     for kinds in sorted(commonest, key=len):
         if not any(form.match(by_kinds[kinds][0].line) for form in candidates):
-            candidates.append(_widest(_Form(kinds, by_kinds[kinds]), lines))
+            candidates.append(_widest(Form(kinds, by_kinds[kinds]), lines))
     share = sum(form.share(lines) for form in candidates)
     forms = [form for form in candidates if _is_borne_out(form, lines, share)]
     for form in forms:
         form.learn_replicas(lines)
+        if not _landmarks().match(form.samples[0].line):
+            form.bare_start = _landmarks()
     return forms
 
 
-def _widest(form: _Form, lines: Sequence[str]) -> _Form:
+def _widest(form: Form, lines: Sequence[str]) -> Form:
     """The form, or a start of it that more lines have."""
     form.pervasive = form.punctuated and form.share(lines, familiar=False) >= _ALL_LINES
     share, (lead, line, _) = form.share(lines), form.samples[0]
     indent = len(lead) - len(lead.lstrip())
-    for count, token in reversed(list(enumerate(re.finditer(_TOKEN, lead.strip())))):
+    for count, token in reversed(list(enumerate(re.finditer(TOKEN, lead.strip())))):
         if token.lastgroup == "blank" and share < 1:
             if are_known_prefixes(line, indent + token.end()) or _is_bare_stamp(lead[: token.end()]):
                 break
-            start = _Form(form.kinds[:count], form.samples)
+            start = Form(form.kinds[:count], form.samples)
             if start.share(lines) > max(_ALL_LINES, share):
                 form, share = start, start.share(lines)
     return form
 
 
-def _is_borne_out(form: _Form, lines: Sequence[str], share_of_all: float) -> bool:
+def _is_borne_out(form: Form, lines: Sequence[str], share_of_all: float) -> bool:
     share, (lead, line, _) = form.share(lines), form.samples[0]
     if any(sample.sure for sample in form.samples):
         return share * len(lines) > 1.5 or share_of_all >= _MOST_LINES
@@ -249,35 +170,9 @@ def _is_borne_out(form: _Form, lines: Sequence[str], share_of_all: float) -> boo
     return share_of_all >= _MOST_LINES and share >= _MOST_LINES / 3
 
 
-def _stripped(line: str, forms: Sequence[_Form]) -> str:
+def _stripped(line: str, forms: Sequence[Form]) -> str:
     line = line.lstrip("\ufeff")
     for form in forms:
-        if match := form.match(line):
-            # A line that was written without the prefix may look as if it had one.
-            if _landmarks().match(line) and not _landmarks().match(form.samples[0].line):
-                return line
-            return form.stripped(line, match)
+        if (stripped := form.stripped(line)) is not None:
+            return stripped
     return line
-
-
-def _kinds(lead: str) -> tuple[str, ...]:
-    return tuple(token.lastgroup or token[0] for token in re.finditer(_TOKEN, lead.strip()))
-
-
-@lru_cache(maxsize=1024)
-def _shape(value: str) -> str:
-    """Without what changes from line to line."""
-    return re.sub(r"[\W_]*(?:[A-Za-z]*\d[A-Za-z0-9]*[\W_]*)+", "0", re.sub(_VARYING, "~", re.sub(_STAMP, "0", value)))
-
-
-def _name(value: str) -> str:
-    name = re.sub(_VARYING, "", value)
-    return name if re.search(r"[A-Za-z]{2}", name) else ""
-
-
-def _known_stamp(prefix: str) -> str:
-    stamps = re.findall(rf"(?<![\w.])(?:{_STAMP})", prefix)
-    if not stamps:
-        return ""
-    stamp = stamp_text(stamps[-1])
-    return f"{stamp} " if stamp[:4].isdigit() else f"[{stamp}] "

@@ -143,7 +143,7 @@ def _redact_value(key: str, value: Any) -> Any:
 
 
 def _is_script(word: str) -> bool:
-    """`HF_TOKEN=x vllm serve ...`, as given to `bash -c`, and not one assignment."""
+    """`HF_TOKEN=x python serve.py`, as given to `bash -c`, and not one assignment."""
     programs = "|".join(engine.program for engine in conventions())
     return not word.startswith("-") and bool(re.search(rf"\s(?:\S*/)?(?:{programs}|python[\d.]*|exec|uv)\s", word))
 
