@@ -16,6 +16,7 @@ _PAIR = rf"([\w.@-]+)=({_STRING}|[^\s\"]*)"
 _INTRODUCTION = r"(?:(?:(?:```|#|//|\$ )[^\n]*|[A-Za-z ,']*:?\r?)\n){0,5}?"  # a fence, a comment or a prompt
 _COLUMN_NAME = r"[^\W\d][\w .@\[\]()/-]{0,80}|[@_][\w.]+|"
 _MESSAGE_COLUMN = r"(?i)[\w.@]*(?:message|msg|log|line|text|content|raw|body|payload|output)\w*"
+_RETURN = "\x1d"
 _MOST_TITLE_ROWS = 10
 _ROWS_JUDGED = 200
 _MOST = 0.8
@@ -221,8 +222,9 @@ def _table_document(text: str, delimiter: str, names: Sequence[str], skipped: in
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Those that hold anything, each with the number of its first line."""
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_its_fields(text) else csv.QUOTE_MINIMAL
-    rows = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, quoting=quoting)
+    text = re.sub(r"\r(?!\r*\n)", _RETURN, text)  # a bar that redraws; the module takes it for a broken row
+    bare = delimiter == "\t" and not _quotes_its_fields(text)
+    rows = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, quotechar=None if bare else '"')
     while True:
         number = rows.line_num + 1
         try:
@@ -232,7 +234,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         except csv.Error:  # a field beyond the module's limit, which is that of a line here
             continue
         if any(row):
-            yield number, row
+            yield number, [cell.replace(_RETURN, "\r") for cell in row]
 
 
 def _quotes_its_fields(text: str) -> bool:

@@ -14,6 +14,7 @@ from gpumon.run.hints import Hints
 from gpumon.run.launch import Interpreters, Launch
 from gpumon.run.load import Load
 from gpumon.run.log import Log, LogEntry
+from gpumon.run.ray import is_another_replica
 
 # Of a restart loop, the latest launches are kept, and the gravest of those before.
 _LATEST_KEPT = 500
@@ -69,7 +70,7 @@ class Run:
         self.log.add(LogEntry(line, events[0].kind if events else None))
         for event in events:
             self.revision += 1
-            launch = self.speaking = self._launch_for(event)
+            launch = self.speaking = self._launch_for(event, line.text)
             launch.add(event)
             if event.kind == "load":
                 values = event.values
@@ -104,7 +105,7 @@ class Run:
             case Notice():
                 self.notices.append(record)
 
-    def _launch_for(self, event: Event) -> Launch:
+    def _launch_for(self, event: Event, text: str) -> Launch:
         launch = self.launches[-1]
         if event.container not in ("", launch.container):
             owner = next((old for old in reversed(self.launches) if old.container == event.container), None)
@@ -112,7 +113,7 @@ class Run:
                 return self._begin(Launch(self._interpreters, launch.start, event.container))
             launch = owner or launch
             launch.container = event.container
-        if not launch.is_over_before(event):
+        if not launch.is_over_before(event) or is_another_replica(launch, event, text):
             return launch
         launch.succeeded, launch.ended_at = True, launch.last_logged_at
         # A script that restarts its engine is still the same command.

@@ -369,6 +369,6 @@ def test_the_quick_search_finds_every_example_of_the_tables():
 
 
 def test_a_quote_mark_or_a_tab_in_a_table_that_quotes_nothing_is_text():
-    log = [*VLLM[:9], '"an open quote', "a\tb", "Killed"]
+    log = [*VLLM[:9], '"an open quote', "a\tb\rc", "Killed"]
     lines = lines_of(b"when\twhat\n" + joined(f"2026-03-09T10:00:00Z\t{line}" for line in log))
-    assert [line.text[21:] for line in lines[-3:]] == ['"an open quote', "a    b", "Killed"]
+    assert [line.text.partition(" ")[2] for line in lines[-4:]] == ['"an open quote', "a    b", "c", "Killed"]
