@@ -1,17 +1,30 @@
 """Keeps one analysis a launch, and redoes it no more often than it is worth."""
 
+import dataclasses
 import time
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpumon.diagnose.analysis import Analysis, analyse
+from gpumon.diagnose.sampled_ledger import follow_samples
 from gpumon.monitor import Monitor
 from gpumon.run.launch import Launch
 
 _REFRESH_S = 5.0  # samples alone can change a finding
-_REST = 25  # times the last one's cost: a flood of decoded lines must not take the processor
-_REST_WHILE_SERVING = 500  # only the load moves, and advice that changed every second could not be read
-_LONGEST_REST_S = 10.0
 _LAUNCHES_SHOWN = 50
+
+
+class _Rest(NamedTuple):
+    """How long an analysis stands, whatever else arrives."""
+
+    times_its_cost: int
+    at_most_s: float
+
+
+_AFTER_NEWS = _Rest(25, 5)  # a flood of decoded lines must not take the processor
+_WHILE_SERVING = _Rest(500, 10)  # advice that changed at every reading of the load could not be read
+_WHILE_NO_WORSE = _Rest(1500, 60)  # the same shortage would only be solved again
 
 
 class Attempt(NamedTuple):
@@ -26,29 +39,46 @@ class Analyses:
         self._monitor, self._live = monitor, live
         self._earlier: dict[tuple[Launch, float | None], Analysis] = {}
         self._revision = -1
-        self._made_at = self._rest_until = self._settled_until = float("-inf")
-        self._course: object = None
+        self._made_at, self._cost = float("-inf"), 0.0
+        self._made_for: tuple[object, object] = None, None
 
     def update(self, *, at_once: bool = False) -> None:
-        run, began = self._monitor.run, time.monotonic()
-        wanted = run.revision != self._revision or began - self._made_at > _REFRESH_S
-        latest = run.launches[-1]
-        course = latest, latest.phases.current, latest.fatal, latest.exit, len(latest.errors.standing)
-        resting = began < self._rest_until or (course == self._course and began < self._settled_until)
-        if not at_once and (resting or not wanted):
-            return
-        self._revision, self._made_at, self._course = run.revision, began, course
+        age, rest = time.monotonic() - self._made_at, self._rest()
+        wanted = self._monitor.run.revision != self._revision or age > _REFRESH_S
+        if at_once or (wanted and age >= min(self._cost * rest.times_its_cost, rest.at_most_s)):
+            self._redo()
+        elif rest is not _AFTER_NEWS:
+            self._follow_samples()
+
+    def _situation(self) -> tuple[object, object]:
+        """The launch's course, and what it is short of."""
+        run = self._monitor.run
+        launch = run.launches[-1]
+        course = launch, launch.phases.current, launch.fatal, launch.exit, len(launch.errors.standing)
+        return course, (run.load.preemptions.last, run.load.waiting.last, len(run.hardware.processes))
+
+    def _rest(self) -> _Rest:
+        course, shortage = self._situation()
+        serving = self._live and self.attempts and self.attempts[-1].analysis.report.outcome == "serving"
+        if not serving or course != self._made_for[0]:
+            return _AFTER_NEWS
+        return _WHILE_NO_WORSE if shortage == self._made_for[1] else _WHILE_SERVING
+
+    def _redo(self) -> None:
+        run, spent = self._monitor.run, time.thread_time()
+        self._revision, self._made_at, self._made_for = run.revision, time.monotonic(), self._situation()
         self.attempts = []  # should this fail, old advice could be wrong advice
-        spent = time.thread_time()
         known, self._earlier = self._earlier, {}
         attempts = []
         for number, launch in list(run.numbered.items())[-_LAUNCHES_SHOWN:-1]:
             key = launch, launch.last_logged_at  # another container's launch may still be logging
             self._earlier[key] = known.get(key) or analyse(run, number)
             attempts.append(Attempt(number, launch, self._earlier[key]))
-        self.attempts = [*attempts, Attempt(run.launch_count, latest, self._monitor.analysis())]
-        cost, serving = time.thread_time() - spent, self.attempts[-1].analysis.report.outcome == "serving"
-        self._rest_until = began + min(cost * _REST, _REFRESH_S)
-        self._settled_until = began + (
-            min(cost * _REST_WHILE_SERVING, _LONGEST_REST_S) if self._live and serving else 0
-        )
+        self.attempts = [*attempts, Attempt(run.launch_count, run.launches[-1], self._monitor.analysis())]
+        self._cost = time.thread_time() - spent
+
+    def _follow_samples(self) -> None:
+        """The ledger costs little, and has to agree with the timeline above it."""
+        number, launch, analysis = self.attempts[-1]
+        report = replace(analysis.report, ledger=follow_samples(self._monitor.run, launch, analysis.start_ledger))
+        self.attempts[-1] = Attempt(number, launch, dataclasses.replace(analysis, report=report))

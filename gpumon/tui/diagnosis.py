@@ -47,7 +47,14 @@ class DiagnosisPanel(ScrollingPanel):
             return ()
         line = min(width - 4, _LONGEST_LINE)
         subject = Subject(
-            state.report, state.early_warning, state.fix, state.fitted, state.changed, line, self.expanded
+            state.report.diagnosis,
+            state.report.findings,
+            state.early_warning,
+            state.fix,
+            state.fitted,
+            state.changed,
+            line,
+            self.expanded,
         )
         if subject != self._written_for:
             self._written_for, self._written = subject, tuple(paragraphs(subject))

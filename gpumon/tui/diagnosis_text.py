@@ -8,7 +8,7 @@ from rich.style import Style
 
 from gpumon.report.document import Patch
 from gpumon.report.words import avoid_text, change_text, commands_of, cost_text, fix_text
-from gpumon.schema import Change, Finding, Fix, Report
+from gpumon.schema import Change, Diagnosis, Finding, Fix
 from gpumon.tui import theme
 from gpumon.tui.rows import Row, continued_lines, flow, gap, joined, span, width_of, wrap
 
@@ -29,7 +29,8 @@ class Paragraph(NamedTuple):
 class Subject(NamedTuple):
     """All that the paragraphs depend on."""
 
-    report: Report
+    diagnosis: Diagnosis
+    findings: tuple[Finding, ...]
     warning: Finding | None
     chosen: Fix | None
     fitted: Fix | None  # what `fit` arrived at
@@ -39,8 +40,7 @@ class Subject(NamedTuple):
 
 
 def paragraphs(subject: Subject) -> list[Paragraph]:
-    report, warning, chosen, fitted, changed, width, _ = subject
-    diagnosis = report.diagnosis
+    diagnosis, findings, warning, chosen, fitted, changed, width, _ = subject
     found: list[Paragraph] = []
 
     def add(rank: Rank, mark: str, text: str, style: Style, mark_style: Style | None = None) -> None:
@@ -69,7 +69,7 @@ def paragraphs(subject: Subject) -> list[Paragraph]:
             found.append(Paragraph(Rank.USEFUL, _how_to_apply(fix, subject, _INDENT)))
     for missing in diagnosis.missing:
         add(Rank.DETAIL, "? ", f"Missing: {missing}", theme.MUTED)
-    for number, finding in enumerate(finding for finding in report.findings if finding != warning):
+    for number, finding in enumerate(finding for finding in findings if finding != warning):
         rank = Rank.DETAIL if chosen else Rank.USEFUL if number else pressing
         repeats = any(fix.changes == finding.changes for fix in diagnosis.fixes)
         found.append(

@@ -268,11 +268,12 @@ def test_a_costly_diagnosis_rests_while_the_engine_serves_but_not_once_it_fails(
     story = Story().loads().serves(3)
     monitor = Monitor(feed := Feed(story.records))
     kept, made = analyses.Analyses(monitor, live=True), []
-    for news in ([], [Metrics(story.t, 0.5, 1, 0)], [Exit(story.t, 1)]):
+    for news in ([], [Metrics(story.t, 0.5, 1, 0), Memory(story.t, (21 * GIB,))], [Exit(story.t, 1)]):
         feed.add(news)
         monitor.pump()
         kept.update()
         made.append(kept.attempts[-1].analysis)
         now[0] += 1
-    assert made[1] is made[0]
+    assert made[1].report.diagnosis is made[0].report.diagnosis
+    assert made[1].report.ledger[-1].gib == 1
     assert made[2].report.outcome == "failed"
