@@ -37,7 +37,7 @@ class Outlook:
         if self.rehearsal.setup.problem:
             return Plan("unknown", self._summary)
         likely = self._predicted(model, "likely")
-        ends = [self._predicted(each, end) for each in self._models for end in ("low", "high")]
+        ends = self._ends
         sizes = {entry.item: entry.gib for entry in likely.ledger}
         return Plan(
             verdict=self.verdict,
@@ -116,6 +116,14 @@ class Outlook:
     @cached_property
     def _short(self) -> ForwardModel | None:
         return next((forecast.short for forecast in self._forecasts if forecast.short), None)
+
+    @cached_property
+    def _ends(self) -> list[Prediction]:
+        """An earlier release that would find too little free has no cache to count."""
+        starting = (
+            each for each in self._models[1:] if not (failed := each.trial({}).failed) or failed.resource != "free"
+        )
+        return [self._predicted(each, end) for each in (self._model, *starting) for end in ("low", "high")]
 
     def _predicted(self, model: ForwardModel, end: End) -> Prediction:
         """Requests at once are counted at the user's length, and never beyond the engine's limit on them."""
@@ -210,7 +218,7 @@ class Outlook:
 
     def _cache_text(self) -> str:
         likely = self._model.predict({})
-        ends = [model.at(end).predict({}).kv_tokens for model in self._models for end in ("low", "high")]
+        ends = [end.kv_tokens for end in self._ends]
         unmet = f" But {', and '.join(likely.unmet.values())}." if likely.unmet else ""
         if not likely.kv_tokens or not (between := _range(likely.kv_tokens, ends)):
             return f".{unmet}"

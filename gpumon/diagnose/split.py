@@ -44,6 +44,7 @@ class _Tenant:
     rehearsal: Rehearsal
     outside: float
     length: int | None = None
+    seen: float | None = None  # its fraction, as its memory shows it
 
     @property
     def model(self) -> ForwardModel:
@@ -51,7 +52,7 @@ class _Tenant:
 
     @property
     def fraction(self) -> float:
-        return self.model.number(self.rehearsal.planning.fraction_flag)
+        return self.seen or self.model.number(self.rehearsal.planning.fraction_flag)
 
     def changes(self, fraction: float) -> tuple[Change, ...]:
         planning, given = self.rehearsal.planning, self.rehearsal.command.flags
@@ -122,6 +123,8 @@ def _split(run: Run, exam: Examination) -> Fix | None:
     if ours.planning.fraction_flag in run.hints.keep:
         return None
     first = _Tenant(theirs, _outside(card))
+    if theirs.planning.fraction_flag in first.model.guessed:  # what it holds tells more than an assumed default
+        first = replace(first, seen=_rounded_down((neighbour.used - CUDA_CONTEXT) / card.total))
     first = replace(first, outside=max(first.outside, neighbour.used - first.fraction * card.total))
     if first.model.trial({}).cache == first.model.trial({theirs.planning.fraction_flag: first.fraction / 2}).cache:
         return None  # its cache has a fixed size
@@ -206,7 +209,10 @@ def _command(tenant: _Tenant, changes: Sequence[Change]) -> str | None:
 
 
 def _costs(first: _Tenant, theirs: Sequence[Change], ours: Sequence[Change], pid: int) -> Iterator[str]:
-    before, after = first.tokens({}), first.tokens(as_changed(theirs))
+    before, after = (
+        first.tokens({first.rehearsal.planning.fraction_flag: first.fraction}),
+        first.tokens(as_changed(theirs)),
+    )
     cache = f"holds about {round(after, -2):,} tokens, not {round(before, -2):,}" if before and after else "is smaller"
     yield f"the other engine's cache {cache}" + ("" if pid == PLANNED else ", and it is down while it restarts")
     for whose, changes in (("its", theirs), ("this one's", ours)):

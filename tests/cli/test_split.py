@@ -34,7 +34,9 @@ def split_among(report):
 @pytest.mark.parametrize(("first", "second"), [("vllm", "vllm"), ("vllm", "sglang"), ("sglang", "vllm")])
 def test_a_planned_split_starts_both_engines(gpu, first, second):
     neighbour = serve(gpu, getattr(gpu, first)())
-    fix = split_among(json.loads(gpu.call("plan", "--json", "--", *getattr(gpu, second)()).stdout))
+    report = json.loads(gpu.call("plan", "--json", "--", *getattr(gpu, second)()).stdout)
+    assert (report["plan"]["verdict"], report["plan"]["kv_tokens"]) == ("cannot_fit", [0, 0])
+    fix = split_among(report)
     assert fix["neighbour"]["pid"] == neighbour.pid and alive(neighbour.pid)
 
     os.killpg(neighbour.pid, signal.SIGKILL)
