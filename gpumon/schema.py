@@ -140,6 +140,7 @@ class Diagnosis(Struct, frozen=True):
     fixes: tuple[Fix, ...] = ()
     avoid: tuple[Avoid, ...] = ()
     site: Site | None = None  # who asked for the memory
+    step: str | None = None  # of a trainer's cycle, in which the GPU ran out
 
 
 class Finding(Struct, frozen=True):
@@ -218,6 +219,7 @@ class Report(Struct, frozen=True, kw_only=True):
     schema: int = 1
     engine: str | None = None
     version: str | None = None
+    trainer: str | None = None  # the RL framework that runs the engine
     model: str | None = None
     runs: int = 1
     run: int = 1

@@ -71,8 +71,6 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
 
 
 def _when(evidence: Evidence) -> str:
-    if evidence.site == "trainer":
-        return " in the trainer beside the engine"
     likely = ", most likely" if evidence.phase and evidence.phase_is_guess else ""
     return likely + doing(evidence.phase)
 

@@ -57,7 +57,10 @@ def describe(run: Run, number: int, exam: Examination) -> Report:
     status = launch.exit.status if launch.exit else None
     capacity = reading.capacity if reading else size_of(exam.evidence.platform.total)
     findings = (*logged_findings(exam), *sampled_findings(run, launch, reading), *capacity_findings(exam))
+    training = exam.trainer.training if exam.trainer else None
+    findings += tuple(training.findings()) if training else ()
     return Report(
+        trainer=(training.job.framework.title or None) if training else None,
         engine=exam.dialect.name if exam.dialect else None,
         version=reading.version if reading else None,
         model=launch.model or (command.model if command else None),
@@ -101,6 +104,7 @@ def _diagnosis(run: Run, exam: Examination, *, alarmed: bool) -> Diagnosis:
         fixes=fixes,
         avoid=exam.warnings(fixes),
         site=verdict.shortage.site if verdict.shortage else None,
+        step=exam.trainer.training.step if exam.trainer and verdict.shortage else None,
     )
 
 

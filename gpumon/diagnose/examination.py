@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.causes import find_cause
@@ -17,11 +17,15 @@ from gpumon.engines.forward import ForwardModel
 from gpumon.engines.levers import COMMON_LEVERS, Lever
 from gpumon.engines.reading import Engine, Reading, engine_named, levers_of
 from gpumon.engines.shortage import Load
+from gpumon.engines.trainers.marks import framework_name
 from gpumon.run.errors import Error
 from gpumon.run.hints import Hints
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.schema import Avoid, Fix, Outcome
+
+if TYPE_CHECKING:
+    from gpumon.diagnose.training_fixes import TrainingFixes
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Examination:
     outcome: Outcome
     verdict: Verdict
     hints: Hints
+    trainer: "TrainingFixes | None" = None
 
     @cached_property
     def model(self) -> ForwardModel:
@@ -57,6 +62,10 @@ class Examination:
     ) -> list[Fix]:
         """For the shortage that `model` faces; by default the launch's own."""
         model = model or self.model
+        if self.trainer:
+            return self.trainer.fixes(model, self.levers, lambda each: each.flag not in model.kept and only(each))[
+                :most
+            ]
         if model.shortage is None:
             return []
         search = Search(
@@ -66,7 +75,8 @@ class Examination:
 
     def warnings(self, fixes: Sequence[Fix], model: ForwardModel | None = None) -> tuple[Avoid, ...]:
         model = model or self.model
-        return tuple(warnings(model, self.levers, fixes)) if model.shortage else ()
+        avoid = tuple(warnings(model, self.levers, fixes)) if model.shortage else ()
+        return self.trainer.warnings(avoid, fixes) if self.trainer else avoid
 
     def describe(self, model: ForwardModel) -> str:
         """A shortage that the model predicts."""
@@ -74,6 +84,7 @@ class Examination:
 
     def missing(self) -> tuple[str, ...]:
         sharper = self.engine.missing(self.model) if self.engine and self.verdict.shortage else []
+        sharper = self.trainer.missing(sharper, self.verdict.shortage) if self.trainer else sharper
         return tuple(dict.fromkeys((*self.verdict.missing, *sharper)))
 
 
@@ -84,13 +95,25 @@ def examine(run: Run, launch: Launch) -> Examination:
     root = ending.root_error(launch)
     outcome = ending.outcome(launch, root, has_engine=dialect is not None)
     evidence = gather_evidence(run, launch, command, dialect, root if outcome == "failed" else _failed_request(launch))
+    trainer = _trainer(run, evidence)
+    evidence = trainer.training.evidence if trainer else evidence
     reading = engine.read(evidence) if engine else None
     if outcome == "starting" and reading and reading.refusal and not ending.is_running(launch):
         outcome = "failed"  # the log stops before the error, but its figures leave no doubt
     if outcome == "unknown" and root:
         evidence = replace(evidence, root=root.event)
     verdict = find_cause(run, evidence, engine, reading, outcome)
-    return Examination(dialect, engine, evidence, reading, outcome, verdict, run.hints)
+    verdict = trainer.training.judge(verdict, outcome) if trainer else verdict
+    return Examination(dialect, engine, evidence, reading, outcome, verdict, run.hints, trainer)
+
+
+def _trainer(run: Run, evidence: Evidence) -> "TrainingFixes | None":
+    name = framework_name(run, evidence.launch, evidence.command.argv if evidence.command else ())
+    if name is None:
+        return None
+    from gpumon.diagnose.training_fixes import for_framework  # most launches have no trainer
+
+    return for_framework(name, run, evidence)
 
 
 def _failed_request(launch: Launch) -> Error | None:

@@ -77,9 +77,6 @@ def gather_evidence(
 
 def _site(evidence: Evidence, dialect: Dialect | None) -> Site | None:
     launch, phase = evidence.launch, evidence.phase
-    trains = evidence.mentions(r"trainer\.py:|/autograd/|:from_pretrained$|/(deepspeed|megatron|fsdp)/")
-    if launch.ready and trains and not evidence.mentions(rf"\b({'|'.join(registry.ENGINES)})/"):
-        return "trainer"
     rows = (*(registry.declared(dialect.name, "sites") if dialect else ()), *COMMON_SITES)
     framed: list[Site] = [site for site, pattern in rows if evidence.mentions(pattern)]
     if phase == "draft" or (phase == "sleep" or "wake" in framed):

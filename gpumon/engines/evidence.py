@@ -59,9 +59,10 @@ class Evidence:
     clues: tuple[str, ...]  # the root error's frames
     phase_is_guess: bool = False
     site: Site | None = None  # as those show it
+    passed_on: dict[str, Value] = field(default_factory=dict)  # the flags that a trainer's keys give the engine
 
     def mentions(self, pattern: str) -> bool:
         return any(re.search(pattern, clue) for clue in self.clues)
 
     def command_flags(self, engine: str) -> dict[str, Value]:
-        return dict(self.command.flags) if self.command and self.command.engine == engine else {}
+        return dict(self.command.flags) if self.command and self.command.engine == engine else dict(self.passed_on)

@@ -32,7 +32,6 @@ DESCRIPTIONS: dict[Site, str] = {
     "request_table": "The request table asked for it, and grows with the context.",
     "sampler": "The sampler asked for it: a row of logits for every request at once.",
     "state": "The model's recurrent state asked for it, for every request at once.",
-    "trainer": "The engine keeps its whole budget, however little it is used.",
     "transformers_fallback": "The engine has no class for this model and fell back to Transformers, which builds all "
     "of it on every GPU.",
     "unquantized_experts": "The experts were being built in 16 bits, although the checkpoint is quantized.",
