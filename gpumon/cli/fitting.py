@@ -14,7 +14,7 @@ from gpumon.diagnose.retry import next_fix, unmet_load
 from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.monitor import Monitor
-from gpumon.records import Record, Started
+from gpumon.records import Notice, Record, Started
 from gpumon.report.words import changes_text, count_text
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
@@ -42,7 +42,7 @@ class Fitting:
         self._tried = {wrapper.engine_command.argv}
         self._started_at = 0.0
         self._decided_at: int | None = None  # the launch that served, or after which it gave up
-        self._patch: str | None = None
+        self._owes_patch = False  # it follows the notices, which take a turn of the monitor
         self.verdict: list[str] = []
         self.status: int | None = None  # None leaves the exit status to the engine
 
@@ -52,7 +52,11 @@ class Fitting:
         launch = over or self._run.launches[-1]
         if self._decided_at is not None:
             if wrapper.launches > self._decided_at:  # the user has taken over, with the screen's relaunch key
-                self.status, self.verdict, self._patch, self._monitor.fitted = None, [], None, None
+                self.status, self.verdict, self._monitor.fitted = None, [], None
+            elif self._owes_patch and not any(isinstance(each, Notice) for each in records):
+                self._owes_patch = False
+                if text := self._patch_text():
+                    wrapper.output.say(text.removesuffix("\n"))
             return
         if wrapper.stop_asked:
             self.status = wrapper.exit_status or 1  # an engine that stops in good order exits 0, yet it never served
@@ -77,11 +81,15 @@ class Fitting:
 
     def print_patch(self) -> None:
         """It comes last, and whole, so that it can be copied."""
-        if self._patch:
+        if text := self._patch_text():
             with suppress(OSError):
-                write_text(
-                    f"gpumon: to keep these flags, apply this or run fit with --write:\n{self._patch}", sys.stderr
-                )
+                write_text(text, sys.stderr)
+
+    def _patch_text(self) -> str | None:
+        """None once the file has the flags, as after the screen's key."""
+        file, fitted = self._wrapper.file, self._monitor.fitted
+        patch = file.patched_fix(fitted).patch if file and fitted and fitted.patch else None
+        return patch and f"gpumon: to keep these flags, apply this or run fit with --write:\n{patch}"
 
     def _failed_behind_the_command(self) -> Launch | None:
         """Compose goes on with its other services, and a restart policy starts the same flags again."""
@@ -151,14 +159,14 @@ class Fitting:
         elif wrapper.output.passing:  # the screen shows `fitted` instead
             for line in self.verdict:
                 wrapper.notice(line)
-            for line in (self._patch or "").splitlines():
-                wrapper.output.say(line)
+            self._owes_patch = True
 
     def _in_the_file(self, fitted: Fix) -> Fix:
         """Writes what has worked, or makes the patch for it."""
         file, trial = self._wrapper.file, self._wrapper.trial
         if file is None:
             return fitted
+        patch = None
         if self._rules.write:
             try:
                 done = file.write(fitted)
@@ -167,9 +175,9 @@ class Fitting:
                 remark, self.status = str(error), error.status
         else:
             offer = file.patched_fix(replace(fitted, note=None))
-            self._patch, remark = offer.patch, offer.note or ""
+            patch, remark = offer.patch, offer.note or ""
         self.verdict += filter(None, [remark])
-        return replace(fitted, patch=self._patch, note="; ".join(filter(None, (fitted.note, remark))))
+        return replace(fitted, patch=patch, note="; ".join(filter(None, (fitted.note, remark))))
 
     def _net(self) -> Fix:
         changes = net_changes(change for fix in self._applied for change in fix.changes)

@@ -190,10 +190,8 @@ class FlagFile:
     def _index_of(self, neighbour: NeighbourFix) -> int:
         """One that is not running yet is among the file's own engines."""
         for service in choosing.sharing(self.service, self.project.services) if not neighbour.pid else ():
-            if (
-                parse_command(redacted(self.command(service).argv)).edited(neighbour.changes).shell()
-                == neighbour.command
-            ):
+            changed = parse_command(redacted(self.command(service).argv)).edited(neighbour.changes)
+            if self.shown(changed.shell()) == self.shown(neighbour.command):
                 return self.project.services.index(service)
         raise InputError("this fix also changes an engine that the file does not start")
 

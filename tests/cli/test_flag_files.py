@@ -170,3 +170,29 @@ def test_an_engine_that_serves_but_not_the_load_is_stopped_and_launched_again(be
     assert not alive(first["pid"]) and alive(second["pid"])
     run.signal(signal.SIGTERM)
     assert run.wait() == 0 and run.report["facts"]["kv_tokens"] >= 4 * 8192
+
+
+def test_plan_writes_a_split_into_both_services(bench):
+    service = (
+        "{image: 'vllm/vllm-openai:v0.12.0', gpus: all, volumes: ['./model:/m'], command: /m --max-model-len 8192}"
+    )
+    put(bench, "compose.yaml", f"services:\n  a: {service}\n  b: {service}\n")
+    words = ("plan", "-f", "compose.yaml", "--gpu", "H100", "--json")
+    assert json.loads(bench.call(*words, "--write").stdout)["plan"]["verdict"] == "cannot_fit"
+    assert (bench.folder / "compose.yaml").read_text().count("--gpu-memory-utilization") == 2
+    assert json.loads(bench.call(*words).stdout)["plan"]["verdict"] in ("fits", "may_fit")
+
+
+def test_a_secret_that_only_the_file_names_is_hidden_in_the_log(bench):
+    put(bench, "compose.yaml", COMPOSE.format(model="org/model"))
+    put(bench, "engine.log", "Traceback (most recent call last):\nValueError: hunter2hunter2 was refused\n")
+    result = bench.call("explain", "engine.log", "-f", "compose.yaml", "--json")
+    assert "<redacted> was refused" in result.stdout
+
+
+def test_fit_that_goes_on_watching_prints_the_patch_at_once(bench):
+    put(bench, "serve.sh", f"exec vllm serve {bench.model}\n")
+    run = bench.gpumon("fit", command=["sh", "serve.sh"])
+    wait_until(lambda: "+exec vllm serve" in run.stderr)
+    assert run.stderr.index("serving after 2 launches") < run.stderr.index("--- serve.sh\n+++ serve.sh\n@@")
+    assert alive(bench.launches()[1]["pid"])

@@ -2,7 +2,7 @@ import psutil
 import pytest
 
 from gpumon.sources.machine import cgroup
-from gpumon.sources.machine.cgroup import OomCounter, container_of
+from gpumon.sources.machine.cgroup import ContainerOomCounter, OomCounter, container_of
 
 ID = "3f" * 32
 PID = 42
@@ -71,3 +71,16 @@ def test_a_group_out_of_reach_is_unknown(write, groups):
     write(f"proc/{PID}/cgroup", groups)
     write("cgroup/memory.events", "oom_kill 0")
     assert OomCounter(PID).since_start() is None
+
+
+@pytest.mark.parametrize(("group_outlives_it", "kills"), [(False, 1), (True, None)], ids=["ours", "a-neighbours"])
+def test_a_kill_on_the_machine_is_the_containers_only_if_its_group_went_with_it(write, group_outlives_it, kills):
+    write(f"proc/{PID}/cgroup", f"0::/libpod-{ID}.scope")
+    write("proc/vmstat", "oom_kill 7\n")
+    group, counter = write(f"cgroup/libpod-{ID}.scope/memory.events", "oom_kill 0\n"), ContainerOomCounter()
+    counter.follow(PID)
+    write("proc/vmstat", "oom_kill 8\n")
+    if group_outlives_it:
+        counter.look()
+    group.unlink()
+    assert counter.at_the_end() == kills
