@@ -122,7 +122,7 @@ def write_fix(args: Namespace, file: "FlagFile | None", report: Report) -> None:
     if not file or not args.write:
         return
     fixes = report.diagnosis.fixes
-    if len(fixes) < args.write and (fixes or report.diagnosis.cause != "none"):
+    if len(fixes) < args.write and (fixes or not (report.plan or report.diagnosis.cause == "none")):
         raise InputError(f"nothing was written: there is no fix{f' {args.write}' if fixes else ''}")
-    done = file.write(fixes[args.write - 1]) if fixes else "nothing was written: there is nothing to fix"
+    done = file.write(fixes[args.write - 1]) if fixes else "nothing was written: there is no fix to make"
     write_text(f"gpumon: {plain(done)}\n", sys.stderr)

@@ -55,8 +55,8 @@ class Fitting:
                 self.status, self.verdict, self._monitor.fitted = None, [], None
             elif self._owes_patch and not any(isinstance(each, Notice) for each in records):
                 self._owes_patch = False
-                if text := self._patch_text():
-                    wrapper.output.say(text.removesuffix("\n"))
+                for line in (self._patch_text() or "").split("\n")[:-1]:
+                    wrapper.output.say(line)
             return
         if wrapper.stop_asked:
             self.status = wrapper.exit_status or 1  # an engine that stops in good order exits 0, yet it never served

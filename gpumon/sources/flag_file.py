@@ -48,7 +48,8 @@ class FlagFile:
         except (InputError, OSError) as error:
             raise InputError(f"{self.name}: {getattr(error, 'strerror', None) or error}") from None
         self._choices = self._named = [at for at, each in enumerate(services) if each in named]
-        self.is_from_command = path is None
+        self._is_named, self.is_from_command = bool(service), path is None
+        self._mismatch: str | None = None
         if path is None:
             files = (each for each in self.project.contents if each not in self.project.variable_files)
             self.name = shown_path(next(files, self.name))
@@ -149,7 +150,9 @@ class FlagFile:
             for each in run.launches if run.header is None and run.hints.model_config is None else ():
                 each.setup = local_setup(0.0, self.command(), each.model) if self._matches(each) else each.setup
         if launch.model and not choosing.may_serve(service, launch.model):
-            run.feed(Notice(run.now, f"The log is of {launch.model}, but {self.name} starts {service.command.model}."))
+            mismatch = f"log is of {launch.model}, but {self.name} starts {service.command.model}"
+            run.feed(Notice(run.now, f"The {mismatch}."))
+            self._mismatch = None if self._is_named else mismatch
         if service.oom_killed and service.restarted and launch.ready and not launch.fatal:
             run.feed(Notice(run.now, "The pod's previous run was OOM-killed; its log is in: kubectl logs --previous"))
         elif service.oom_killed:
@@ -246,6 +249,9 @@ class FlagFile:
     def write(self, fix: Fix) -> str:
         if self.disk.streams:
             raise InputError(f"{self.name} is not a file that can be written")
+        if self._mismatch:
+            name = self.service.name.removeprefix("line ")
+            raise InputError(f"nothing was written: the {self._mismatch}; to write it anyway, add --service {name}")
         if not _has_values(fix):
             raise InputError("nothing was written: this fix is not a change of flags or variables to given values")
         try:

@@ -196,3 +196,11 @@ def test_fit_that_goes_on_watching_prints_the_patch_at_once(bench):
     wait_until(lambda: "+exec vllm serve" in run.stderr)
     assert run.stderr.index("serving after 2 launches") < run.stderr.index("--- serve.sh\n+++ serve.sh\n@@")
     assert alive(bench.launches()[1]["pid"])
+
+
+def test_a_fix_for_another_model_is_written_only_when_the_engine_is_named(bench):
+    script, log = put(bench, "serve.sh", "vllm serve org/other\n"), failed_log(bench)
+    refused = bench.call("explain", log, "-f", "serve.sh", "--write")
+    assert (refused.returncode, script.read_text()) == (2, "vllm serve org/other\n")
+    assert "add --service 1" in refused.stderr
+    assert bench.call("explain", log, "-f", "serve.sh", "--write", "--service", "1").returncode == 0
