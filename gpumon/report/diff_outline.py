@@ -49,7 +49,7 @@ def _troubles(diff: Diff) -> Iterator[Block]:
         if in_trouble(report):
             fixes = fix_points(diagnosis.fixes[:1] if letter == "B" else (), report)
             body = [Paragraph(words.cause_text(diagnosis)), *fixes]
-            yield Section(f"{letter}: {words.CAUSE_LABELS[diagnosis.cause]}", body, "bad")
+            yield Section(f"{letter}: {words.cause_label(diagnosis)}", body, "bad")
 
 
 def _table(diff: Diff, group: Group) -> list[Block]:

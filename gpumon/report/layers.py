@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.diagnose.sampled_ledger import UNLISTED_SLACK
+from gpumon.diagnose.sleeps import sleeps
 from gpumon.records import Gpu
 from gpumon.report.palette import LAYER_COLORS, Layer
 from gpumon.report.stages import Levels, Stage, stages
@@ -34,7 +35,7 @@ class Column(NamedTuple):
 
 class Mark(NamedTuple):
     position: float
-    kind: Literal["launch", "failure"]
+    kind: Literal["launch", "turn", "failure"]
     label: str
 
 
@@ -77,6 +78,8 @@ class MemoryStack:
     def of_gpu(cls, run: Run, analyses: Sequence[Analysis], gpu: Gpu) -> "MemoryStack":
         hardware, index = run.hardware, gpu.index
         listed: dict[Layer, Series] = {"others": hardware.used_by_others[index]} if analyses else {}
+        if analyses and hardware.used_by_trainer[index].peak():
+            listed["trainer"] = hardware.used_by_trainer[index]
         samples = Samples(hardware.used[index], listed, hardware.used_by_engine[index], hardware.sampled_at or 0)
         return cls(run, analyses if gpu in hardware.engine_gpus() else (), samples)
 
@@ -162,6 +165,8 @@ def marks(run: Run, analyses: Sequence[Analysis]) -> Iterator[Mark]:
     for index, analysis in enumerate(analyses):
         if index:
             yield Mark(position_of(run.launch(analysis.report.run)), "launch", f"launch {analysis.report.run}")
+        if analysis.report.trainer and analysis is analyses[-1]:
+            yield from (Mark(t, "turn", what) for t, what in sleeps(run, run.launch(analysis.report.run)))
         if analysis.failed_at is not None:
             yield Mark(analysis.failed_at, "failure", "failed")
 

@@ -150,7 +150,7 @@ def _cause(report: Report, run: Run | None) -> Section:
     body += evidence(report, run)
     body += [Point("✗", words.avoid_text(avoid), "warning") for avoid in diagnosis.avoid]
     tone: Tone = "good" if diagnosis.cause == "none" else "bad" if report.outcome == "failed" else "warning"
-    return Section(words.CAUSE_LABELS[diagnosis.cause], body, tone)
+    return Section(words.cause_label(diagnosis), body, tone)
 
 
 def _fix_details(fix: Fix, report: Report) -> Iterator[Block]:

@@ -29,11 +29,12 @@ ITEM_COLORS: dict[Item, str] = {
 }
 
 # Of the timeline. Without a ledger there is only what the engine holds, or with no engine what is in use.
-Layer = Item | Literal["kv_in_use", "engine", "in_use"]
+Layer = Item | Literal["kv_in_use", "engine", "trainer", "in_use"]
 
 # From the bottom of the stack up.
 LAYER_COLORS: dict[Layer, str] = {
     "others": ITEM_COLORS["others"],
+    "trainer": "#b5c95a",
     "in_use": ITEM_COLORS["weights"],
     "engine": ITEM_COLORS["weights"],
     "weights": ITEM_COLORS["weights"],

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gpumon.engines.registry import ENGINES, dialect_of
+from gpumon.engines.trainers.steps import ACTIVITIES
 from gpumon.records import Gpu
 from gpumon.report.palette import Layer
 from gpumon.schema import (
@@ -67,6 +68,7 @@ LAYER_LABELS: dict[Layer, str] = {
     **dict[Layer, str](ITEM_LABELS.items()),
     "kv_in_use": "cache in use",
     "engine": "engine",
+    "trainer": "trainer",
     "in_use": "in use",
 }
 
@@ -115,13 +117,22 @@ def status_text(report: Report) -> str:
         return VERDICT_LABELS[report.plan.verdict].upper()
     status = report.outcome.upper()
     latest = report.phases[-1].name if report.phases else None
+    if report.outcome == "failed" and (step := ACTIVITIES.get(report.diagnosis.step or "")):
+        return f"{status} while {step}"
     if report.outcome == "failed" and report.diagnosis.phase:
         return f"{status} while {PHASE_ACTIVITIES[report.diagnosis.phase]}"
     if report.outcome == "starting" and latest and latest != "start":
         return f"{status}: {PHASE_ACTIVITIES[latest]}"
+    if report.outcome == "starting" and report.trainer:
+        return "RUNNING"  # its engine is silent, so nothing says when the start is over
     if report.outcome == "serving" and latest == "sleep":
         return "ASLEEP"
     return status
+
+
+def cause_label(diagnosis: Diagnosis) -> str:
+    by_site = {"trainer": "Out of memory in the trainer", "wake": "Out of memory waking or updating the engine"}
+    return (diagnosis.cause == "runtime_oom" and by_site.get(diagnosis.site or "")) or CAUSE_LABELS[diagnosis.cause]
 
 
 def engine_title(name: str) -> str:
@@ -137,6 +148,7 @@ def engine_text(report: Report) -> str:
 def subject_text(report: Report) -> str:
     """What ran, and how it ended: `vLLM 0.12.0 · org/name · launch 2 of 3 · exit status 1`."""
     parts = (
+        report.trainer,
         engine_text(report),
         report.model,
         f"launch {report.run} of {report.runs}" if report.runs > 1 else None,
@@ -166,7 +178,14 @@ def change_text(change: Change) -> str:
     name, old, new = change.flag, _as_typed(change.flag, change.old), _as_typed(change.flag, change.new)
     if change.kind == "action":
         return _ACTIONS.get(name, name)
-    if change.direction == "unset":
+    if (
+        change.kind == "flag"
+        and not name.startswith("-")
+        and new is not None
+        and (old is None or isinstance(new, bool))
+    ):
+        return f"{name}={new}"  # a trainer's key
+    if change.direction == "unset" and new is None:
         return f"unset {name}" if change.kind == "env" else f"remove {name}"
     if new is None:
         return f"{change.direction} {name}" + ("" if old is None else f" from {value_text(old)}")

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from rich.style import Style
 
-from gpumon.report.words import CAUSE_LABELS
+from gpumon.report.words import cause_label
 from gpumon.tui import theme
 from gpumon.tui.diagnosis_text import Paragraph, Rank, Subject, paragraphs
 from gpumon.tui.panel import ScrollingPanel
@@ -68,7 +68,7 @@ class DiagnosisPanel(ScrollingPanel):
             return f"Fitted: {fitted.note}" if fitted.note else "Fitted", theme.GOOD
         if report is None or (report.diagnosis.cause in ("none", "unknown") and report.outcome != "failed"):
             return "Diagnosis", theme.GOOD if report and report.outcome in ("serving", "stopped") else theme.MUTED
-        return CAUSE_LABELS[report.diagnosis.cause], theme.BAD if report.outcome == "failed" else theme.WARNING
+        return cause_label(report.diagnosis), theme.BAD if report.outcome == "failed" else theme.WARNING
 
 
 def _most_of(written: tuple[Paragraph, ...], room: int) -> list[Row]:

@@ -30,10 +30,12 @@ class Header(Panel):
     def _subjects(self) -> list[Row]:
         """Ways to name the run, longest first."""
         report, title = self.state.report, [span(self.state.title, theme.MUTED)] if self.state.title else []
-        if report is None or not (report.engine or report.model):
+        if report is None or not (report.engine or report.model or report.trainer):
             return [title]
         engine = [span(engine_title(report.engine))] if report.engine else []
         release = [span(engine_text(report))] if engine else []
+        if report.trainer:
+            engine, release = [span(report.trainer)], joined([[span(report.trainer)], release])
         model = [span(report.model, theme.STRONG)] if report.model else []
         short = [span(report.model.rstrip("/").rpartition("/")[2], theme.STRONG)] if report.model else []
         return [joined([release, model, title]), joined([release, model]), joined([engine, short]), short or engine]

@@ -6,6 +6,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from gpumon.run.hardware import ProcessRow
+from gpumon.run.ray import is_trainer_title
 from gpumon.tui import theme
 from gpumon.tui.panel import ScrollingPanel
 from gpumon.tui.rows import Row, fit, heading, key_hint, span, spread
@@ -65,6 +66,7 @@ class _Table:
     def process(self, row: ProcessRow) -> Row:
         process, ended = row.process, row.ended is not None
         role, role_style = _ROLES[process.role]
+        role = "trainer" if process.role == "engine" and is_trainer_title(process.name) else role
         sizes = ("ended" if ended else _gib(process.used), _gib(row.peak), _gib(process.resident))
         gpu, style = "–" if process.gpu is None else str(process.gpu), theme.MUTED if ended else theme.TEXT
         return self.row(gpu, str(process.pid), span(role, style if ended else role_style), process.name, sizes, style)

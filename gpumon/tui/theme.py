@@ -38,6 +38,7 @@ TONES = {"normal": TEXT, "muted": MUTED, "good": GOOD, "warning": WARNING, "bad"
 # What tells the ledger's items and the timeline's layers apart where there is no colour.
 TEXTURES: dict[palette.Layer, str] = {
     "others": "░",
+    "trainer": "%",
     "in_use": "█",
     "engine": "█",
     "weights": "█",
