@@ -204,8 +204,10 @@ class Outlook:
         exam, coming = self.rehearsal.exam, self._forecasts[0]
         if coming.short and self.verdict == "cannot_fit":
             return f"It cannot fit. {exam.describe(coming.short)}"
-        if coming.short and self._model.trial({}).failed:
-            return f"Probably does not fit. {exam.describe(coming.short)}"
+        if coming.short and (failed := self._model.trial({}).failed):
+            # What warm-up needs is the least sure figure: starts with no room on paper do succeed.
+            odds = "It is too tight to call." if failed.cause == "warmup_oom" else "Probably does not fit."
+            return f"{odds} {exam.describe(coming.short)}"
         if may_fail_again(self.rehearsal):
             return "It may run out of memory where the earlier run did. For that run's fixes, use gpumon explain."
         if self.verdict == "fits":

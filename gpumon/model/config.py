@@ -40,6 +40,7 @@ _OTHER_NAMES = {
     "mamba_d_head": ("mamba_head_dim",),
     "mamba_d_state": ("ssm_state_size",),
     "mamba_d_conv": ("conv_kernel",),
+    "mamba_chunk_size": ("chunk_size",),
     "mamba_n_groups": ("n_groups",),
     "mamba_ssm_dtype": ("mamba_ssm_cache_dtype",),
 }

@@ -49,6 +49,7 @@ class State:
     groups: int
     state_size: int
     kernel: int
+    chunk: int = 1  # the tokens that Mamba2 scans at once
 
     def conv_elements(self, tp: int, speculative_tokens: int = 0) -> int:
         # Groups that TP does not divide are copied, one to a rank (extra_groups_for_head_shards in both engines).
@@ -186,7 +187,7 @@ def _state(family: Family, fields: Fields) -> State:
     if family.state == "convolution":
         return State(fields.count("hidden_size"), 1, 0, 0, fields.count("conv_L_cache", 3))
     if family.state == "mamba2":
-        return State(
-            *(fields.count(f"mamba_{name}") for name in ("n_heads", "d_head", "n_groups", "d_state", "d_conv"))
-        )
+        names = "n_heads", "d_head", "n_groups", "d_state", "d_conv"
+        state = State(*(fields.count(f"mamba_{name}") for name in names))
+        return replace(state, chunk=fields.count("mamba_chunk_size", 256))
     raise UnsureError("layer_types")

@@ -84,13 +84,24 @@ def read_model_config(path: str | Path, variant: str = "") -> dict[str, Any]:
     try:
         file = _config_file(file, variant)
         if file.suffix.lower() != ".gguf":
-            return _parse_config(read_start(file, MOST_JSON), str(file))
+            return _modelopt_quantization(file.parent) | _parse_config(read_start(file, MOST_JSON), str(file))
         gguf = read_gguf(file)
         return memory_fields(
             from_gguf(gguf.metadata, has_head=any(name == "output.weight" for name, *_ in gguf.tensors))
         )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _modelopt_quantization(folder: Path) -> dict[str, Any]:
+    """ModelOpt's older checkpoints say how they are quantized in a file of their own."""
+    content = _or_none(json.loads, _or_none(read_start, folder / "hf_quant_config.json", MIB) or b"")
+    stated = content.get("quantization") if isinstance(content, dict) else None
+    return (
+        memory_fields({"quantization_config": {**stated, "quant_method": "modelopt"}})
+        if isinstance(stated, dict)
+        else {}
+    )
 
 
 def _config_file(path: Path, variant: str) -> Path:

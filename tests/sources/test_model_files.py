@@ -172,6 +172,13 @@ def test_an_index_without_its_shards_gives_the_size_unless_it_is_the_unquantized
     assert setup_of("vllm serve m").checkpoint == size
 
 
+def test_modelopts_own_file_says_how_a_checkpoint_is_quantized(tmp_path):
+    stated = b'{"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}'
+    write(tmp_path / "m", model_files() | {"hf_quant_config.json": stated})
+    shape = read_shape(setup_of("vllm serve m").model_config)
+    assert (shape.quantization, shape.weight_bits, shape.cache_bits) == ("modelopt", 8, 8)
+
+
 def test_mistrals_own_format(tmp_path):
     params = {"dim": 4096, "n_layers": 32, "hidden_dim": 14336, "n_heads": 32, "n_kv_heads": 8, "vocab_size": 32768}
     write(tmp_path / "m", {"params.json": json.dumps(params).encode(), "consolidated.safetensors": safetensors(7)})

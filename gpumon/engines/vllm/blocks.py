@@ -18,9 +18,10 @@ class Pages:
     block_tokens: int
     reach: int | None = None  # the most tokens that a windowed or chunked layer holds
     extra_blocks: int = 0
+    every_block: bool = False  # a recurrent state is kept for each block of tokens
 
     def blocks(self, length: int, context_shards: int) -> int:
-        if not self.token_bytes:
+        if not (self.token_bytes or self.every_block):
             return self.extra_blocks
         held = min(self.reach, length) if self.reach else divide_up(length, context_shards)
         return divide_up(held, self.block_tokens) + self.extra_blocks

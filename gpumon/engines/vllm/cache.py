@@ -5,6 +5,7 @@ are put in groups of equal size, every layer's page is made the same size, and a
 a group. All groups draw their blocks from one pool.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -72,9 +73,10 @@ def cache_layout(
     state = next((layer.state for layer in stack if layer.state), None)
 
     block = count(flags, "--block-size", _default_block(shape, release, cpu))
+    every_block = state is not None and _keeps_every_state(shape, flags, release)
     if state:
         # _align_hybrid_block_size: blocks grow until an attention page holds one request's state.
-        block = max(block, 128) if shape.latent else block
+        block = math.lcm(block, state.chunk) if every_block else max(block, 128) if shape.latent else block
         block *= divide_up(_state_bytes(state, shape, flags, drafted, cpu), block * max(costs.values()))
     elif release >= _UNEQUAL_PAGES_IN_A_GROUP and not any(attention.local for attention in costs):
         sums = [sum(costs[each] for index in stage if (each := stack[index].attention)) for stage in stages]
@@ -85,7 +87,7 @@ def cache_layout(
         if layer.attention:
             kinds[_attention_pages(layer.attention, costs[layer.attention], block, page, in_flight)].append(index)
         if layer.state:
-            kinds[Pages(0, block, extra_blocks=state_blocks + drafted)].append(index)
+            kinds[Pages(0, block, extra_blocks=state_blocks + drafted, every_block=every_block)].append(index)
 
     groups = _groups(kinds, release)
     layouts = (_stage_layout(groups, stage, page, flags, release) for stage in stages)
@@ -126,7 +128,7 @@ def _stage_layout(
         groups=tuple((pages, block_bytes if padded else page * layers) for pages, layers in held),
         reserved_blocks=int(release >= _CHECK_RESERVES_BLOCK),
         context_shards=shards,
-        tokens_from_concurrency=release >= _TOKENS_FROM_CONCURRENCY and release != (0, 20, 0),
+        tokens_from_concurrency=release >= _TOKENS_FROM_CONCURRENCY,
     )
 
 
@@ -188,6 +190,8 @@ def _draft_layers(shape: Shape, speculation: Mapping[str, Any]) -> int | None:
         return 0
     if method.startswith("eagle"):
         return 1  # its config is not at hand, but EAGLE heads are one layer of the target's shape
+    if shape.family.startswith("gemma4") and (method.endswith("mtp") or "assistant" in str(speculation.get("model"))):
+        return 0  # its draft reads the target's cache
     own_head = method.endswith("mtp") or not speculation.get("model")
     return shape.draft_layers if own_head and shape.has_draft_head else None
 
@@ -226,10 +230,15 @@ def _state_blocks(shape: Shape, flags: Flags, release: Release) -> int | None:
         return 1 + (release >= _STATE_PREFIX_CACHING)
     if FAMILIES[shape.family].state != "mamba2":
         return 1 + (release >= _STATE_PREFIX_CACHING) + (release >= _GATED_DELTA_CHECKPOINTS)
-    # Mode "all", once the default for Mamba2, keeps a state for every block, in blocks of a size of its own.
-    if flags.get("--mamba-cache-mode", "align" if release >= _STATE_CACHING_BY_DEFAULT else "all") == "all":
-        return None
-    return 2 + (release >= _MAMBA2_CHECKPOINTS)
+    return 0 if _keeps_every_state(shape, flags, release) else 2 + (release >= _MAMBA2_CHECKPOINTS)
+
+
+def _keeps_every_state(shape: Shape, flags: Flags, release: Release) -> bool:
+    """Mode "all", once the default of prefix caching for Mamba2, keeps a state for every block."""
+    by_default = release >= _STATE_CACHING_BY_DEFAULT
+    if FAMILIES[shape.family].state != "mamba2" or not flags.get("--enable-prefix-caching", by_default):
+        return False
+    return flags.get("--mamba-cache-mode", "align" if by_default else "all") == "all"
 
 
 def _default_block(shape: Shape, release: Release, cpu: bool) -> int:

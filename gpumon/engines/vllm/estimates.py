@@ -62,7 +62,7 @@ def _weights(on: ModelOnCard, flags: Flags) -> Estimate:
         stages=count(flags, "--pipeline-parallel-size"),
         element_bytes=model_bytes(flags),
         quantization=str(flags.get("--quantization") or "") or None,
-        encoder=serves_media(on, flags) or on.shape is None,
+        encoder=serves_media(on, flags) or not (on.shape and on.shape.multimodal),
         absorbed_bytes=2,
         offloaded=lambda layers, experts: _offloaded(on, flags, layers, experts),
         offloads_quantized_at_load=_release(on) < _OFFLOAD_SKIPS_ONLINE_QUANTIZATION,

@@ -79,6 +79,16 @@ def test_kimi_linears_block_holds_one_state():
     assert (hybrid.block_tokens, hybrid.bytes_per_token) == (1920, 7 * 1152)
 
 
+def test_mamba2_once_kept_a_state_for_every_block():
+    mamba = {"mamba_n_heads": 64, "mamba_d_head": 64, "mamba_n_groups": 8, "mamba_d_state": 128, "mamba_d_conv": 4}
+    config = configs.config("NemotronHForCausalLM", 4, 2688, 32, 2, 131072, head_dim=128, **mamba)
+    config |= {"hybrid_override_pattern": "M*MM", "chunk_size": 128}
+    # A state of 2,134,016 bytes is 2,084 tokens of attention, which is rounded up to whole chunks.
+    earlier, later = (layout(config, release, "--enable-prefix-caching") for release in (25, 29))
+    assert (earlier.block_tokens, earlier.request_blocks(10 * 2176)) == (2176, 10 + 3 * 10)
+    assert (later.block_tokens, later.request_blocks(10 * 2096)) == (2096, 10 + 3 * 2)
+
+
 def test_no_memory_holds_nothing():
     dense = layout(configs.LLAMA_8B, 12)
     assert (dense.blocks(-GIB), dense.longest(-GIB), dense.tokens(-GIB, 8)) == (0, 0, 0)
