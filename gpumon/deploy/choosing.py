@@ -1,6 +1,7 @@
 """Which of a file's engines is meant, and which others share its GPUs."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 
 from gpumon.command.command import Command
@@ -27,12 +28,7 @@ def by_log(services: Sequence[Service], engine: str | None, model: str | None, s
         return {str(name).rstrip("/") for name in names if name}
 
     def speaks(service: Service) -> bool:
-        return any(
-            name
-            and speaker.rstrip("0123456789").rstrip("-_") in (name, name.rstrip("0123456789").rstrip("-_"))
-            and speaker.startswith(name)
-            for name in service.aliases
-        )
+        return any(re.fullmatch(rf"{re.escape(name)}([-_]\d+)?", speaker) for name in service.aliases if name)
 
     wanted = (model or "").rstrip("/")
     found = list(services)
@@ -51,7 +47,8 @@ def may_serve(service: Service, model: str) -> bool:
     named = [word for word in service.words if word.text.value.rpartition("=")[2] == service.command.model]
     if not named or named[0].place is None:
         return True
-    return posixpath.basename(str(service.command.model).rstrip("/")).lower() in model.lower()
+    name = posixpath.basename(str(service.command.model).rstrip("/")).lower()
+    return name in re.split("/|--", model.lower())  # the hub's cache has models--ORG--NAME
 
 
 def sharing(service: Service, services: Sequence[Service]) -> list[Service]:

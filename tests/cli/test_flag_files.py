@@ -204,3 +204,12 @@ def test_a_fix_for_another_model_is_written_only_when_the_engine_is_named(bench)
     assert (refused.returncode, script.read_text()) == (2, "vllm serve org/other\n")
     assert "add --service 1" in refused.stderr
     assert bench.call("explain", log, "-f", "serve.sh", "--write", "--service", "1").returncode == 0
+
+
+def test_the_name_before_composes_lines_picks_between_services_of_one_model(bench):
+    service = f"{{image: vllm/vllm-openai, command: {bench.model} --max-model-len 131072}}"
+    compose = put(bench, "compose.yaml", f"services:\n  llm: {service}\n  llm2: {service}\n")
+    lines = (bench.folder / failed_log(bench)).read_text().splitlines()
+    put(bench, "engine.log", "".join(f"llm2-1  | {line}\n" for line in lines))
+    assert bench.call("explain", "engine.log", "-f", "compose.yaml", "--write").returncode == 0
+    assert ["131072" in line for line in compose.read_text().splitlines()] == [False, True, False]
