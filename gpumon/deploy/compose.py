@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from gpumon.command.containers import CLIENTS, memory_size
@@ -199,8 +198,6 @@ class _Definition:
             service.part, service.aliases = self.name, [self.name, str(self.text(self.field("container_name")))]
             service.variable_places.insert(0, self._add_variable)
             service.override = self._override(env)
-            if not self.field("command") and entrypoint is None:
-                service.flag_places.append(partial(tree_edits.extend, self.layers[-1][0], ["command"]))
         return found
 
     def _resolved(self, node: Node) -> Any:

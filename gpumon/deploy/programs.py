@@ -24,7 +24,8 @@ _SHELLS = ("bash", "sh", "dash", "zsh", "ash")
 SHEBANG = re.compile(r"\ufeff?#![^\n]*\b(?:ba|da|z|a)?sh\b")
 # These may name an engine or a script without starting it.
 _MENTIONS = re.compile(
-    r"echo|log\w*|p?grep|pkill|kill\w*|which|command|type|man|cat|chmod|chown|cp|mv|rm|ln|ls|ssh|scp|sed|tail|tee|touch|curl|wget|git|pip3?|kubectl"
+    r"echo|log\w*|p?grep|pkill|kill\w*|which|command|type|man|cat|chmod|chown|cp|mv|rm|ln|ls|ssh|scp|sed|tail|tee"
+    r"|touch|curl|wget|git|pip3?|kubectl"
 )
 _KEPT_OPTIONS = ("--gpus", "--device", "-m", "--memory", "--shm-size", "--ipc")
 _DEEPEST = 6
@@ -76,7 +77,9 @@ class Programs:
         """None stands for the image's own entry point."""
         inside = replace(self, image=image)
         words = [*(entrypoint or ()), *arguments]
-        leading = words[0].text.value if words else ""
+        if not words:  # the image's own command runs, and any that gpumon added would replace it
+            return []
+        leading = words[0].text.value
         if not leading.startswith("-") and (found := inside.run(words, env, directory)):
             return found
         if entrypoint is not None or posixpath.basename(leading) in (*_SHELLS, "sleep", "tail", "python", "python3"):

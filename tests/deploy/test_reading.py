@@ -261,6 +261,7 @@ def test_a_compose_command_names_its_files_and_its_service():
             "too large",
         ),
         ({"a.yaml": "services: {llm: {image: lmsysorg/sglang}}"}, "llm leaves the engine's command to its image"),
+        ({"a.yaml": "services: {llm: {build: ., image: my-vllm-openai}}"}, "llm leaves the engine's command"),
         ({"a.yaml": "services: {r: {image: x/vllm-router, command: --port 80}}"}, "leaves the engine's command"),
         ({"a.yaml": "models: {q: {cmd: '${vllm} q'}}"}, "llama-swap"),
         ({"a.yaml": "model: m\nport: 1\ntemperature: 0.7"}, "no vLLM or SGLang command"),

@@ -61,7 +61,6 @@ def versions(marked):
             {LEN: 4},
         ),
         ({"c.yml": "\ufeff# é 😀\n" + LLM + '    command: [m, --max-model-len, «auto|"4"»]\n'}, {LEN: 4}),
-        ({"c.yml": LLM + '«|    command:\n      - --max-model-len\n      - "4"\n»'}, {LEN: 4}),
         (
             {
                 "c.yml": "x: &n '«9|4»'\n"
