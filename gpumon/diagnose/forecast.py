@@ -7,25 +7,27 @@ from gpumon.engines.figures import size_of
 from gpumon.engines.forward import Check, End, ForwardModel
 from gpumon.engines.margins import SMALLEST_NEIGHBOUR, WORTH_FREEING
 from gpumon.engines.shortage import Shortage
+from gpumon.model.settings import Flags
 from gpumon.schema import Verdict
 
 
 @dataclass(frozen=True)
 class Forecast:
     model: ForwardModel  # facing no shortage
+    by_default: bool = False  # with the engine's own fraction, alone on its GPUs
 
     @cached_property
     def verdict(self) -> Verdict:
-        if self._failure("floor"):
+        if self.failure("floor"):
             return "cannot_fit"
         if not self.model.has_figures or self.model.kv_bytes_per_token is None:
             return "unknown"
-        return "may_fit" if self._failure("high") else "fits"
+        return "may_fit" if self.failure("high") else "fits"
 
     @cached_property
     def short(self) -> ForwardModel | None:
         """The model, facing what likeliest runs short, if anything may."""
-        check = self._failure("likely") or self._failure("floor") or self._failure("high")
+        check = self.failure("likely") or self.failure("floor") or self.failure("high")
         if check is None:
             return None
         platform = self.model.platform
@@ -33,12 +35,14 @@ class Forecast:
         neighbours = held if held > max(SMALLEST_NEIGHBOUR, least) or check.resource == "free" else 0
         return self.model.facing(Shortage(check.cause, check.resource, neighbours=neighbours, predicted=True))
 
-    def _failure(self, end: End) -> Check | None:
+    def failure(self, end: End, changed: Flags | None = None) -> Check | None:
         """Of the checks whose figures are more than a guess."""
         model = self.model
         sized = model.has_figures and model.kv_bytes_per_token is not None
         judged = ("free", "weights", "budget", "headroom") if model.has_figures else ("free",)
-        checks = model.at(end).trial({}).checks
+        checks = model.at(end).trial(changed or {}).checks
         failed = (check for check in checks if check.spare.likely < 0 and (sized or check.resource in judged))
         # The profile run's peak is not held, so warm-up may get by in less room than any formula leaves it.
-        return next((check for check in failed if end != "floor" or check.cause != "warmup_oom"), None)
+        # By default it nearly always does.
+        doubts_warmup = end != "floor" and not self.by_default
+        return next((check for check in failed if doubts_warmup or check.cause != "warmup_oom"), None)

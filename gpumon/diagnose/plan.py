@@ -14,6 +14,7 @@ from gpumon.diagnose.rehearsal import Rehearsal
 from gpumon.diagnose.split import with_split
 from gpumon.diagnose.what_if import may_fail_again
 from gpumon.engines.forward import NEED_GPU, End, ForwardModel, Prediction
+from gpumon.engines.margins import CUDA_CONTEXT
 from gpumon.engines.registry import declared, dialect_of
 from gpumon.model.shape import architecture
 from gpumon.run.series import Series
@@ -111,7 +112,7 @@ class Outlook:
 
     @cached_property
     def _forecasts(self) -> list[Forecast]:
-        return [Forecast(model) for model in self._models]
+        return [_forecast(each) for each in self._rehearsals]
 
     @cached_property
     def _short(self) -> ForwardModel | None:
@@ -141,7 +142,7 @@ class Outlook:
 
     def _fixes_at(self, rehearsal: Rehearsal, end: End) -> list[Fix]:
         """Each with its likely ledger, whichever end and release it was found for."""
-        if (short := Forecast(rehearsal.exam.model).short) is None:
+        if (short := _forecast(rehearsal).short) is None:
             return []
         # An earlier release's default fraction can be raised, but the latest takes all there is already.
         may_raise = rehearsal is self.rehearsal or rehearsal.planning.fraction_flag in rehearsal.command.flags
@@ -154,7 +155,7 @@ class Outlook:
 
     def _passes(self, fix: Fix, end: End) -> bool:
         changed = as_changed(fix.changes)
-        return bool(fix.command) and not any(model.at(end).trial(changed).failed for model in self._models)
+        return bool(fix.command) and not any(forecast.failure(end, changed) for forecast in self._forecasts)
 
     @cached_property
     def _objection(self) -> str | None:
@@ -201,22 +202,29 @@ class Outlook:
             refusal = self._objection and f"The engine would refuse it: {self._objection}."
             lacking = f"No verdict without {self._missing[0].partition(':')[0]}." if self._missing else None
             return self._lacks_gpus or refusal or lacking or "No verdict: too little is known."
-        exam, coming = self.rehearsal.exam, self._forecasts[0]
+        coming = self._forecasts[0]
         if coming.short and self.verdict == "cannot_fit":
-            return f"It cannot fit. {exam.describe(coming.short)}"
-        if coming.short and (failed := self._model.trial({}).failed):
+            return f"It cannot fit. {self._describe(coming.short)}"
+        if coming.short and (failed := coming.failure("likely")):
             # What warm-up needs is the least sure figure: starts with no room on paper do succeed.
             odds = "It is too tight to call." if failed.cause == "warmup_oom" else "Probably does not fit."
-            return f"{odds} {exam.describe(coming.short)}"
+            return f"{odds} {self._describe(coming.short)}"
         if may_fail_again(self.rehearsal):
             return "It may run out of memory where the earlier run did. For that run's fixes, use gpumon explain."
         if self.verdict == "fits":
             return f"It fits{self._cache_text()}"
         if coming.short:
-            return f"Probably fits{self._cache_text()} If not: {_lowered(exam.describe(coming.short.at('high')))}"
+            return f"Probably fits{self._cache_text()} If not: {_lowered(self._describe(coming.short.at('high')))}"
         assert self._short
         earlier = self.rehearsal.planning.earlier_release
-        return f"Probably fits{self._cache_text()} Under {earlier}: {_lowered(exam.describe(self._short.at('high')))}"
+        return f"Probably fits{self._cache_text()} Under {earlier}: {_lowered(self._describe(self._short.at('high')))}"
+
+    def _describe(self, short: ForwardModel) -> str:
+        hints = self.rehearsal.hints
+        if not (short.lacks("load", "requests") and hints.users and hints.tokens):
+            return self.rehearsal.exam.describe(short)
+        at_once = int(self._predicted(short, short.end).concurrency or 0)
+        return f"Of {hints.users:,} requests of {hints.tokens:,} tokens, {at_once:,} would run at once."
 
     def _cache_text(self) -> str:
         likely = self._model.predict({})
@@ -251,6 +259,12 @@ class Outlook:
                 yield "Without config.json, a token costs what it did then, however long a request is."
         elif model.on.checkpoint and not (rehearsal.setup.checkpoint or rehearsal.hints.weights):
             yield "The weights' size comes from config.json, as their files could not be read; --weights gives it."
+
+
+def _forecast(rehearsal: Rehearsal) -> Forecast:
+    model = rehearsal.exam.model
+    is_alone = (model.platform.in_use_at_start or 0) < CUDA_CONTEXT
+    return Forecast(model, by_default=is_alone and rehearsal.planning.fraction_flag not in rehearsal.command.flags)
 
 
 def _range(likely: _Number | None, ends: Sequence[_Number | None]) -> tuple[_Number, _Number] | None:

@@ -157,9 +157,11 @@ def _feed_forward(name: str, family: Family, fields: Fields, index: int) -> dict
 
 def _is_dense(fields: Fields, index: int) -> bool:
     frequency = fields.get("moe_layer_freq")
-    listed = fields.items("mlp_layer_types") or fields.items("hybrid_override_pattern")
+    listed = (
+        fields.items("mlp_layer_types") or fields.items("hybrid_override_pattern") or fields.items("layers_block_type")
+    )
     if listed := listed or (frequency if isinstance(frequency, list) else []):
-        return index < len(listed) and listed[index] in ("dense", "-", 0)
+        return index < len(listed) and listed[index] in ("dense", "mlp", "-", 0)
     skipped = (index + 1) % fields.count("decoder_sparse_step", 1) or index % fields.count("moe_layer_freq", 1)
     return bool(skipped) or index < fields.count("first_k_dense_replace", 0) or index in fields.items("mlp_only_layers")
 

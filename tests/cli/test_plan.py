@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 
 import pytest
@@ -189,6 +190,10 @@ def test_a_hybrid_model_needs_a_block_for_each_sequence(plan):
     assert report["diagnosis"]["fixes"][0]["changes"][0]["flag"] == "--max-num-seqs"
 
 
+def test_a_small_model_fits_a_small_card_by_default(plan):
+    assert plan(["--gpu", "T4"], "vllm serve {}", configs.SMOLLM2_135M)[1]["plan"]["verdict"] == "fits"
+
+
 def test_aiter_scales_an_explicit_fraction(plan):
     def cache(backend):
         command = f"sglang serve {{}} --mem-fraction-static 0.8 --attention-backend {backend}"
@@ -253,6 +258,7 @@ def test_a_load_has_to_fit_at_once(plan, command):
     # A request of 8,192 tokens takes 1 GiB, and an H100 has room for 50 to 60.
     few, many = (plan(["--gpu", "H100", "--users", users, "--tokens", "8k"], command)[1] for users in ("32", "80"))
     assert (few["plan"]["verdict"], many["plan"]["verdict"]) == ("fits", "cannot_fit")
+    assert re.search(r"Of 80 requests of 8,192 tokens, [56]\d would run at once", many["plan"]["summary"])
     assert 50 < few["plan"]["likely"]["concurrency"] < 61
     assert any("fp8" in fix["command"] for fix in many["diagnosis"]["fixes"] if fix["command"])
 
