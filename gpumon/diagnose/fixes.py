@@ -86,7 +86,7 @@ def _cost(lever: Lever[Any], change: Change) -> str:
         cost = cost.partition(", not {old")[0]
     if "{new" in cost and change.new is None:
         return lever.vague_cost or cost
-    return cost.format(new=change.new, old=change.old)
+    return cost.format(new=change.new, old=change.old).replace("at most 1 requests run", "one request runs")
 
 
 def _command(changes: tuple[Change, ...], evidence: Evidence, dialect: Dialect | None) -> str | None:

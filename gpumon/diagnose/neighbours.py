@@ -29,7 +29,7 @@ def with_neighbours(run: Run, evidence: Evidence, reading: Reading | None, verdi
     holder = _names(run, oom) or f"something else, such as {unnamed}"
     sentence = f"{size_text(held)} of the GPU is held by {holder}."
     if not (oom and oom.total) and evidence.platform.total and evidence.platform.total.origin == "assumed":
-        sentence = f"If the GPU has {size_text(total)}, {sentence}"
+        sentence = f"If the GPU has {size_text(total)}, {size_text(held)} of it is held by {holder}."
     # One of the engine's own checks stays the cause, unless most of the GPU is gone.
     if held < (margins.EXPLAINS_A_CRASH if oom else margins.EXPLAINS_ANYTHING) * total:
         return replace(verdict, summary=f"{verdict.summary} {sentence}", shortage=replace(shortage, neighbours=held))

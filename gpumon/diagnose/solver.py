@@ -40,7 +40,11 @@ class Candidate:
     moves: Moves
     risk: float
     price: float
-    weakest: Check | None = None
+    weak: tuple[Check, ...] = ()  # the riskiest check, and any other that is not sure
+
+    @property
+    def weakest(self) -> Check | None:
+        return self.weak[0] if self.weak else None
 
     @property
     def rank(self) -> float:
@@ -133,13 +137,14 @@ class Search:
         return min((alone, *(resized(sizer) for sizer in self._sizers if sizer.flag != lever.flag)), key=_rank)
 
     def _grown(self, candidate: Candidate) -> Iterator[Candidate]:
-        while candidate.risk > _SURE and candidate.weakest and len(candidate.costly) < _MOST_LEVERS:
+        while candidate.risk > _SURE and len(candidate.costly) < _MOST_LEVERS:
             others, price = candidate.costly, self._price(candidate.costly)
             partners = [
                 lever
                 for lever in self._usable
                 if lever.odds is None and not lever.sizes_cache and lever.flag not in candidate.flags
-                if self._can_help(lever, candidate.weakest) and price + of(lever.price, self.model) < candidate.rank
+                if any(self._can_help(lever, check) for check in candidate.weak)
+                if price + of(lever.price, self.model) < candidate.rank
             ]
             best = min((self._best_with(lever, others) for lever in partners), key=_rank, default=candidate)
             if best.rank >= candidate.rank:
@@ -176,15 +181,15 @@ class Search:
         if moves not in self._judged:
             changed = self.changed(moves)
             trial, own = self.model.trial(changed), self._own
-            risks = [(self._risk(check), check) for check in trial.checks]
+            risks = sorted(((self._risk(check), check) for check in trial.checks), key=lambda pair: -pair[0])
             risk = sum(risk for risk, _ in risks) + sum(self._risk_of_repeating(each, changed) for each in self.earlier)
             lost = max(1 - trial.cache / own.cache, 0) if own.cache > 0 else 0
             cramped = (
                 math.log2(trial.roomy_cache / max(trial.cache, trial.roomy_cache / 64)) if trial.roomy_cache else 0
             )
             price = self._price(moves) + Price.LOST_CACHE * min(lost, 1) + Price.CRAMPED_CACHE * max(cramped, 0)
-            weakest = max(risks, key=lambda pair: pair[0])[1] if risks else None
-            self._judged[moves] = Candidate(moves, risk if risks else math.inf, price, weakest)
+            weak = tuple(check for at, (its_risk, check) in enumerate(risks) if at == 0 or its_risk > _SURE)
+            self._judged[moves] = Candidate(moves, risk if risks else math.inf, price, weak)
         return self._judged[moves]
 
     def _risk(self, check: Check) -> float:

@@ -262,7 +262,7 @@ class ForwardModel:
         came = max(fit + (backlog.waiting if backlog else 0), 1.25 * fit)
         spare = math.log(max(fit * capacity.likely, 1e-3) / min(came, max(limit, 1)))
         gained = min((capacity.likely - 1) / (came / fit - 1), 1)
-        partly = 0.5 + 0.3 * gained if capacity.likely > 1 + margins.WORTH_A_RESTART else 0
+        partly = 0.6 + 0.3 * gained if capacity.likely > 1 + margins.WORTH_A_RESTART else 0
         doubt = math.hypot(margins.REQUEST_GROWTH, capacity.relative_doubt)
         return Check(self.shortage.resource, self.shortage.cause, Guess(spare, doubt), least_chance=partly)
 

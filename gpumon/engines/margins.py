@@ -15,6 +15,7 @@ SAVING_DOUBT = 0.4  # of a saving that comes from a formula: they are fitted to 
 UNPROFILED_SHARE = 0.005
 UNPROFILED_DOUBT = 0.012
 SECOND_WARM_UP = 0.3  # of the sampler's profiled peak, on top: it runs again in memory that graphs have cut up
+UNKNOWN_MODEL_SHARE = 0.04  # at most, for graphs and warm-up: half of what the default utilization leaves
 UNSEEN_NEIGHBOUR_DOUBT = 0.02  # where nothing shows what is free: a desktop takes up to 2.5 of 16 GiB
 UNDER_LOAD_SHARE = 0.03  # more, for an engine whose batches are known to be full
 HOST_RESERVE = 0.12  # of unified memory, for the operating system: SGLang finds 111 of a GB10's 121 GiB free

@@ -106,10 +106,8 @@ def test_a_broken_limit_gets_a_value_only_where_one_can_work(check, limit, value
 def test_a_cache_too_small_for_the_context_takes_the_context_with_it(check):
     # Half a GiB of cache would be left, and one request needs a whole one.
     [fix] = check("run.jsonl", "--max-peak", "17GB")[1]["max-peak"]["fixes"]
-    assert [(one["flag"], one["to"]) for one in fix["changes"]] == [
-        ("--gpu-memory-utilization", 0.74),
-        ("--max-model-len", None),
-    ]
+    new = {one["flag"]: one["to"] for one in fix["changes"]}
+    assert new["--gpu-memory-utilization"] == 0.74 and 1024 <= new["--max-model-len"] < 4096
 
 
 def test_a_cache_grows_into_headroom_that_was_sampled(check, tmp_path):

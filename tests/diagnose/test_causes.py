@@ -32,7 +32,7 @@ STATS = "Avg prompt throughput: 0.0 tokens/s, Running: {} reqs, Waiting: {} reqs
     [
         ((), "unknown", "unknown"),
         (("GET /index.html 200", READY), "unknown", "unknown"),
-        (("Traceback (most recent call last):", "KeyError: 'a'"), "unknown", "unknown"),
+        (("Traceback (most recent call last):", "KeyError: 'a'"), "unknown", "not_memory"),
         ((*START, LOADING), "starting", "unknown"),
         ((*START, READY), "serving", "none"),
         ((*START, READY, "ValueError: This model's maximum context length is 2048"), "serving", "none"),
@@ -166,7 +166,7 @@ def test_a_large_neighbour_outranks_the_phase(holders, cause):
 
 def test_a_trainers_allocation_is_not_cured_by_the_engines_batches():
     found = diagnosis(*START, READY, frame("training_step", "transformers/trainer.py"), oom())
-    assert "trainer" in found.summary and moves(found) == [[("--gpu-memory-utilization", "lower")]]
+    assert "updating the policy" in found.summary and moves(found) == [[("--gpu-memory-utilization", "lower")]]
 
 
 def test_the_engine_seen_from_outside_its_container_is_no_neighbour():

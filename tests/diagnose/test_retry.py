@@ -15,10 +15,17 @@ def failed(*lines):
 
 
 def test_a_kept_flag_is_never_moved_and_precision_needs_consent():
-    run = failed(*attempt(0.95, too_long(65536, 8.0, 5.0, 40960)))
+    run = failed(*attempt(0.95, too_long(131072, 16.0, 9.0, 73728)))
     assert "--max-model-len" in values(next_fix(run, keep=(), allow=()))
     assert "--allow=--kv-cache-dtype" in next_fix(run, keep=["--max-model-len"], allow=())
     assert values(next_fix(run, keep=["--max-model-len"], allow=["--kv-cache-dtype"])) == {"--kv-cache-dtype": "fp8"}
+
+
+def test_an_fp8_cache_and_a_higher_utilization_are_combined():
+    # Half of 16 GiB is still 1 GiB more than the cache has.
+    run = failed(*attempt(0.85, too_long(131072, 16.0, 7.0, 57344)))
+    fix = values(next_fix(run, keep=["--max-model-len"], allow=["--kv-cache-dtype"]))
+    assert fix["--kv-cache-dtype"] == "fp8" and 0.85 + 1 / 79.19 < fix[UTILIZATION] < 0.95
 
 
 def test_another_kind_of_failure_is_given_up():
@@ -33,7 +40,7 @@ def test_weights_that_fill_the_card_are_given_up_at_once():
 def test_it_does_not_swing_back_into_an_earlier_crash():
     run = failed(*attempt(0.93, frame("compile_or_warm_up_model"), oom(4.0)))
     feed(run, Started(100, ("vllm", "serve", "m")), *attempt(0.85, too_long(32768, 4.0, 1.0, 8192)), Exit(200, 1))
-    assert UTILIZATION not in values(next_fix(run, (), ())) or values(next_fix(run, (), ()))[UTILIZATION] < 0.886
+    assert values(next_fix(run, ["--max-num-seqs"], ())).get(UTILIZATION, 0.85) < 0.886
 
 
 def test_an_earlier_limit_on_the_length_does_not_forbid_a_smaller_cache_with_a_shorter_one():
@@ -46,7 +53,7 @@ def test_an_earlier_limit_on_the_length_does_not_forbid_a_smaller_cache_with_a_s
     crash = frame("compile_or_warm_up_model"), oom(2.0)
     feed(run, Started(100, ("vllm", "serve", "m")), *attempt(0.92, *cache, *crash), Exit(200, 1))
     run.hints = logs.Hints(model_config=logs.LLAMA_8B)
-    assert values(next_fix(run, (), ())).keys() == {UTILIZATION, "--max-model-len"}
+    assert values(next_fix(run, ["--max-num-seqs"], ())).keys() == {UTILIZATION, "--max-model-len"}
 
 
 def test_a_kept_context_is_also_kept_from_a_pool_that_cannot_hold_it():

@@ -12,7 +12,7 @@ from gpumon.engines.guess import Guess
 from gpumon.engines.sglang.defaults import attention_replicas
 from gpumon.engines.sglang.ledger import predicted_ledger
 from gpumon.engines.sglang.pools import requests_asked, state_share
-from gpumon.engines.sglang.settings import CONTEXT, FRACTION, REQUESTS, SLOTS, TOKENS, WINDOW_RATIO
+from gpumon.engines.sglang.settings import CONTEXT, FRACTION, REQUESTS, SLOTS, SPECULATION, TOKENS, WINDOW_RATIO
 from gpumon.engines.sglang.startup import SglangStartup, Start
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
@@ -163,6 +163,8 @@ class SglangModel(SglangStartup):
 
     def _assumed_of_flags(self, changed: Flags, start: Start) -> Iterator[str]:
         own, held = self.own_start, start.held
+        if self.working.get(SPECULATION) and not (self.flags.get(SPECULATION) or self.culprit == "draft"):
+            yield "speculative decoding is on, which is the likeliest reason for these figures"
         if FRACTION in changed and FRACTION in self.guessed:
             yield f"the default fraction came to about {self.settings.fraction}"
         if self.left is None and self.has_figures and not self.has_pools:
@@ -175,7 +177,7 @@ class SglangModel(SglangStartup):
             yield f"a state slot takes about {size_text(own.held.slot)}"
         if held.weights_saved.doubt > margins.ROUNDING:
             yield f"each GPU then holds about {size_text(held.weights_saved.likely)} less"
-        if self.unlogged > margins.ROUNDING or self.culprit == "adapters":
+        if self.unlogged > margins.ROUNDING or (self.culprit == "adapters" and not self.oom):
             yield "this makes up for what no line shows"
         if start.spare < own.spare - margins.ROUNDING and (held.graphs.doubt or self.has_pools):
             left = size_text(start.spare + held.graphs.likely) if self.has_figures else "what is left"

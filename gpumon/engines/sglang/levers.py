@@ -70,7 +70,7 @@ def _why_not_higher(model: SglangModel) -> str | None:
         return f"{TOKENS} caps the pool, whatever the fraction."
     if not model.lacks("budget", "state") or model.has_pools or model.left is None or model.unlogged:
         return None
-    if model.lacks("state") and start.spare_at_draft is not None:
+    if model.lacks("state") and start.spare_at_draft is not None and model.flags.get(SPECULATION):
         return "The draft model loads afterwards, into what the fraction leaves."
     if model.lacks("budget") and model.left < 0.04 * model.basis.likely:
         left = f"Only {size_text(model.left)}" if model.left > 0 else "Nothing"
@@ -202,7 +202,7 @@ _FEWER_ADAPTERS = Lever[SglangModel](
     values=REQUEST_COUNTS,
     price=Price.NOTHING,
     price_of_halving=0.05,
-    cost="at most {new} adapters in a batch",
+    cost="adapters in a batch: at most {new}",
     vague_cost="fewer adapters at once",
 )
 _MEDIA_ON_CPU = Lever[SglangModel](

@@ -93,9 +93,9 @@ class VllmModel(VllmStartup):
 
     def _cache_check(self, cache: Guess, growth: Guess, need: Guess) -> Check:
         if self.needed is None and self.demand.needed and not self.available:
-            # The need was worked out from the guessed cache, so their errors cancel.
+            # The need was worked out from the guessed cache, so their errors cancel, but for what the cache grows.
             own = self.own_cache
-            cache = Guess.roughly(own.likely - need.likely, own.relative_doubt).plus(growth, Guess(need.likely))
+            cache = Guess(own.likely, own.relative_doubt * abs(growth.likely)).plus(growth)
         cut_short = Guess(0, 0.2 * need.likely if self.is_cut_short else 0)
         spare = cache.minus(need, self._jitter(cache), cut_short)
         if cache.likely <= 0:
@@ -153,7 +153,10 @@ class VllmModel(VllmStartup):
             return  # it measures what is left
         share = margins.UNPROFILED_SHARE + (margins.UNDER_LOAD_SHARE if self.failed("load") else 0)
         warm_up = Guess.roughly(margins.SECOND_WARM_UP * self.footprint.sampler(flags), 1)
-        outside = Guess(uncharged, graphs.doubt).times(saving.graphs).plus(warm_up, Guess(share * card))
+        outside = Guess(uncharged, graphs.doubt).times(saving.graphs).plus(warm_up)
+        if self.failed("free") and not self.has_figures:  # the model is one that suits the card
+            outside = outside.times(min(margins.UNKNOWN_MODEL_SHARE * card / max(outside.likely, 1), 1))
+        outside = outside.plus(Guess(share * card))
         doubts = Guess(0, margins.UNPROFILED_DOUBT), Guess(0, 0 if self.free else margins.UNSEEN_NEIGHBOUR_DOUBT)
         spare = left.minus(outside.times(self.end not in ("floor", "low")), *(each.times(card) for each in doubts))
         cause: Cause = "kv_allocation_oom" if self.pinned else "warmup_oom"

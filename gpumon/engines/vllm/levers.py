@@ -383,7 +383,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         ceiling=lambda model: model.present("--max-loras") / 2,
         price=Price.CONCURRENCY,
         price_of_halving=0.05,
-        cost="at most {new} adapters in a batch, not {old}",
+        cost="adapters in a batch: at most {new}, not {old}",
         vague_cost="fewer adapters at once",
     ),
     Lever[VllmModel](

@@ -62,7 +62,9 @@ class VllmStartup(ForwardModel):
         usual = {**_USUAL, **default_flags(self.on, self.flags, self.settings.regime), "--max-loras": 1}
         numbers = {flag: usual[flag] for flag in _USUAL if (number(self.flags, flag) or 0) <= 0}
         if self.settings.utilization is None:
-            numbers[UTILIZATION] = self._evident_utilization or usual[UTILIZATION]
+            numbers[UTILIZATION] = self._evident_utilization or min(
+                self._highest_plausible, number(usual, UTILIZATION) or 1
+            )
         if self.flags.get(LENGTH) in ("auto", -1):
             numbers[LENGTH] = "auto"
         return {**usual, **({SPECULATION: True} if self.culprit == "draft" else {}), **self.flags, **numbers}
@@ -72,6 +74,14 @@ class VllmStartup(ForwardModel):
         """A cache that could not be allocated: the budget was at least what torch had got."""
         oom = self.oom if self.failed_as("kv_allocation_oom") else None
         return round(min(oom.held / oom.total, 1), 2) if oom and oom.total and not oom.neighbours else None
+
+    @property
+    def _highest_plausible(self) -> float:
+        """Without an encoder, a budget far above the weights and the cache shows a low utilization."""
+        if not (self.total and self.weights and self.available) or self.encodes is not None:
+            return 1.0
+        overhead = max(2 * _USUAL_OVERHEAD, 0.12 * self.total.size)
+        return max(round((self.weights.size + self.available.size + overhead) / self.total.size, 2), 0.05)
 
     def knows(self, flag: str) -> bool:
         if flag == LENGTH and self.failed("cache"):
@@ -174,7 +184,8 @@ class VllmStartup(ForwardModel):
         return Footprint(self.settings, self.working, self.on, weights, measured, charged, self.encodes)
 
     def saving(self, changed: Flags) -> Saving:
-        ignored = (*_SIZE_THE_CACHE, LENGTH) if self.settings.chunked else _SIZE_THE_CACHE
+        # The limit that the engine states is exact, and what a shorter profile run would add to it is not.
+        ignored = (*_SIZE_THE_CACHE, LENGTH) if self.settings.chunked or self.longest else _SIZE_THE_CACHE
         return self.footprint.saving({flag: value for flag, value in changed.items() if flag not in ignored})
 
     @cached_property
@@ -211,7 +222,8 @@ class VllmStartup(ForwardModel):
         length = count(self.working, LENGTH) or margins.ROOMY_TOKENS
         at_once = 0.6 if self.is_cut_short else self.longest / length if self.longest else self.concurrency
         needed = self.own_cache.likely / at_once if at_once and not (self.needed or self.on.shape) else self.needed
-        return Demand(self.settings, self.working, self.on.shape, length, needed, self.longest, size_of(self.available))
+        available = self.own_cache.likely if self.available or (self.longest and self.needed is None) else None
+        return Demand(self.settings, self.working, self.on.shape, length, needed, self.longest, available)
 
     @cached_property
     def kv_bytes_per_token(self) -> int | None:

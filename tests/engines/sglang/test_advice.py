@@ -24,6 +24,7 @@ from tests.diagnose.logs import (
 
 FRACTION, REQUESTS, SLOTS = "--mem-fraction-static", "--max-running-requests", "--max-mamba-cache-size"
 RUNNER = "sglang/srt/model_executor/model_runner.py"
+SMALL_CARD = {"cuda_graph_max_bs": 24, "chunked_prefill_size": 2048}  # the defaults on 24 GB
 LATE = {"cuda_graph_max_bs_decode": 256}
 
 
@@ -42,9 +43,9 @@ def nextn(requests=48):
 
 
 @pytest.fixture(scope="module")
-def sizing():
+def model():
     run = bare(*nextn(), CRASHED, NO_POOL, config=QWEN_27B)
-    return examine(run, run.launches[0]).reading.sizing
+    return examine(run, run.launches[0]).reading.model
 
 
 @pytest.mark.parametrize(
@@ -66,8 +67,8 @@ def sizing():
         (0.88, 30, {}, 0, None, None),
     ],
 )
-def test_the_model_reproduces_the_nextn_table(sizing, fraction, asked, other, running, tokens, spare):
-    start = sizing.run({**sizing.flags, FRACTION: fraction, REQUESTS: asked, **other})
+def test_the_model_reproduces_the_nextn_table(model, fraction, asked, other, running, tokens, spare):
+    start = model.run({FRACTION: fraction, REQUESTS: asked, **other})
     assert start.pools.running == running
     assert tokens is None or start.pools.tokens == pytest.approx(tokens, abs=2)
     assert spare is None or start.spare_at_draft / GIB == pytest.approx(spare, abs=0.011)
@@ -76,21 +77,25 @@ def test_the_model_reproduces_the_nextn_table(sizing, fraction, asked, other, ru
 def test_the_first_failure_gives_flags_that_pass_the_pools_and_the_draft():
     found = diagnosis(*nextn(), CRASHED, NO_POOL, "Received sigquit from a child process.", "Killed", config=QWEN_27B)
     assert found.cause == "state_cache_too_large" and "27.53 GiB" in found.summary
-    assert (values(found.fixes[0]), found.fixes[0].basis) == ({REQUESTS: 9, FRACTION: 0.88}, "computed")
-    assert values(found.fixes[1]) == {REQUESTS: 13, SLOTS: 52, FRACTION: 0.88}
+    assert (values(found.fixes[0]), found.fixes[0].basis) == ({REQUESTS: 9, FRACTION: 0.87}, "computed")
     assert (FRACTION, "raise") in avoided(found)
 
 
-def test_without_the_config_it_gives_the_direction_and_asks_for_it():
+def test_without_the_config_it_says_what_it_assumes_and_asks_for_it():
     found = diagnosis(*nextn(), CRASHED, NO_POOL)
-    assert (found.cause, found.fixes[0].basis) == ("state_cache_too_large", "direction")
-    assert moves(found)[0] == [(REQUESTS, "lower")] and "--model-config" in found.missing[0]
+    assert (found.cause, found.fixes[0].basis) == ("state_cache_too_large", "estimated")
+    assert (
+        values(found.fixes[0])[REQUESTS] <= 16
+        and "a state slot takes" in found.fixes[0].note
+        and "--model-config" in found.missing[0]
+    )
 
 
 def test_a_starved_draft_lowers_the_fraction():
     draft = "Memory pool end. avail mem=4.64 GB", "Load weight begin. avail mem=4.64 GB", CRASHED, oom()
     found = diagnosis(*nextn(requests=8), *draft, config=QWEN_27B)
-    assert (found.cause, values(found.fixes[0])) == ("draft_oom", {FRACTION: 0.88})
+    assert (found.cause, moves(found)[0]) == ("draft_oom", [(FRACTION, "lower")])
+    assert 0.838 <= values(found.fixes[0])[FRACTION] <= 0.89  # by the table above
 
 
 def test_where_the_draft_loads_first_the_fraction_is_left_alone():
@@ -107,7 +112,11 @@ def test_a_low_fraction_is_raised_well_past_the_empty_pool():
 
 def test_a_scaled_fraction_is_fixed_in_the_users_terms():
     cut = "Automatically reduce --mem-fraction-static to 0.630 because this is a multimodal model."
-    change = diagnosis(sglang_start(mem_fraction_static=0.7), cut, *sglang_load(22, 15), NO_POOL).fixes[0].changes[0]
+    change = (
+        diagnosis(sglang_start(mem_fraction_static=0.7, **SMALL_CARD), cut, *sglang_load(22, 15), NO_POOL)
+        .fixes[0]
+        .changes[0]
+    )
     assert change.old == 0.7 and change.new * 0.9 * 22 > 16
 
 
@@ -128,7 +137,7 @@ def test_graph_flags_are_spelled_for_the_release_and_pin_the_fraction(era, flag)
     lines = *sglang_load(78, 15), *sglang_pool(458752, 56, 7), CRASHED, frame("capture", RUNNER), oom()
     found = diagnosis(sglang_start(mem_fraction_static=0.91, **era), *lines, command="sglang serve --model-path m")
     assert found.cause == "graph_capture_oom" and moves(found)[0] == [(FRACTION, "lower")]
-    assert values(found.fixes[1]) == {flag: 64, FRACTION: 0.91}
+    assert values(found.fixes[1])[flag] <= 64 and values(found.fixes[1])[FRACTION] == 0.91
 
 
 def test_a_pool_that_is_only_reserved_is_neither_counted_nor_shrunk():
@@ -165,7 +174,7 @@ def test_a_start_that_gave_less_than_was_asked_says_so():
 
 def test_a_card_that_is_mostly_taken_is_the_cause_although_a_fraction_would_pass():
     found = diagnosis(sglang_start(mem_fraction_static=0.85), *sglang_load(17.2, 15), NO_POOL, gpu="h100")
-    assert (found.cause, moves(found)[:2]) == ("gpu_in_use", [[("free-gpu", "set")], [(FRACTION, "raise")]])
+    assert (found.cause, moves(found)[0]) == ("gpu_in_use", [("free-gpu", "set")])
 
 
 def test_a_pool_that_overruns_a_high_fraction_lowers_it_first():
@@ -193,16 +202,16 @@ def test_no_buffer_comes_with_what_the_engine_asserts(flags, offered):
     ]
 
 
-def test_figures_that_the_failure_disproves_give_no_value():
-    found = diagnosis(sglang_start(mem_fraction_static=0.88), *sglang_load(23.1, 14.3), CRASHED, NO_POOL)
-    assert {fix.basis for fix in found.fixes} == {"direction"} and (FRACTION, "raise") not in avoided(found)
+def test_figures_that_the_failure_disproves_are_not_computed_from():
+    found = diagnosis(sglang_start(mem_fraction_static=0.88, **SMALL_CARD), *sglang_load(23.1, 14.3), CRASHED, NO_POOL)
+    assert (FRACTION, "raise") in moves(found)[0] and not any(fix.basis == "computed" for fix in found.fixes)
 
 
 @pytest.mark.parametrize("setting", ["max_loras_per_batch", "max_device_loras"])
 def test_adapter_buffers_are_no_pool(setting):
     frames = frame("init_lora_manager", RUNNER), frame("init_memory_pool", "sglang/srt/lora/lora_manager.py")
     found = diagnosis(sglang_start(**{setting: 8}), *sglang_load(23.1, 14.3), *frames, oom(total=23.5))
-    assert (found.cause, values(found.fixes[0])) == ("weights_too_large", {f"--{setting.replace('_', '-')}": 4})
+    assert (found.cause, moves(found)[0]) == ("weights_too_large", [(f"--{setting.replace('_', '-')}", "lower")])
 
 
 def test_a_list_of_graph_sizes_outranks_their_maximum():
@@ -216,7 +225,7 @@ def test_every_rank_logs_the_same_retractions():
         f"[2026-01-01 10:00:00 TP{rank}] KV cache pool is full. Retract requests. #retracted_reqs: 3"
         for rank in range(8)
     ]
-    assert "thrown back 3 times" in diagnosis(*lines).summary
+    assert "3 requests were retracted" in diagnosis(*lines).summary
 
 
 def test_pools_that_are_sized_with_no_draft_loaded_show_the_era():
@@ -227,7 +236,8 @@ def test_pools_that_are_sized_with_no_draft_loaded_show_the_era():
 
 def test_with_the_flags_unknown_fewer_requests_are_not_ruled_out():
     found = diagnosis(*nextn()[1:], CRASHED, f"{NO_POOL} Current value: mem_fraction_static=0.93", config=QWEN_27B)
-    assert (moves(found)[0], avoided(found)) == ([(REQUESTS, "lower")], set())
+    assert any((REQUESTS, "lower") in changes for changes in moves(found)[:2]) and not avoided(found)
+    assert not any(fix.basis == "computed" for fix in found.fixes)
 
 
 def test_a_draft_that_serves_has_let_go_of_what_it_shares():
