@@ -8,6 +8,7 @@ from typing import Literal
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import _figures
+from gpumon.diagnose.ray_kill import describe_ray_kill
 from gpumon.diagnose.verdict import Verdict
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.oom import Oom
@@ -25,11 +26,13 @@ from gpumon.units import GIB, size_text
 EngineState = Literal["awake", "asleep", "apart", "resting", "unknown"]
 
 _AN_AWAKE_ENGINE = 0.3  # of the GPU; sleep leaves less behind
+_WORTH_A_WORD = 0.15
+_A_STRANGER = 0.05
 _SOURCE_LINES = 60  # above an error
 _ACTOR = re.compile(r"\((\w+)(?:\[[^\]]*\])? pid=")
 _ENGINE_ACTOR = re.compile(r"Server|Engine|LLMRay|RolloutRay|Generation|RayWorker|^Worker(?!Dict)")
+_DRIVER_ACTOR = re.compile(r"Runner|Trainer|Manager")
 _SLEEP_ALLOCATOR = re.compile(r"cumem_allocator|torch_memory_saver")
-_LISTED_USER = re.compile(r"(?:^|\s)\d+\s+(\d+\.\d+)\s+(ray::\w+|[^\s,;]+)")
 _STATES: dict[EngineState, str] = {
     "awake": "The engine was awake on the same GPU, and keeps its whole share however little it is used.",
     "asleep": "The engine was asleep, so the trainer itself needs too much.",
@@ -56,7 +59,8 @@ class Training:
     def evidence(self) -> Evidence:
         evidence = self.found
         if self.step is None:
-            return evidence
+            generates = evidence.oom and evidence.phase is None and evidence.mentions(r":\w*generate\w*$")
+            return replace(evidence, phase="serving") if generates else evidence
         phase: PhaseName | None = evidence.phase if evidence.launch.ready else None
         site: Literal["wake", "trainer"] = "wake" if self.step in steps.WAKING else "trainer"
         return replace(evidence, phase="sleep" if self._wakes else phase, site=site, phase_is_guess=False)
@@ -70,6 +74,8 @@ class Training:
         shown, step = self._shown_step
         if not shown:
             step = self._likeliest_step()
+        if step == "sync" and _SLEEP_ALLOCATOR.search(evidence.root.message) and "Train" not in self._actor:
+            step = "wake"  # the method that sends the weights wakes the engine too
         return "wake_weights" if step == "wake" and re.search(steps.WEIGHTS_ALONE, self.traceback) else step
 
     @cached_property
@@ -90,10 +96,12 @@ class Training:
             woke = launch.phases.current == "serving" and launch.saw("awake") and self.step != "sync"
             return "awake" if woke and not job.framework.title else "asleep"
         if self.sleeps is False:
-            return "awake"
+            # verl up to 0.4 sleeps whatever its key says, which only torch's figures would have shown.
+            return "awake" if oom.held or not job.framework.rests else "unknown"
         if job.framework.rests:
             return "resting"
-        return "awake" if oom.after_graphs or launch.engine or launch.saw("engine_in_process") else "unknown"
+        runs_here = launch.ready or launch.saw("weights_end", "engine_ready", "engine_in_process")
+        return "awake" if runs_here or oom.after_graphs else "unknown"
 
     @cached_property
     def sleeps(self) -> bool | None:
@@ -115,6 +123,13 @@ class Training:
         return max(oom.neighbours, sum(shares[:-1]))  # the message is cut short, so any but the largest
 
     @property
+    def fraction_helps(self) -> bool:
+        """A smaller cache makes room only where it is on the GPU, or on its way there."""
+        if self.step == "sync" and self.state == "unknown":
+            return True
+        return self.step == "wake" or (self.step not in (None, "wake_weights") and self.state == "awake")
+
+    @property
     def clashes(self) -> bool:
         launch, root = self.found.launch, self.found.root
         return root is not None and any(event.line == root.line for event in launch.named("sleep_clash"))
@@ -126,9 +141,11 @@ class Training:
             summary = "Sleep mode cannot work with expandable_segments:True in torch's allocator. Nothing is short."
             return Verdict("not_memory", summary, error=evidence.root)
         if verdict.cause == "host_oom" and evidence.launch.saw("ray_memory_kill"):
-            return replace(verdict, summary=" ".join(self._ray_kill()), missing=[])
+            return replace(verdict, summary=" ".join(describe_ray_kill(self.run, self.job)), missing=[])
         if self.step and evidence.oom and not (evidence.oom.had_room and verdict.shortage is None):
             return self._failed_step(self.step, evidence.oom, verdict)
+        if verdict.shortage is None and (cut := self._length_was_cut()):
+            return cut
         if title and verdict.shortage and verdict.shortage.resource != "host":
             return self._engine_failed(verdict, verdict.shortage)
         if (
@@ -158,7 +175,7 @@ class Training:
         if gpu is None or not gpu.total:
             return False
         others = hardware.used_by_others[gpu.index]
-        return ((others.at(root.t) if root and root.t is not None else others.last) or 0) > 0.05 * gpu.total
+        return ((others.at(root.t) if root and root.t is not None else others.last) or 0) > _A_STRANGER * gpu.total
 
     @property
     def _wakes(self) -> bool:
@@ -166,15 +183,15 @@ class Training:
 
     @cached_property
     def _own_clues(self) -> list[str]:
-        """The root error's frames, and the innermost of Ray's calls."""
-        root = self.found.root
-        calls = [
-            each
-            for each in self.found.launch.named("ray_call")
-            if not re.search("Runner|Trainer|Manager", each.values["actor"])
-        ]
-        nearest = sorted(calls, key=lambda call: abs(call.line - root.line))[:1] if root else []
-        return [*self.found.clues, *(f"{call.values['actor']}:{call.values['method']}" for call in nearest)]
+        """The frames of the root error or of a fuller copy of it, and the nearest of Ray's calls to a worker."""
+        launch, root = self.found.launch, self.found.root
+        if root is None:
+            return []
+        copies = (error.frames for error in launch.errors.standing if error.event.name == root.name and error.frames)
+        frames = next(copies, self.found.clues)
+        calls = [call for call in launch.named("ray_call") if not _DRIVER_ACTOR.search(call.values["actor"])]
+        nearest = sorted(calls, key=lambda call: abs(call.line - root.line))[:1]
+        return [*frames, *(f"{call.values['actor']}:{call.values['method']}" for call in nearest)]
 
     @cached_property
     def _shown_step(self) -> tuple[bool, Step | None]:
@@ -186,10 +203,16 @@ class Training:
                     return True, step
         return False, None
 
+    @cached_property
+    def _actor(self) -> str:
+        """Of Ray's, that printed the root error."""
+        root = self.found.root
+        names = _ACTOR.findall("".join(lines_around(self.run, root.line, 0))) if root else []
+        return names[0] if names else root.rank if root else ""
+
     def _likeliest_step(self) -> Step | None:
-        evidence, root = self.found, self.found.root
+        evidence, root, actor = self.found, self.found.root, self._actor
         assert root
-        actor = next(iter(_ACTOR.findall("".join(lines_around(self.run, root.line, 0)))), root.rank)
         if evidence.launch.engine and not evidence.launch.ready and evidence.phase not in (None, "start", "sleep"):
             return None
         if _SLEEP_ALLOCATOR.search(root.message):
@@ -202,8 +225,10 @@ class Training:
     def _counts_unmapped_memory(self) -> bool:
         """torch goes on counting what an engine in its process has given back."""
         oom, root = self.found.oom, self.found.root
-        in_use = (root.values.get("own") if root else None) or (oom.total if oom else None)
-        return bool(oom and in_use and oom.held > in_use + GIB and not self.found.platform.wsl)
+        if not (oom and oom.total and root) or self.found.platform.wsl:
+            return False
+        in_use: int = root.values.get("own") or oom.total - (oom.free or 0)
+        return oom.held > in_use + GIB
 
     def _failed_step(self, step: Step, oom: Oom, verdict: Verdict) -> Verdict:
         likely = "" if self._shown_step[0] else ", most likely"
@@ -236,8 +261,24 @@ class Training:
             if re.search(steps.LOGITS, "\n".join(self.found.clues[-3:])):
                 yield "It was for logits, which grow with the tokens in one pass."
             yield _STATES[self.state]
+        if oom.total and self.state != "awake" and self.beside >= _WORTH_A_WORD * oom.total:
+            yield f"Other processes hold {size_text(self.beside)} or more; stop any that is not this job's."
+        if oom.capped:
+            yield "torch was held below the GPU's size, as vLLM's extensible cache does to its whole process."
         if self._counts_unmapped_memory:
             yield "torch still counts the sleeping engine's memory, so its figures do not mean fragmentation."
+
+    def _length_was_cut(self) -> Verdict | None:
+        """unsloth shortens the context to its own estimate of the cache, and prompts then fail as too long."""
+        launch, root = self.found.launch, self.found.root
+        asked, left = launch.value("length_refused", "length"), launch.value("length_cut", "length")
+        if not (asked or left) or (root and not re.search(r"(?i)too long|longer than|length", root.message)):
+            return None
+        lengths = f" from {asked:,} to {left:,} tokens" if asked and left else ""
+        summary = f"{self.job.framework.title} cut the context{lengths}, as its share leaves no cache for more."
+        lines = [event.line for event in launch.named("length_refused", "length_cut")]
+        shortage = Shortage("context_too_long", "cache")
+        return Verdict(shortage.cause, f"{summary} Longer prompts are refused.", shortage, root, lines)
 
     def _engine_failed(self, verdict: Verdict, shortage: Shortage) -> Verdict:
         if self.has_stranger or not self.job.framework.remedies:
@@ -250,30 +291,3 @@ class Training:
             return verdict
         shortage = replace(shortage, blames_neighbours=False)
         return replace(verdict, summary=f"{verdict.summary} {remark}", shortage=shortage)
-
-    def _ray_kill(self) -> Iterator[str]:
-        kills = self.found.launch.named("ray_memory_kill")
-        kill = next((each for each in kills if "used" in each.values), kills[0])
-        used, total, threshold = (kill.values.get(name) for name in ("used", "total", "threshold"))
-        figures = f": {size_text(used)} of {size_text(total)} was in use" if used and total else ""
-        limit = f", and its limit is {threshold:.0%}" if threshold else ""
-        yield f"Ray's memory monitor ended a worker because the host's memory was nearly full{figures}{limit}."
-        yield "That is neither the GPU nor the kernel's OOM killer."
-        listing = "\n".join(lines_around(self.run, kill.line, 0, 14)).partition("memory users")[2]
-        users: dict[str, list[float]] = {}
-        for size, name in _LISTED_USER.findall(listing):
-            users.setdefault(name.rpartition("/")[2], []).append(float(size) * GIB)
-        if largest := sorted(users.items(), key=lambda user: -sum(user[1]))[:2]:
-            named = (
-                f"{name} ({size_text(sum(sizes))}{f' in {len(sizes)} processes' * (len(sizes) > 1)})"
-                for name, sizes in largest
-            )
-            yield f"The largest users: {' and '.join(named)}."
-        listed = sum(map(sum, users.values()))
-        if used and users and listed < used / 2:
-            yield f"Those listed hold only {size_text(listed)}; the rest is shared or pinned memory, or other jobs'."
-        offloads = [
-            each.key for each in self.job.framework.remedies if "host" in each.cures and self.job.value(each.key)
-        ]
-        if offloads:
-            yield "Offload is on, which keeps the trainer's state there and most likely fills it."

@@ -1,8 +1,6 @@
 """Fixes for a trainer's launch, in its framework's keys: its own levers, and the engine's that it can reach."""
 
-import math
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -11,25 +9,26 @@ from gpumon.command import overrides
 from gpumon.diagnose.fixes import has_values, write_fix
 from gpumon.diagnose.solver import Search
 from gpumon.diagnose.training import Training
+from gpumon.diagnose.training_levers import engine_sizes_fraction, own_levers
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import NEED_COMMAND, ForwardModel
-from gpumon.engines.levers import ANY, Lever, Price
-from gpumon.engines.oom import Oom
+from gpumon.engines.levers import Lever
 from gpumon.engines.registry import parse_command
 from gpumon.engines.shortage import Shortage
-from gpumon.engines.trainers.framework import Remedy, Trouble
 from gpumon.engines.trainers.job import FRACTION_FLAGS
+from gpumon.engines.trainers.marks import UNNAMED
 from gpumon.run.run import Run
-from gpumon.schema import Avoid, Change, Direction, Fix, Value
+from gpumon.schema import Avoid, Change, Fix
 
 _ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
-_MAY_BE_SO_ALREADY = 0.5  # of a switch whose state is unknown
-_SPARE = 0.1  # of the GPU, for what the trainer would have asked for next
-_LEAST_FRACTION = 0.15
 
 
-def for_framework(name: str, run: Run, evidence: Evidence) -> "TrainingFixes":
-    return TrainingFixes(Training.of(name, run, evidence))
+def for_framework(name: str, run: Run, evidence: Evidence) -> "TrainingFixes | None":
+    """None where the marks turn out to change nothing: the command is an engine's, or the error is the engine's own."""
+    is_an_engine = evidence.command is not None and evidence.command.engine is not None
+    training = Training.of(UNNAMED if is_an_engine else name, run, evidence)
+    matters = training.step or training.clashes or evidence.launch.saw("ray_memory_kill")
+    return TrainingFixes(training) if matters or training.job.framework.title else None
 
 
 class TrainingFixes:
@@ -45,7 +44,7 @@ class TrainingFixes:
         if model.shortage is None:
             return []
         settings = ForwardModel(platform=model.platform, on=model.on, flags=self._job.settings, shortage=model.shortage)
-        own = [lever for lever in self._own_levers(model, model.shortage) if allowed(lever)]
+        own = [lever for lever in own_levers(self.training, model, model.shortage) if allowed(lever)]
         reached = [lever for lever in engine_levers if allowed(lever) and self._offers(lever, model, model.shortage)]
         found = [(search, each) for search in (Search(settings, own), Search(model, reached)) for each in search.best()]
         fixes: dict[frozenset[str], Fix] = {}
@@ -61,7 +60,7 @@ class TrainingFixes:
             if training.step
             else [structs.replace(each, flag=key) for each in for_the_engine if (key := self._job.key_for(each.flag))]
         )
-        if self._framework.fraction and training.step and not self._fraction_helps():
+        if self._framework.fraction and training.step and not training.fraction_helps:
             why = {"apart": "The engine is on other GPUs.", "asleep": "The cache that it sizes was not on the GPU."}
             reason = why.get("asleep" if training.step == "wake_weights" else training.state)
             avoid += [Avoid(self._job.spelled(self._framework.fraction), "lower", reason)] if reason else []
@@ -91,131 +90,10 @@ class TrainingFixes:
         if lever.kind == "action":
             return True
         if training.step:
-            return not self._framework.fraction and lever.sizes_cache and self._fraction_helps()
-        if lever.flag in FRACTION_FLAGS and self._framework.fraction and not self._engine_sizes_fraction(model):
+            return not self._framework.fraction and lever.sizes_cache and training.fraction_helps
+        if lever.flag in FRACTION_FLAGS and self._framework.fraction and not engine_sizes_fraction(self._job, model):
             return False
         return lever.kind == "env" or bool(self._job.key_for(lever.flag))
-
-    def _engine_sizes_fraction(self, model: ForwardModel) -> bool:
-        """The engine's model takes an unknown fraction for the engine's default, and the frameworks' are far lower."""
-        known = any(model.knows(flag) for flag in FRACTION_FLAGS) and not self._framework.fraction_in_sleep
-        return known and (model.has_figures or model.lacks("free"))
-
-    def _fraction_helps(self) -> bool:
-        training = self.training
-        if training.step == "sync" and (training.state == "unknown" or not self._framework.remedies):
-            return True
-        return training.step == "wake" or (training.step != "wake_weights" and training.state == "awake")
-
-    def _own_levers(self, model: ForwardModel, shortage: Shortage) -> Iterator[Lever[ForwardModel]]:
-        step, resource = self.training.step, shortage.resource
-        trouble: Trouble | None = step
-        if step is None:
-            trouble = "host" if resource == "host" else "budget" if resource in ("budget", "cache", "free") else None
-        remedies = [
-            *self._engines_share(model, shortage),
-            *(each for each in self._framework.remedies if trouble in each.cures),
-        ]
-        older = {each.key + "_per_gpu" for each in remedies if each.if_given and self._job.value(each.key)}
-        for remedy in remedies:
-            if remedy.key not in older and (lever := self._lever(remedy, shortage)):
-                yield lever
-
-    def _engines_share(self, model: ForwardModel, shortage: Shortage) -> Iterator[Remedy]:
-        training, framework = self.training, self._framework
-        if framework.fraction is None:
-            return
-        direction: Direction | None = "lower" if self._fraction_helps() else None
-        if training.step is None:
-            wanted: dict[str, Direction] = {
-                "budget": "raise",
-                "cache": "raise",
-                "state": "raise",
-                "load": "raise",
-                "free": "lower",
-                "headroom": "lower",
-            }
-            direction = None if self._engine_sizes_fraction(model) else wanted.get(shortage.resource)
-        old = self._job.value(framework.fraction)
-        at_its_end = isinstance(old, float) and (old >= 0.9 if direction == "raise" else old <= _LEAST_FRACTION)
-        if direction and not at_its_end:
-            along = framework.fraction_in_sleep if training.sleeps else {}
-            note = (
-                f"In sleep mode {framework.title} replaces the value, unless that variable is set." if along else None
-            )
-            cost = "a smaller cache, so slower generation" if direction == "lower" else "less room for the trainer"
-            value = _smaller_fraction(old, shortage.oom) if direction == "lower" else None
-            yield Remedy(framework.fraction, direction, (), 0.85, Price.HEADROOM, cost, value, along=along, note=note)
-        if (
-            framework.sleep
-            and training.step
-            and training.state == "awake"
-            and not training.sleeps
-            and framework.remedies
-        ):
-            on = 1 if framework.sleep.isupper() or framework.style == "valued_flags" else True
-            yield Remedy(
-                framework.sleep, "set", (), 0.85, Price.DECODE_SPEED, "the engine sleeps and wakes at every step", on
-            )
-
-    def _lever(self, remedy: Remedy, shortage: Shortage) -> Lever[ForwardModel] | None:
-        job = self._job
-        name, old, odds, notes = job.spelled(remedy.key), job.value(remedy.key), remedy.odds, [remedy.note]
-        if not name or (remedy.if_given and old is None) or not re.search(remedy.only_in, self.training.traceback):
-            return None
-        for key, wanted in remedy.needs.items():
-            known = job.value(key)
-            if known is None and not job.complete:
-                odds *= 1 if self._framework.defaults.get(key, wanted) == wanted else 0.8
-                notes.insert(0, f"It counts only {'with' if wanted else 'without'} {job.spelled(key)}.")
-            elif bool(known) != wanted:
-                return None
-        values: list[Value] = [] if remedy.value is None else [remedy.value]
-        if remedy.direction == "set":
-            if (self._framework.defaults.get(remedy.key) if old is None else old) == remedy.value:
-                return None
-            if old is None and not job.complete:
-                odds *= _MAY_BE_SO_ALREADY
-                notes.append("The log does not say whether it is set already.")
-        elif (
-            remedy.direction == "unset"
-            and old is None
-            and not (remedy.key == self._framework.sleep and self.training.sleeps)
-        ):
-            odds *= 0 if job.complete else _MAY_BE_SO_ALREADY
-            notes.append("The log does not say whether it is on.")
-        elif remedy.direction == "unset" and old is not None and not old:
-            return None
-        elif remedy.direction == "lower" and type(old) is int:
-            if old <= 1:
-                return None
-            values = self._smaller_pass(remedy, old, shortage.oom) if remedy.scales else []
-        along = {job.spelled(key): value for key, value in remedy.along.items() if job.value(key) != value}
-        if not odds:
-            return None
-        return Lever(
-            flag=name,
-            direction=remedy.direction,
-            kind="env" if name.isupper() else "flag",
-            relieves={shortage.resource: ANY},
-            values=values,
-            along=lambda model, value: along,
-            odds=odds,
-            price=remedy.price,
-            cost=remedy.cost,
-            note=" ".join(filter(None, notes)) or None,
-        )
-
-    def _smaller_pass(self, remedy: Remedy, old: int, oom: Oom | None) -> list[Value]:
-        """Half, or a quarter for a tensor of over twice what was free. A token budget holds a whole sequence."""
-        if oom is None or oom.request is None:
-            return []
-        new = max(old // (4 if oom.total and (oom.shortfall or 0) > max(oom.request / 2, _SPARE * oom.total) else 2), 1)
-        if "token" not in remedy.key:
-            return [new]
-        lengths = [value for name, value in self._job.settings.items() if re.search(r"max.(prompt|response).len", name)]
-        longest = sum(each for each in lengths if isinstance(each, int))
-        return [max(new, longest)] if 0 < longest < old else []
 
     def _without_expandable_segments(self) -> Fix:
         env = self.training.evidence.platform.env
@@ -263,11 +141,3 @@ class TrainingFixes:
             keys = {f"--{key}": value for key, value in keys.items()}
         command = parse_command(overrides.edited(words, keys, bare_switches=framework.style == "flags"))
         return command.edited(variables).shell() if command.can_make(variables) else None
-
-
-def _smaller_fraction(old: Value, oom: Oom | None) -> float | None:
-    """Less by the request that failed and some to spare, in steps of 0.05."""
-    if not (isinstance(old, float) and oom and oom.total and oom.shortfall is not None):
-        return None
-    new = math.floor(round((old - oom.shortfall / oom.total - _SPARE) * 20, 6)) / 20
-    return new if new >= _LEAST_FRACTION else None

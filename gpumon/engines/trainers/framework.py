@@ -1,5 +1,6 @@
 """What a framework's table holds, and the kinds of remedy that the tables share."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -27,11 +28,12 @@ class Remedy:
     price: float
     cost: str
     value: Value = None  # to set
-    scales: bool = False  # the memory that it asks for is in proportion to it
+    scales: Literal["rows", "tokens"] | None = None  # what it counts, where memory is in proportion to it
+    accumulation: str | None = None  # the key that has to grow as it shrinks
     needs: Mapping[str, Value] = field(default_factory=dict)  # other keys' values, without which it does nothing
     along: Mapping[str, Value] = field(default_factory=dict)
     only_in: str = ""  # a pattern that the traceback must show
-    if_given: bool = False  # an older key, which only those who use it need hear of
+    instead_of: str | None = None  # the usual key; this one is offered only to those who use it
     note: str | None = None
 
 
@@ -51,15 +53,27 @@ class Framework:
     calls: Mapping[str, str] = field(default_factory=dict)  # that take each keyword; "" stands for any other
     fraction_in_sleep: Mapping[str, Value] = field(default_factory=dict)  # without these, it is ignored in sleep mode
 
+    @property
+    def keys(self) -> set[str]:
+        """All that it reads or offers."""
+        named = (self.fraction, self.sleep, *self.engine_keys.values(), *self.apart, *self.fraction_in_sleep)
+        offered = (key for each in self.remedies for key in (each.key, each.accumulation, *each.needs, *each.along))
+        return {key for key in (*named, *offered) if key}
+
+    def spellings(self, traces: str) -> dict[str, str]:
+        """The keys that have another name, or with "" none, in the release and backend that these traces show."""
+        renamings = (names for mark, names in self.other_names.items() if re.search(mark, traces))
+        return {key: name for names in renamings for key, name in names.items()}
+
 
 def micro_batch(key: str, *cures: Trouble, **more: Any) -> Remedy:
-    more = {"scales": True, **more}
+    more = {"scales": "rows", **more}
     return Remedy(key, "lower", cures, 0.8, Price.PREFILL_SPEED, "a slower step, in more and smaller passes", **more)
 
 
 def token_budget(key: str, *cures: Trouble, **more: Any) -> Remedy:
     note = "It must still hold the longest prompt with its response."
-    return micro_batch(key, *cures, note=note, **more)
+    return micro_batch(key, *cures, note=note, scales="tokens", **more)
 
 
 def checkpointing(key: str, *cures: Trouble) -> Remedy:
@@ -86,4 +100,4 @@ def shorter(key: str) -> Remedy:
 
 
 def bucket(key: str, **more: Any) -> Remedy:
-    return Remedy(key, "lower", ("sync",), 0.55, Price.NOTHING, "a slower sync", **more)
+    return Remedy(key, "lower", ("sync",), 0.6, Price.NOTHING, "a slower sync", **more)

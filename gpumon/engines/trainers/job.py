@@ -91,11 +91,9 @@ class Job:
 
     @cached_property
     def _other_names(self) -> dict[str, str]:
-        renamings = (names for mark, names in self.framework.other_names.items() if re.search(mark, self.traces))
-        return {key: name for names in renamings for key, name in names.items()}
+        return self.framework.spellings(self.traces)
 
     def _has_keys(self, words: Sequence[str]) -> bool:
-        framework, given = self.framework, {name.lstrip("-") for name in overrides.read_settings(words)}
-        keys = (framework.fraction or "", *framework.engine_keys.values(), *(each.key for each in framework.remedies))
-        runs_module = framework.style == "overrides" and "-m" in words
-        return runs_module or any(self.spelled(key).lstrip("-") in given for key in keys)
+        given = {name.lstrip("-") for name in overrides.read_settings(words)}
+        runs_module = self.framework.style == "overrides" and "-m" in words
+        return runs_module or any(self.spelled(key).lstrip("-") in given for key in self.framework.keys)

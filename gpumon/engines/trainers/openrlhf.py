@@ -1,10 +1,12 @@
 """OpenRLHF 0.8 to 0.11 (openrlhf/cli/train_ppo_ray.py). Its flags got dotted names in 0.10.2."""
 
+from gpumon.engines.levers import Price
 from gpumon.engines.trainers.framework import (
     ENGINES_TURN,
     PASSES,
     UPDATING,
     Framework,
+    Remedy,
     checkpointing,
     leaner,
     micro_batch,
@@ -36,6 +38,7 @@ FRAMEWORK = Framework(
         token_budget("--rollout.max_tokens_per_gpu", "log_probs", "reference", needs={_DYNAMIC: True}),
         *offload("--ds.enable_sleep", "wake", "wake_weights", "budget"),
         *offload("--ds.adam_offload", *ENGINES_TURN, *UPDATING, "optimizer", "reload", "load"),
+        Remedy("--vllm.enable_sleep", "unset", ("host",), 0.6, Price.QUEUEING, "the engine keeps its share throughout"),
         leaner("--ds.zero_stage", ("optimizer", "reload", "load", *UPDATING), "more traffic between the GPUs", 3),
         split(
             "--vllm.tensor_parallel_size",

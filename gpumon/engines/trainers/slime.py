@@ -25,7 +25,7 @@ FRAMEWORK = Framework(
     defaults={"--colocate": False},
     remedies=(
         token_budget("--max-tokens-per-gpu", *PASSES, needs={_DYNAMIC: True}),
-        micro_batch("--micro-batch-size", *PASSES, needs={_DYNAMIC: False}, if_given=True),
+        micro_batch("--micro-batch-size", *PASSES, needs={_DYNAMIC: False}, instead_of="--max-tokens-per-gpu"),
         leaner("--log-probs-chunk-size", PASSES, "slightly slower log-probs", 1024, only_in=LOGITS),
         leaner("--recompute-loss-function", UPDATING, "the loss is computed twice", only_in=LOGITS),
         *offload(

@@ -31,7 +31,7 @@ FRAMEWORK = Framework(
     defaults={"--sleep_level": 0, "--gradient_checkpointing": True},
     remedies=(
         checkpointing("--gradient_checkpointing"),
-        micro_batch("--per_device_train_batch_size", *PASSES),
+        micro_batch("--per_device_train_batch_size", *PASSES, accumulation="--gradient_accumulation_steps"),
         *offload("--offload_model", "wake", "budget", along={"--offload_optimizer": True}),
         *offload("--offload_optimizer", *ENGINES_TURN),
         Remedy("--move_model_batches", "raise", ("sync",), 0.75, Price.NOTHING, "a slower sync, some layers at a time"),

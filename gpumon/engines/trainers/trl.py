@@ -7,6 +7,7 @@ REMEDIES = (
     micro_batch(
         "per_device_train_batch_size",
         *PASSES,
+        accumulation="gradient_accumulation_steps",
         note="Raise gradient_accumulation_steps as much: the whole batch must stay a multiple of num_generations.",
     ),
     shorter("max_completion_length"),

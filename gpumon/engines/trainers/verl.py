@@ -5,6 +5,8 @@ from gpumon.engines.trainers.framework import (
     PASSES,
     UPDATING,
     Framework,
+    Remedy,
+    Trouble,
     bucket,
     checkpointing,
     leaner,
@@ -23,6 +25,15 @@ _PARAMETERS, _OPTIMIZER = f"{_ACTOR}.fsdp_config.param_offload", f"{_ACTOR}.fsdp
 _SEQUENCE_PARALLEL = f"{_ACTOR}.ulysses_sequence_parallel_size"
 _TENSOR_PARALLEL = f"{_ROLLOUT}.tensor_model_parallel_size"
 _BY_ROWS, _BY_TOKENS = {_DYNAMIC: False}, {_DYNAMIC: True}
+
+
+def _micro_batches(older: str, *cures: Trouble) -> tuple[Remedy, Remedy]:
+    """The older key counts the rows of all GPUs together, so no value for it is safe without their number."""
+    key = f"{older}_per_gpu"
+    return micro_batch(key, *cures, needs=_BY_ROWS), micro_batch(
+        older, *cures, needs=_BY_ROWS, instead_of=key, scales=None
+    )
+
 
 FRAMEWORK = Framework(
     title="verl",
@@ -44,14 +55,11 @@ FRAMEWORK = Framework(
     remedies=(
         checkpointing(_CHECKPOINTING),
         checkpointing("critic.model.enable_gradient_checkpointing", "critic"),
-        micro_batch(f"{_ACTOR}.ppo_micro_batch_size", *UPDATING, needs=_BY_ROWS, if_given=True, scales=False),
-        micro_batch(f"{_ACTOR}.ppo_micro_batch_size_per_gpu", *UPDATING, needs=_BY_ROWS),
+        *_micro_batches(f"{_ACTOR}.ppo_micro_batch_size", *UPDATING),
         token_budget(f"{_ACTOR}.ppo_max_token_len_per_gpu", *UPDATING, needs=_BY_TOKENS),
-        micro_batch(f"{_ROLLOUT}.log_prob_micro_batch_size", "log_probs", needs=_BY_ROWS, if_given=True, scales=False),
-        micro_batch(f"{_ROLLOUT}.log_prob_micro_batch_size_per_gpu", "log_probs", needs=_BY_ROWS),
+        *_micro_batches(f"{_ROLLOUT}.log_prob_micro_batch_size", "log_probs"),
         token_budget(f"{_ROLLOUT}.log_prob_max_token_len_per_gpu", "log_probs", needs=_BY_TOKENS),
-        micro_batch(f"{_REF}.log_prob_micro_batch_size", "reference", needs=_BY_ROWS, if_given=True, scales=False),
-        micro_batch(f"{_REF}.log_prob_micro_batch_size_per_gpu", "reference", needs=_BY_ROWS),
+        *_micro_batches(f"{_REF}.log_prob_micro_batch_size", "reference"),
         token_budget(f"{_REF}.log_prob_max_token_len_per_gpu", "reference", needs=_BY_TOKENS),
         micro_batch("critic.ppo_micro_batch_size_per_gpu", "critic", needs=_BY_ROWS),
         token_budget("critic.ppo_max_token_len_per_gpu", "critic", needs=_BY_TOKENS),
@@ -70,7 +78,16 @@ FRAMEWORK = Framework(
             "a much slower update, with the optimizer on the CPU",
             along={f"{_ACTOR}.strategy": "fsdp2"},
         ),
-        *offload(_PARAMETERS, *ENGINES_TURN, "budget", along={_OPTIMIZER: True}),
+        leaner(f"{_ACTOR}.fsdp_config.model_dtype", ("load",), "weights and updates in 16 bits", "bf16"),
+        split(
+            f"{_ACTOR}.megatron.tensor_model_parallel_size",
+            "the trainer's weights",
+            "optimizer",
+            "reload",
+            "load",
+            only_in="megatron",
+        ),
+        *offload(_PARAMETERS, *ENGINES_TURN, "budget", "load", along={_OPTIMIZER: True}),
         *offload(_OPTIMIZER, *ENGINES_TURN, "log_probs", "reference", "checkpoint"),
         bucket(f"{_ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes", only_in=r"update_weights|bucket"),
         leaner(f"{_ROLLOUT}.layered_summon", ("sync",), "a slower sync", only_in="lora"),
@@ -84,6 +101,8 @@ FRAMEWORK = Framework(
             _OPTIMIZER: f"{_ACTOR}.megatron.optimizer_offload",
             _SEQUENCE_PARALLEL: f"{_ACTOR}.megatron.context_parallel_size",
             f"{_ACTOR}.fsdp_config.offload_policy": "",
+            f"{_ACTOR}.fsdp_config.model_dtype": "",
+            _CHECKPOINTING: "",
             f"{_MODEL}.enable_activation_offload": "",
             f"{_ACTOR}.entropy_from_logits_with_chunking": "",
         },
