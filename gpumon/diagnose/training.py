@@ -32,6 +32,7 @@ _SOURCE_LINES = 60  # above an error
 _ACTOR = re.compile(r"\((\w+)(?:\[[^\]]*\])? pid=")
 _ENGINE_ACTOR = re.compile(r"Server|Engine|LLMRay|RolloutRay|Generation|RayWorker|^Worker(?!Dict)")
 _DRIVER_ACTOR = re.compile(r"Runner|Trainer|Manager")
+_RELAYED_OOM = "RayTaskError(OutOfMemoryError)"  # torch's; ray.exceptions.OutOfMemoryError is the host's
 _SLEEP_ALLOCATOR = re.compile(r"cumem_allocator|torch_memory_saver")
 _STATES: dict[EngineState, str] = {
     "awake": "The engine was awake on the same GPU, and keeps its whole share however little it is used.",
@@ -51,6 +52,9 @@ class Training:
     @classmethod
     def of(cls, name: str, run: Run, evidence: Evidence) -> "Training":
         launch, argv = evidence.launch, evidence.command.argv if evidence.command else ()
+        relayed = [error for error in launch.errors.standing if _RELAYED_OOM in error.event.message]
+        if relayed and not any(error.recognised for error in launch.errors.standing):  # the paste lacks torch's line
+            evidence = replace(evidence, root=relayed[-1].event, oom=Oom(), clues=tuple(relayed[-1].later_frames))
         return cls(
             run, Job(framework_named(name), traces(run, launch, argv), launch, argv, evidence.platform.env), evidence
         )
@@ -76,7 +80,8 @@ class Training:
             step = self._likeliest_step()
         if step == "sync" and _SLEEP_ALLOCATOR.search(evidence.root.message) and "Train" not in self._actor:
             step = "wake"  # the method that sends the weights wakes the engine too
-        return "wake_weights" if step == "wake" and re.search(steps.WEIGHTS_ALONE, self.traceback) else step
+        alone = re.search(steps.WEIGHTS_ALONE, self.traceback) and not re.search(steps.THE_CACHE, self.traceback)
+        return "wake_weights" if step == "wake" and alone else step
 
     @cached_property
     def traceback(self) -> str:
@@ -187,7 +192,11 @@ class Training:
         launch, root = self.found.launch, self.found.root
         if root is None:
             return []
-        copies = (error.frames for error in launch.errors.standing if error.event.name == root.name and error.frames)
+        copies = (
+            error.frames
+            for error in launch.errors.standing
+            if error.event.name == root.name != "exception" and error.frames
+        )
         frames = next(copies, self.found.clues)
         calls = [call for call in launch.named("ray_call") if not _DRIVER_ACTOR.search(call.values["actor"])]
         nearest = sorted(calls, key=lambda call: abs(call.line - root.line))[:1]
@@ -281,12 +290,12 @@ class Training:
         return Verdict(shortage.cause, f"{summary} Longer prompts are refused.", shortage, root, lines)
 
     def _engine_failed(self, verdict: Verdict, shortage: Shortage) -> Verdict:
-        if self.has_stranger or not self.job.framework.remedies:
+        if self.has_stranger or self.state == "apart" or not self.job.framework.remedies:
             return verdict
         if shortage.resource in ("free", "context", "balance") or shortage.neighbours:
             remark = "What else is on the GPU is most likely this job's trainer."
         elif shortage.resource in ("budget", "cache"):
-            remark = "The engine shares the GPU with the trainer, and some releases charge its memory to that budget."
+            remark = "Some releases also charge it with what a trainer on the same GPU holds."
         else:
             return verdict
         shortage = replace(shortage, blames_neighbours=False)

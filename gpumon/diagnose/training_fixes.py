@@ -9,7 +9,7 @@ from gpumon.command import overrides
 from gpumon.diagnose.fixes import has_values, write_fix
 from gpumon.diagnose.solver import Search
 from gpumon.diagnose.training import Training
-from gpumon.diagnose.training_levers import engine_sizes_fraction, own_levers
+from gpumon.diagnose.training_levers import engine_sizes_fraction, fraction_of, own_levers
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import NEED_COMMAND, ForwardModel
 from gpumon.engines.levers import Lever
@@ -43,7 +43,10 @@ class TrainingFixes:
             return [self._without_expandable_segments()]
         if model.shortage is None:
             return []
-        settings = ForwardModel(platform=model.platform, on=model.on, flags=self._job.settings, shortage=model.shortage)
+        flags = dict(self._job.settings)
+        if self._framework.fraction and (fraction := fraction_of(self._job, model)):
+            flags[self._job.spelled(self._framework.fraction)] = fraction
+        settings = ForwardModel(platform=model.platform, on=model.on, flags=flags, shortage=model.shortage)
         own = [lever for lever in own_levers(self.training, model, model.shortage) if allowed(lever)]
         reached = [lever for lever in engine_levers if allowed(lever) and self._offers(lever, model, model.shortage)]
         found = [(search, each) for search in (Search(settings, own), Search(model, reached)) for each in search.best()]

@@ -17,6 +17,7 @@ from gpumon.schema import Direction, Value
 _MAY_BE_SO_ALREADY = 0.7  # the odds of a switch whose state is unknown fall by this
 _NOT_THE_DEFAULT_MODE = 0.8
 _SPARE = 0.1  # of the GPU, for what the trainer would have asked for next
+_SPARE_AT_START = 0.02
 _LEAST_FRACTION, _MOST_FRACTION = 0.15, 0.9
 
 # For a shortage of the engine's own.
@@ -30,7 +31,13 @@ _FRACTION_MOVES: dict[Resource, Direction] = {
 def engine_sizes_fraction(job: Job, model: ForwardModel) -> bool:
     """The engine's model takes an unknown fraction for the engine's default, and the frameworks' are far lower."""
     known = any(model.knows(flag) for flag in FRACTION_FLAGS) and not job.framework.fraction_in_sleep
-    return known and (model.has_figures or model.lacks("free"))
+    return known and model.has_figures
+
+
+def fraction_of(job: Job, model: ForwardModel) -> Value:
+    """As it was given, or else as the engine logged it."""
+    logged = [model.flags[flag] for flag in FRACTION_FLAGS if flag in model.flags and flag not in model.guessed]
+    return job.value(job.framework.fraction) or (logged[0] if logged and not job.framework.fraction_in_sleep else None)
 
 
 def own_levers(training: Training, model: ForwardModel, shortage: Shortage) -> Iterator[Lever[ForwardModel]]:
@@ -55,13 +62,13 @@ def _for_the_engine(training: Training, model: ForwardModel, shortage: Shortage)
     direction: Direction | None = "lower" if training.fraction_helps else None
     if training.step is None and not engine_sizes_fraction(job, model):
         direction = _FRACTION_MOVES.get(shortage.resource)
-    old = job.value(framework.fraction)
+    old = fraction_of(job, model)
     at_its_end = isinstance(old, float) and (old >= _MOST_FRACTION if direction == "raise" else old <= _LEAST_FRACTION)
     if direction and not at_its_end:
         along = framework.fraction_in_sleep if training.sleeps else {}
         note = f"In sleep mode {framework.title} replaces the value, unless that variable is set." if along else None
         cost = "a smaller cache, so slower generation" if direction == "lower" else "less room for the trainer"
-        value = _smaller_fraction(old, shortage.oom) if direction == "lower" else None
+        value = _smaller_fraction(old, shortage, job) if direction == "lower" else None
         yield Remedy(framework.fraction, direction, (), 0.85, Price.HEADROOM, cost, value, along=along, note=note)
     could_sleep = training.sleeps is False or not (training.sleeps or framework.rests)
     if framework.sleep and training.step and training.state == "awake" and could_sleep:
@@ -91,7 +98,8 @@ def _fitted(remedy: Remedy, training: Training, oom: Oom | None) -> Remedy | Non
         return remedy if known else _doubted(remedy, _MAY_BE_SO_ALREADY, "It may be set already.")
     if remedy.direction == "unset" and not (old or (is_sleep and training.sleeps)):
         known = old is not None or job.complete
-        return None if known else _doubted(remedy, _MAY_BE_SO_ALREADY**2, "It may be off already.")
+        factor = 1 if defaults.get(remedy.key) else _MAY_BE_SO_ALREADY**2
+        return None if known else _doubted(remedy, factor, "It may be off already.")
     return remedy
 
 
@@ -117,12 +125,19 @@ def _smaller(remedy: Remedy, old: int, job: Job, oom: Oom | None) -> Remedy | No
     return replace(remedy, value=new, along=along, note=None if along else remedy.note)
 
 
-def _smaller_fraction(old: Value, oom: Oom | None) -> float | None:
-    """Less by the request that failed and some to spare, in steps of 0.05."""
-    if not (isinstance(old, float) and oom and oom.total and oom.shortfall is not None):
+def _smaller_fraction(old: Value, shortage: Shortage, job: Job) -> float | None:
+    """Less by what was lacking and some to spare, in steps of 0.05."""
+    oom = shortage.oom
+    if not isinstance(old, float):
         return None
-    new = math.floor(round((old - oom.shortfall / oom.total - _SPARE) * 20, 6)) / 20
-    return new if new >= _LEAST_FRACTION else None
+    if oom and oom.total and oom.shortfall is not None:
+        fits = old - oom.shortfall / oom.total - _SPARE
+    elif shortage.resource == "free" and (check := job.launch.latest("free_check")) and check.values.get("total"):
+        fits = check.values.get("free", 0) / check.values["total"] - _SPARE_AT_START
+    else:
+        return None
+    new = math.floor(round(fits * 20, 6)) / 20
+    return new if _LEAST_FRACTION <= new < old else None
 
 
 def _lever(remedy: Remedy, job: Job, resource: Resource) -> Lever[ForwardModel]:

@@ -14,15 +14,6 @@ MICRO_BATCH = "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu"
 WEIGHTS, OPTIMIZER, ONE_SEQUENCE, LEFT_IN_SLEEP = 3, 6, 2, 1  # GiB
 
 
-def install(folder):
-    """So that `python -m verl.trainer.main_ppo` runs this in `folder`."""
-    (package := folder / "verl" / "trainer").mkdir(parents=True)
-    root = str(Path(__file__).parents[2])
-    source = f"import sys\nsys.path.insert(0, {root!r})\nfrom tests.scripted.trainer import main\nmain()\n"
-    (package / "main_ppo.py").write_text(source)
-    return [sys.executable, "-S", "-m", "verl.trainer.main_ppo"]
-
-
 class Worker:
     def __init__(self, actor):
         self.pid = (process := subprocess.Popen([f"ray::{actor}"], executable="cat", stdin=subprocess.PIPE)).pid

@@ -12,8 +12,9 @@ UNNAMED = "unnamed"
 MARKS = {
     "unsloth": r"(?m)^Unsloth: |\bunsloth(_zoo|_compiled_cache)?/(?:\w+/)*\w+\.py"
     r"|Unsloth\w+Trainer|_unsloth_training_step",
+    "swift.SERVER": r"\bswift/cli/rollout\.py|\bswift rollout\b",
     "swift": r"\bswift/(cli|llm|trainers|rlhf_trainers|megatron|pipelines|infer_engine)/|\[[A-Z]+:swift\]"
-    r"|\b(swift|megatron) (rlhf|rollout)\b",
+    r"|\b(swift|megatron) rlhf\b",
     "trl.SERVER": r"\btrl/scripts/vllm_serve\.py|\btrl vllm-serve\b",
     "trl": r"\btrl/(trainer|generation|extras|experimental|models|scripts)/[\w/]+\.py"
     r"|(grpo|rloo)_trainer\.py|\btrl (grpo|rloo)\b|--vllm_mode\b",

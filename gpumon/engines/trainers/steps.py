@@ -27,8 +27,9 @@ ACTIVITIES: dict[str, str] = {
 # The first row that matches counts, so an inner step stands before one that encloses it. None is the engine's own work.
 # Transformers' `training_step` encloses generation too, and so only counts last.
 CLUES: tuple[tuple[Step | None, str], ...] = (
-    (None, r"\b(vllm|sglang)/.*:(load_model|determine_\w+|profile_run|capture\w*|initialize_\w+|init_memory_pool)$"),
-    ("wake", r"\b(vllm|sglang)/.*:(wake_up|resume_memory_occupation)$|:create_and_map$"),
+    (None, r"\b(vllm|sglang)/.*:(load_model|determine_\w+|profile_run|capture\w*|init_memory_pool)$"),
+    (None, r"\bvllm/.*:_?initialize_(from_config|kv_cache\w*|cache)$"),
+    ("wake", r"\b(vllm|sglang)/.*:(wake_up|resume_memory_occupation)$|:(create_and_map|init_cache_engine)$"),
     ("reload", r"\bslime/backends/.*:wake_up$"),
     (
         "sync",
@@ -76,5 +77,6 @@ CLUES: tuple[tuple[Step | None, str], ...] = (
 
 # The culprit is a tensor of one row of logits for every token.
 LOGITS = r"entropy|logits|log_?softmax|vocab_parallel|logprobs_from|lm_head"
-# The source code beneath the frame that wakes the weights alone.
+# The source code beneath the frame that wakes the weights alone, or the cache.
 WEIGHTS_ALONE = r"""(wake_up|resume\w*)\b.*\[["']weights["']\]|in onload_weights"""
+THE_CACHE = r"""(wake_up|resume\w*)\b.*["']kv_cache["']|in onload_kv"""

@@ -1,5 +1,7 @@
 """ms-swift 4.6 (swift/rlhf_trainers/args_mixin.py)."""
 
+from dataclasses import replace
+
 from gpumon.engines.levers import Price
 from gpumon.engines.trainers.framework import (
     ENGINES_TURN,
@@ -41,3 +43,5 @@ FRAMEWORK = Framework(
         shorter("--max_completion_length"),
     ),
 )
+
+SERVER = replace(FRAMEWORK, sleep=None, remedies=())

@@ -121,6 +121,7 @@ EASY_R1 = Framework(
         "--max-num-batched-tokens": "worker.rollout.max_num_batched_tokens",
         "--tensor-parallel-size": "worker.rollout.tensor_parallel_size",
     },
+    defaults={"worker.actor.offload.offload_params": True, "worker.actor.offload.offload_optimizer": True},
     remedies=(
         micro_batch("worker.actor.micro_batch_size_per_device_for_update", *UPDATING),
         micro_batch("worker.actor.micro_batch_size_per_device_for_experience", "log_probs", "reference"),
