@@ -7,7 +7,8 @@ from typing import NamedTuple
 from gpumon.errors import InputError
 
 UNKNOWN = "\ue000"  # stands for a value that only running something would tell
-_LONGEST = 1 << 19  # variables can double one another without end
+_LONGEST = 1 << 19
+_LONGEST_VALUE = 1 << 14  # variables can double one another without end
 
 
 class Span(NamedTuple):
@@ -53,7 +54,7 @@ class Text:
     def join(cls, pieces: Iterable["Text"]) -> "Text":
         pieces = list(pieces)
         if sum(map(len, pieces)) > _LONGEST:
-            raise InputError("its variables grow without end")
+            raise InputError("a value in it is too long")
         return cls("".join(each.value for each in pieces), tuple(o for each in pieces for o in each.origins))
 
     def __len__(self) -> int:
@@ -94,6 +95,8 @@ class Text:
 
     def through(self, reference: "Text") -> "Text":
         """The value of a variable, at one place where it is used."""
+        if len(self) > _LONGEST_VALUE:
+            return reference.unknown("is too long to follow")
         spans = reference.spans
         return Text(self.value, tuple(origin._replace(spans=spans + origin.spans) for origin in self.origins))
 

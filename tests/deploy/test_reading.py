@@ -249,7 +249,6 @@ def test_a_compose_command_names_its_files_and_its_service():
         ({"a.sh": "bash /nowhere/start.sh"}, "it runs /nowhere/start.sh, which cannot be read"),
         ({"a.sh": "echo 1\nvllm serve 'm"}, "line 2: a quotation is not closed"),
         ({"a.sh": "if true; then vllm serve m"}, "no 'fi'"),
-        ({"a.sh": "A=xxxxxxxx\n" + "A=$A$A$A$A\n" * 30}, "grow without end"),
         ({"a.sh": "(" * 5000}, "nested too deeply"),
         ({"a.py": "#!/usr/bin/python\nLLM()"}, "not a shell script"),
         ({"a.yaml": b"\x00\x01"}, "not UTF-8 text"),
@@ -276,3 +275,8 @@ def test_what_cannot_be_read_is_refused_with_the_reason(files, reason):
 def test_nothing_in_a_file_is_run(folder):
     opened({"a.sh": "touch ran\nN=$(touch ran)\nsource b.sh\nvllm serve m --seed `touch ran`", "b.sh": "touch ran"})
     assert not (folder / "ran").exists()
+
+
+def test_a_variable_that_doubles_without_end_becomes_unknown():
+    file = opened({"a.sh": "A=xxxxxxxx\n" + "A=$A$A\n" * 14 + "vllm serve m --seed $A"})
+    assert set(file.command().flags["--seed"].split("$A")) == {""}
