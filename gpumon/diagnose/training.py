@@ -262,8 +262,8 @@ class Training:
         elif step == "wake_weights":
             yield "The trainer leaves too little even for those, without the cache."
         elif oom.total and self.beside >= _AN_AWAKE_ENGINE * oom.total and self.state == "awake":
-            yield f"Another process holds {size_text(self.beside)}: most likely this job's engine, awake."
-            yield "If it is not this job's, stop it."
+            yield f"Another process holds {size_text(self.beside)}: most likely this job's engine."
+            yield "Then it is awake, or sleep did not give all back. If it is not this job's, stop it."
         elif step == "sync":
             yield "The GPU then holds the trainer's weights, the engine's, and a copy of those on their way."
         else:
@@ -292,10 +292,12 @@ class Training:
     def _engine_failed(self, verdict: Verdict, shortage: Shortage) -> Verdict:
         if self.has_stranger or self.state == "apart" or not self.job.framework.remedies:
             return verdict
-        if shortage.resource in ("free", "context", "balance") or shortage.neighbours:
+        if shortage.cause == "gpu_in_use" or shortage.neighbours:
             remark = "What else is on the GPU is most likely this job's trainer."
         elif shortage.resource in ("budget", "cache"):
-            remark = "Some releases also charge it with what a trainer on the same GPU holds."
+            remark = "Some releases count a trainer on the same GPU against the engine's share."
+        elif shortage.resource in ("weights", "peak"):
+            remark = "The trainer is built first, and may hold part of the GPU."
         else:
             return verdict
         shortage = replace(shortage, blames_neighbours=False)

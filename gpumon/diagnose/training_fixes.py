@@ -91,7 +91,7 @@ class TrainingFixes:
                 training.state == "awake" and not (training.sleeps or self._framework.rests)
             )
         if lever.kind == "action":
-            return True
+            return not (training.step and lever.flag == "smaller-model")  # its note is about checkpoints to serve
         if training.step:
             return not self._framework.fraction and lever.sizes_cache and training.fraction_helps
         if lever.flag in FRACTION_FLAGS and self._framework.fraction and not engine_sizes_fraction(self._job, model):

@@ -21,7 +21,10 @@ _SPARE_AT_START = 0.02
 _LEAST_FRACTION, _MOST_FRACTION = 0.15, 0.9
 
 # For a shortage of the engine's own.
-_TROUBLES: dict[Resource, Trouble] = {"host": "host", "budget": "budget", "cache": "budget", "free": "budget"}
+_TROUBLES: dict[Resource, Trouble] = {
+    "host": "host",
+    **dict.fromkeys(("free", "context", "weights", "peak", "budget", "cache"), "budget"),
+}
 _FRACTION_MOVES: dict[Resource, Direction] = {
     **dict.fromkeys(("budget", "cache", "state", "load"), "raise"),
     **dict.fromkeys(("free", "headroom"), "lower"),
@@ -41,7 +44,7 @@ def fraction_of(job: Job, model: ForwardModel) -> Value:
 
 
 def own_levers(training: Training, model: ForwardModel, shortage: Shortage) -> Iterator[Lever[ForwardModel]]:
-    job, trouble = training.job, training.step or _TROUBLES.get(shortage.resource)
+    job, trouble = training.job, training.step or (shortage.cause != "unknown" and _TROUBLES.get(shortage.resource))
     remedies = [each for each in job.framework.remedies if trouble in each.cures]
     replaced = {each.instead_of for each in remedies if job.value(each.key) and _is_in_use(each, job)}
     for remedy in (*_for_the_engine(training, model, shortage), *remedies):

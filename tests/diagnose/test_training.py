@@ -200,6 +200,11 @@ def test_the_engines_own_failure_is_fixed_in_the_frameworks_keys(lines, cause, d
     assert not any(flag.startswith("--") or flag == "free-gpu" for flag, _ in moves(diagnosis))
 
 
+def test_weights_that_do_not_fit_beside_the_trainer_want_it_offloaded():
+    diagnosis = report(*frames(ALLOCATES[0], "vllm/worker/model_runner.py:load_model"), oom()).diagnosis
+    assert (diagnosis.cause, moves(diagnosis)[0][0]) == ("weights_too_large", f"{ACTOR}.fsdp_config.param_offload")
+
+
 def test_a_share_that_is_not_free_is_lowered_to_what_is():
     (change,) = report(f"(vLLMHttpServer pid=5) {TAKEN}").diagnosis.fixes[0].changes
     assert (change.flag, change.old, change.new) == (FRACTION, 0.6, 0.35)

@@ -39,7 +39,10 @@ CLUES: tuple[tuple[Step | None, str], ...] = (
     ),
     ("wake", r":\w*(wake_up|resume_memory_occupation|onload_kv)$|rollout\w*\.py:resume$"),
     ("sync", r"sharding_manager/\w*(vllm|sglang)\w*\.py:(__enter__|load_vllm\w*)$|:\w*rollout_mode$"),
-    (None, r"(^|/)(vllm|sglang)/(?!third_party)(\w+/)*\w+\.py:|/third_party/vllm/|:_(build_rollout|init_vllm)$"),
+    (
+        None,
+        r"(^|/)(vllm|sglang)/(?!third_party)(\w+/)*\w+\.py:|/third_party/vllm/|:(_build_rollout|_init_vllm|load_vllm)$",
+    ),
     ("reload", r":(load_(fsdp|megatron)_\w+|reload_\w*states|backload_to_gpu|prepare_for_training|load_optimizer)$"),
     ("checkpoint", r":\w*(save|load)_checkpoint$|:_?save_(model|pretrained)$|:_load_from_checkpoint$"),
     (
