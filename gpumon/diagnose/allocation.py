@@ -23,7 +23,11 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
     oom = evidence.oom or Oom()
     ran_out = f"The GPU ran out of memory{_when(evidence)}{_figures(oom)}."
     if oom.had_room and not (oom.capped or evidence.platform.unified):
-        return Verdict(OOM_CAUSES.get(evidence.phase, "unknown"), f"{ran_out} {_HAD_ROOM}", error=evidence.root)
+        return Verdict(
+            "host_oom" if evidence.platform.wsl else "unknown",
+            f"An allocation failed{_when(evidence)}{_figures(oom)}. {_HAD_ROOM}",
+            error=evidence.root,
+        )
     shortage = _shortage(evidence, oom, reading)
     missing = [_NEED_EARLIER_LINES] if shortage.cause == "unknown" else []
     summary = f"{ran_out} {_explanation(shortage, reading)}".strip()

@@ -88,7 +88,8 @@ def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
         return Verdict("unknown", f"{failed}, on an error that gpumon cannot place.", error=root)
     if evidence.launch.pressure.felt:
         return Verdict("not_memory", f"{failed}, on a fault of its own, after its cache had filled up.", error=root)
-    return Verdict("not_memory", f"{failed}, and not for want of memory.", error=root)
+    fault = Shortage("not_memory", "fault") if evidence.launch.saw("prefill_graphs_broke") else None
+    return Verdict("not_memory", f"{failed}, and not for want of memory.", fault, root)
 
 
 def _unexplained(evidence: Evidence) -> Verdict:
@@ -110,7 +111,11 @@ def _explains_failure(evidence: Evidence, reading: Reading) -> bool:
 def _refusal(run: Run, evidence: Evidence, engine: Engine, reading: Reading) -> Verdict:
     assert reading.refusal
     shortage, lines = reading.refusal.shortage, [event.line for event in reading.refusal.lines]
-    error = evidence.root if evidence.root and evidence.root.name != "exception" else None
+    error = (
+        evidence.root
+        if evidence.root and evidence.root.name != "exception"
+        else evidence.launch.latest("request_refused")
+    )
     verdict = Verdict(shortage.cause, engine.describe(reading.model.facing(shortage)), shortage, error, lines)
     return verdict if shortage.resource == "batch" else with_neighbours(run, evidence, reading, verdict)
 
@@ -125,7 +130,7 @@ def _race(evidence: Evidence) -> Verdict:
 
 def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
     launch = evidence.launch
-    if (refused := launch.latest("request_too_long")) and not launch.ready:
+    if (refused := launch.latest("request_too_long") or launch.latest("request_refused")) and not launch.ready:
         summary = "A request was refused for being longer than the context. That is no shortage of memory."
         return Verdict("not_memory", summary, error=refused)
     if reading is None or not (launch.engine or launch.ready):
@@ -142,12 +147,23 @@ def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcom
         forced = isinstance(launch.stop, Signal) and ending.exit_status(launch) == -signal.SIGKILL
         summary = f"The engine served and was stopped{', in the end with SIGKILL' if forced else ''}."
         return Verdict("none", summary, comfort="Its memory was fine.")
+    if outcome == "starting" and (pinning := _last_pinned(evidence)):
+        summary = f"The log ends while it pins {size_text(pinning)} of host memory for each rank's cache."
+        return Verdict(
+            "unknown", f"{summary} If it went no further, the host may be short.", missing=["the host's free memory"]
+        )
     if outcome == "starting" and launch.saw("engine_ready", "listening"):
         return Verdict("none", "The engine has its memory, and is about to serve.")
     if ending.is_running(launch):
         return Verdict("unknown", "The engine is starting.", comfort="Nothing has gone wrong so far.")
     summary = f"The log ends{doing(evidence.phase)}, with no error."
     return Verdict("unknown", summary, missing=["the rest of the log, stdout and stderr"])
+
+
+def _last_pinned(evidence: Evidence) -> int | None:
+    launch = evidence.launch
+    stalled = launch.events and launch.events[-1].name == "host_pool" and not ending.is_running(launch)
+    return launch.value("host_pool", "size") if stalled else None
 
 
 def _no_lines(run: Run, evidence: Evidence) -> str:

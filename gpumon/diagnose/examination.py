@@ -99,7 +99,8 @@ def examine(run: Run, launch: Launch) -> Examination:
     evidence = trainer.training.evidence if trainer else evidence
     reading = engine.read(evidence) if engine else None
     if outcome == "starting" and reading and reading.refusal and not ending.is_running(launch):
-        outcome = "failed"  # the log stops before the error, but its figures leave no doubt
+        # The log stops before the error, but its figures leave no doubt. Only a server that is up refuses a request.
+        outcome = "serving" if launch.saw("request_refused") else "failed"
     if outcome == "unknown" and root:
         evidence = replace(evidence, root=root.event)
     verdict = find_cause(run, evidence, engine, reading, outcome)

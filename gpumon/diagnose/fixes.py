@@ -34,7 +34,7 @@ def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect:
     along = [_along(model, flag, value) for flag, value in changed.items() if exact and flag not in candidate.flags]
     changes = (*own, *along)
     modelled = all(move.lever.odds is None for move in moves)
-    prediction = model.predict(changed) if exact else Prediction()
+    prediction = model.predict(changed) if exact and not model.lacks("host", "fault") else Prediction()
     basis: Basis = "direction" if not exact else "computed" if modelled and not prediction.assumptions else "estimated"
     costs = [*(_cost(move.lever, change) for move, change in zip(moves, own, strict=True)), *prediction.unmet.values()]
     notes = [of(move.lever.note, model) for move in moves]

@@ -16,7 +16,8 @@ def with_neighbours(run: Run, evidence: Evidence, reading: Reading | None, verdi
     oom, shortage = evidence.oom, verdict.shortage
     assert shortage
     total = (oom.total if oom else None) or (reading.capacity if reading else None)
-    held = 0 if evidence.platform.unified or shortage.culprit == "media" else _held_by_others(run, evidence, reading)
+    the_hosts = evidence.platform.unified and shortage.resource != "free"
+    held = 0 if the_hosts or shortage.culprit == "media" else _held_by_others(run, evidence, reading)
     if verdict.cause == "gpu_in_use":
         names = _names(run, oom)
         summary = verdict.summary + (f" The engine shares the memory with {names}." if names else "")

@@ -40,7 +40,7 @@ class Candidate:
     moves: Moves
     risk: float
     price: float
-    weak: tuple[Check, ...] = ()  # the riskiest check, and any other that is not sure
+    weak: tuple[Check, ...] = ()  # the riskiest check, and any other that is not sure or has lost most of its room
 
     @property
     def weakest(self) -> Check | None:
@@ -188,9 +188,17 @@ class Search:
                 math.log2(trial.roomy_cache / max(trial.cache, trial.roomy_cache / 64)) if trial.roomy_cache else 0
             )
             price = self._price(moves) + Price.LOST_CACHE * min(lost, 1) + Price.CRAMPED_CACHE * max(cramped, 0)
-            weak = tuple(check for at, (its_risk, check) in enumerate(risks) if at == 0 or its_risk > _SURE)
+            weak = tuple(
+                check for at, (its, check) in enumerate(risks) if at == 0 or its > _SURE or self._is_squeezed(check)
+            )
             self._judged[moves] = Candidate(moves, risk if risks else math.inf, price, weak)
         return self._judged[moves]
+
+    def _is_squeezed(self, check: Check) -> bool:
+        """It may be what keeps a lever from going far enough."""
+        return any(
+            each.resource == check.resource and check.spare.likely < each.spare.likely / 2 for each in self._own.checks
+        )
 
     def _risk(self, check: Check) -> float:
         if not check.granted:

@@ -104,6 +104,7 @@ class ForwardModel:
     shortage: Shortage | None = None
     load: Load | None = None
     kept: frozenset[str] = frozenset()  # flags that must not only stay, but be honoured
+    has_cache: bool = False  # the launch got past the checks that size it
     end: End = "likely"
 
     def trial(self, changed: Flags) -> Trial:
@@ -125,6 +126,11 @@ class ForwardModel:
     def has_figures(self) -> bool:
         """The weights and the GPU's size are known or can be estimated, so a prediction is more than a guess."""
         return False
+
+    @cached_property
+    def sized_by(self) -> str | None:
+        """The flag that sets the cache's size, where an engine has several that can."""
+        return None
 
     @property
     def request_limit(self) -> int | None:

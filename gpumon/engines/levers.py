@@ -1,6 +1,7 @@
 """A lever is one way to change a launch, declared once. Those here serve any engine."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal
@@ -45,6 +46,7 @@ LENGTHS = (*range(16, 8192, 16), *range(8192, 65536, 128), *range(65536, 1 << 21
 CACHE_SIZES = tuple(
     size * MIB for size in (*range(16, 1024, 16), *range(1024, 8192, 256), *range(8192, 300 * 1024, 1024))
 )
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Price:
@@ -163,6 +165,20 @@ def shortest_context(model: ForwardModel) -> int:
     return (model.load.tokens or 1 << 62) if model.load else margins.SHORTEST_CONTEXT
 
 
+def less_of_the_host(flag: str) -> Lever[ForwardModel]:
+    """Where the GPU's memory is the host's, whatever the cache gives up is the host's again."""
+    return Lever(
+        flag=flag,
+        direction="lower",
+        relieves={"host": ANY},
+        when=lambda model: model.platform.unified and model.has_cache and model.sized_by in (flag, None),
+        odds=0.7,
+        price=Price.HEADROOM,
+        cost="a smaller cache",
+        note="The cache and the host share this memory.",
+    )
+
+
 def more_ranks(flag: str) -> Lever[ForwardModel]:
     """Tensor parallelism over more GPUs, unless the machine is seen to have none to spare."""
 
@@ -186,6 +202,11 @@ def more_ranks(flag: str) -> Lever[ForwardModel]:
         price=lambda model: Price.IDLE_GPUS if model.platform.idle_gpus else Price.HARDWARE,
         price_of_halving=0.1,
         cost="each layer is split over {new} GPUs, not {old}",
+        note=lambda model: (
+            f"{_VISIBLE} has to name that many."
+            if _VISIBLE in model.platform.env and not model.platform.idle_gpus
+            else None
+        ),
     )
 
 
@@ -193,7 +214,11 @@ def _has_neighbours(model: ForwardModel) -> bool:
     shortage = shortage_of(model)
     if shortage.resource == "context":
         return shortage.cause == "gpu_in_use" or shortage.blames_neighbours
-    return bool(shortage.neighbours or shortage.site == "wake") and not model.platform.unified
+    if model.platform.unified:  # the system has some of it
+        return bool(
+            model.lacks("free") and model.total and shortage.neighbours > 2 * margins.HOST_RESERVE * model.total.size
+        )
+    return bool(shortage.neighbours or shortage.site == "wake")
 
 
 def _odds_of_freeing(model: ForwardModel) -> float:
@@ -216,7 +241,8 @@ def _neighbours_note(model: ForwardModel) -> str | None:
     shortage = shortage_of(model)
     if shortage.resource == "balance":
         return "It is the GPU with the least free, which is not that of the rank that complains."
-    return f"Others hold {size_text(shortage.neighbours)}." if shortage.resource == "free" else None
+    cached = " Here the system and its page cache count among them." if model.platform.unified else ""
+    return f"Others hold {size_text(shortage.neighbours)}.{cached}" if shortage.resource == "free" else None
 
 
 def _price_of_another_model(model: ForwardModel) -> float:
@@ -332,6 +358,17 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
     ),
     Lever(
         flag="--quantization",
+        direction="set",
+        relieves={"weights": ("repack",)},
+        when=lambda model: re.search("gptq|awq", f"{model.name} {model.quantization}".lower()),
+        needs_consent=True,
+        odds=0.6,
+        price=Price.ACCURACY - Price.NO_VALUE,
+        cost="slower kernels",
+        note="Name a method that takes the weights as they are: moe_wna16 for a model with experts, else gptq or awq.",
+    ),
+    Lever(
+        flag="--quantization",
         direction="unset",
         relieves={"weights": ("upcast",)},
         when=lambda model: model.flags.get("--quantization"),
@@ -352,7 +389,7 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
     ),
     Lever(
         flag="MAX_JOBS",
-        direction="set",
+        direction="lower",
         kind="env",
         relieves={"host": ("compiler",)},
         values=(1,),

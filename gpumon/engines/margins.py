@@ -40,6 +40,7 @@ FRAGMENTED_SHARE = 0.03  # reserved but unallocated; torch's healthy runs show u
 # What makes an engine worth starting.
 
 SHORTEST_CONTEXT = 256  # tokens; a chat template and one question
+ONE_IMAGE = 1024  # tokens, with a question: LLaVA 1.5 takes 576 for any image, and others as many for a usual one
 ROOM_TO_SERVE = 4 * GIB  # beside the weights: a context, the usual 2 GiB of overhead, and one long request
 ROOMY_TOKENS = 32_768  # a cache below this is cramped: it is one long request, or a few of the usual length
 REQUEST_GROWTH = 0.1  # the doubt in how many fit: they grow as they run, and the next ones will differ

@@ -23,6 +23,7 @@ Resource = Literal[
     "requests",  # a flag limits how many run at once
     "batch",  # a flag makes it smaller than one image
     "workspace",  # one of a fixed size
+    "fault",  # nothing, but an optional feature broke
     "host",
     "shm",
 ]

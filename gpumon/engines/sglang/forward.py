@@ -48,18 +48,18 @@ class SglangModel(SglangStartup):
 
     def _pool_checks(self, changed: Flags, start: Start) -> Iterator[Check]:
         flags, pools, held = start.flags, start.pools, start.held
-        if not (self.has_pools or self.failed("budget", "state", "peak")):
+        if not (self.has_cache or self.failed("budget", "state", "peak")):
             yield Check("weights", "weights_too_large", self.basis.minus(self.own_weights).plus(held.weights_saved))
         least = min(_LEAST_TOKENS, count(flags, TOKENS) or _LEAST_TOKENS) * held.cell if changed else 0
         # A slot's size cancels out of a budget that was worked out from the slots.
         unsure_state = 0 if self.slot or self.slots is not None else _SLOT_DOUBT * pools.state
         room = Guess(pools.room - least, math.hypot(start.budget.doubt, unsure_state))
         if not held.slot or start.budget.likely <= 0:
-            yield Check("budget", "no_room_for_kv", room, granted=self.has_pools)
+            yield Check("budget", "no_room_for_kv", room, granted=self.has_cache)
         else:
-            if not self.has_pools or (self.slot and self.lacks("headroom")):
+            if not self.has_cache or (self.slot and self.lacks("headroom")):
                 yield self._slots_check(changed, start)
-            yield Check("state", "state_cache_too_large", room, granted=self.has_pools)
+            yield Check("state", "state_cache_too_large", room, granted=self.has_cache)
         refused = self.refused_with("length") if self.failed("cache") else None
         if wanted := max(refused or 0, (count(flags, CONTEXT) or 0) if CONTEXT in self.kept else 0):
             grown = pools.kv - self.own_start.pools.kv
@@ -87,7 +87,7 @@ class SglangModel(SglangStartup):
             held = max(oom.graphs, self.graphs_so_far, own.held.graphs.likely / 2)
             due = held / 2
         elif oom and self.culprit == "draft":
-            due = own.held.draft_peak.likely / 2
+            due = max(own.held.draft_peak.likely, self.free_for_draft or 0) / 2
         elif oom and oom.held and self.left and self.failed_as("kv_allocation_oom"):
             due = self.own_weights.likely + own.pools.kv + own.pools.state - oom.held - (oom.request or 0)
         room = start.held.weights_saved if self.failed("peak") else Guess.roughly(freed, self.basis.relative_doubt)
@@ -98,21 +98,21 @@ class SglangModel(SglangStartup):
         doubt = Guess(0, math.hypot(margins.UNPROFILED_DOUBT * basis, held.graphs.doubt))
         if start.spare_at_draft is not None:
             spare = Guess(start.spare_at_draft, held.draft_peak.doubt).plus(doubt)
-            loaded = self.has_pools and self.culprit != "draft"
+            loaded = self.has_cache and self.culprit != "draft"
             yield Check("headroom", "draft_oom", spare, granted=loaded, firm=held.draft_is_known)
         share = margins.HOST_RESERVE / 2 if self.platform.unified else margins.UNPROFILED_SHARE
-        share += margins.UNDER_LOAD_SHARE if self.has_pools and self.lacks("load", "state", "cache") else 0
+        share += margins.UNDER_LOAD_SHARE if self.has_cache and self.lacks("load", "state", "cache") else 0
         needed = Guess(0) if self.end == "floor" else held.activations.plus(Guess(share * basis))
         unlogged = 0 if self.spare is None else self.spare - self.own_start.spare
         # A fix answers for the slack that it takes, and not for what the user had left before.
         untouched = (number(start.flags, FRACTION) or 0) <= self.number(FRACTION)
-        passed = self.has_pools and not self.crashed_before_serving
+        passed = self.has_cache and not self.crashed_before_serving
         is_users_own = passed or (untouched and self.failed("budget", "state", "peak", "weights"))
         yield Check("headroom", "graph_capture_oom", Guess(start.spare + unlogged).minus(needed, doubt), is_users_own)
 
     def _backlog_checks(self, start: Start) -> Iterator[Check]:
         """The pool that filled has to grow, and the other one to keep up with it."""
-        if not (self.has_pools and self.failed("load", "state", "windows", "cache")) or self.refused_with("length"):
+        if not (self.has_cache and self.failed("load", "state", "windows", "cache")) or self.refused_with("length"):
             return
         own, pools, flags, backlog = self.own_start.pools, start.pools, start.flags, self.backlog
         more = (pools.tokens or 0) / (own.tokens or 1) - 1
@@ -167,7 +167,7 @@ class SglangModel(SglangStartup):
             yield "speculative decoding is on, which is the likeliest reason for these figures"
         if FRACTION in changed and FRACTION in self.guessed:
             yield f"the default fraction came to about {self.settings.fraction}"
-        if self.left is None and self.has_figures and not self.has_pools:
+        if self.left is None and self.has_figures and not self.has_cache:
             yield f"the weights take about {size_text(self.own_weights.likely)} a GPU"
         elif self.left is None and FRACTION in changed and start.budget.likely < own.budget.likely:
             yield "the pools can spare that much"
@@ -179,10 +179,10 @@ class SglangModel(SglangStartup):
             yield f"each GPU then holds about {size_text(held.weights_saved.likely)} less"
         if self.unlogged > margins.ROUNDING or (self.culprit == "adapters" and not self.oom):
             yield "this makes up for what no line shows"
-        if start.spare < own.spare - margins.ROUNDING and (held.graphs.doubt or self.has_pools):
+        if start.spare < own.spare - margins.ROUNDING and (held.graphs.doubt or self.has_cache):
             left = size_text(start.spare + held.graphs.likely) if self.has_figures else "what is left"
             yield f"{left} is enough for graphs and activations"
-        if start.spare_at_draft is not None and not held.draft_is_known and not self.has_pools:
+        if start.spare_at_draft is not None and not held.draft_is_known and not self.has_cache:
             yield "the draft model fits in what is left"
 
     def on_card(self, card: Card) -> "SglangModel | None":
@@ -202,7 +202,7 @@ class SglangModel(SglangStartup):
             refusal=None,
             shortage=None,
             spare=None,
-            has_pools=False,
+            has_cache=False,
         )
 
 

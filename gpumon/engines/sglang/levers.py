@@ -14,6 +14,7 @@ from gpumon.engines.levers import (
     Price,
     fewest_requests,
     has_fp8,
+    less_of_the_host,
     more_ranks,
     shortage_of,
     shortest_context,
@@ -68,7 +69,7 @@ def _why_not_higher(model: SglangModel) -> str | None:
     start = model.own_start
     if model.lacks("load", "cache") and model.is_capped:
         return f"{TOKENS} caps the pool, whatever the fraction."
-    if not model.lacks("budget", "state") or model.has_pools or model.left is None or model.unlogged:
+    if not model.lacks("budget", "state") or model.has_cache or model.left is None or model.unlogged:
         return None
     if model.lacks("state") and start.spare_at_draft is not None and model.flags.get(SPECULATION):
         return "The draft model loads afterwards, into what the fraction leaves."
@@ -89,7 +90,7 @@ def _why_not_lower(model: SglangModel) -> str | None:
 
 def _why_not_fewer(model: SglangModel) -> str | None:
     by_budget = model.era >= Era.V0_5_16 and not (count(model.flags, SLOTS) or model.flags.get("--disable-radix-cache"))
-    if model.lacks("state") and by_budget and not model.has_pools and (model.complete or model.slots is not None):
+    if model.lacks("state") and by_budget and not model.has_cache and (model.complete or model.slots is not None):
         return "The number of slots does not depend on it."
     return None
 
@@ -101,6 +102,13 @@ def _requests(model: SglangModel) -> list[Value]:
 
 def _slot_counts(model: SglangModel) -> list[Value]:
     return [size * model.slots_a_request(model.working) * attention_replicas(model.flags) for size in REQUEST_COUNTS]
+
+
+def _window_ratios(model: SglangModel) -> list[Value]:
+    """That would hold the request which was refused."""
+    length, limit = model.refused_with("length"), model.refused_with("limit")
+    least = model.number(WINDOW_RATIO) * length / limit if length and limit else 2
+    return [ratio for ratio in (*FRACTIONS, 1.0) if ratio > least]
 
 
 def _splits_by_ratio(model: SglangModel) -> bool:
@@ -146,7 +154,7 @@ _FEWER = Lever[SglangModel](
     flag=REQUESTS,
     direction="lower",
     relieves={"state": ANY, "headroom": ("sampler", "draft"), "peak": ("sampler",)},
-    when=lambda model: not (model.has_pools and model.lacks("state")),
+    when=lambda model: not (model.has_cache and model.lacks("state")),
     values=_requests,
     floor=fewest_requests,
     ceiling=lambda model: model.present(REQUESTS) / (2 if model.culprit == "sampler" else 1),
@@ -220,7 +228,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         flag=FRACTION,
         direction="raise",
         relieves=dict.fromkeys(("budget", "cache", "state", "windows", "load"), ANY),
-        when=lambda model: not (model.has_pools and model.is_capped),
+        when=lambda model: not (model.has_cache and model.is_capped),
         values=FRACTIONS,
         ceiling=_highest_fraction,
         sizes_cache=True,
@@ -348,6 +356,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         direction="raise",
         relieves={"windows": ANY},
         when=lambda model: not model.refused_with("size") and model.number(WINDOW_RATIO) < 1,
+        values=_window_ratios,
         odds=0.8,
         price=Price.NOTHING,
         cost="a smaller pool for the full-attention layers",
@@ -429,6 +438,15 @@ LEVERS: tuple[Lever[Any], ...] = (
         _FEWER_ADAPTERS, flag="--max-device-loras", since=(1, 0), when=lambda model: "--max-device-loras" in model.flags
     ),
     more_ranks(TENSOR_PARALLEL),
+    less_of_the_host(FRACTION),
+    replace(
+        _NO_PREFILL_GRAPHS,
+        relieves={"fault": ANY},
+        since=(0,),
+        until=(999,),
+        odds=0.9,
+        note="The engine suggests this itself.",
+    ),
     Lever[SglangModel](
         flag=TENSOR_PARALLEL,
         direction="lower",

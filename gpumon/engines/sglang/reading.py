@@ -20,6 +20,7 @@ from gpumon.engines.sglang.settings import (
     DRAFT_TOKENS,
     SPECULATION,
     TOKENS,
+    WINDOW_RATIO,
     Settings,
     read_settings,
 )
@@ -166,7 +167,7 @@ def _model(
         spare=launch.value("summary", "free")
         or size_of(least(launch.named("graphs_end") if launch.ready else (), "free")),
         refusal=refusal,
-        has_pools=_has_pools(evidence, settings),
+        has_cache=_has_pools(evidence, settings),
         free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
         unequal_cards=_has_unequal_cards(evidence),
     )
@@ -315,9 +316,17 @@ def _refused(evidence: Evidence, model: SglangModel, event: Event) -> Shortage |
             return state if budget is None or budget > 0 else no_room
         case "few_slots" if model.hybrid or "slots" in event.values or not model.complete:
             return state
+        case "request_refused" if _is_limit(event, (count(model.flags, TOKENS) or 0) * model.number(WINDOW_RATIO)):
+            return Shortage("context_too_long", "windows")
+        case "request_refused" if _is_limit(event, count(model.flags, TOKENS) or 0):
+            return Shortage("context_too_long", "cache")
         case "request_refused" if _pool_sets_limit(event, count(model.flags, CONTEXT)):
             return Shortage("context_too_long", "cache")
     return None
+
+
+def _is_limit(event: Event, tokens: float) -> bool:
+    return bool(0 < tokens - event.values.get("limit", 0) <= _REFUSED_BELOW_LIMIT)
 
 
 def _pool_sets_limit(event: Event, context: int | None) -> bool:

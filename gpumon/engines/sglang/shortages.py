@@ -43,7 +43,7 @@ def describe(model: SglangModel) -> str:
 
 
 def missing(model: SglangModel) -> list[str]:
-    sizing = model.failed("budget", "state") and not model.has_pools
+    sizing = model.failed("budget", "state") and not model.has_cache
     lacking = {
         NEED_COMMAND: not model.complete and (FRACTION not in model.flags or (sizing and model.hybrid)),
         NEED_GPU: model.complete and FRACTION not in model.flags and not model.total,
@@ -93,6 +93,9 @@ def _windows(model: SglangModel) -> str:
         return (
             f"The sliding-window pool alone takes {size_text(size)} for this many requests, of {size_text(available)}."
         )
+    if length := model.refused_with("length"):
+        limit = model.refused_with("limit")
+        return f"A request of {length:,} tokens was refused: the sliding-window pool limits requests to {limit:,}."
     return "The sliding-window pool is smaller than one window."
 
 

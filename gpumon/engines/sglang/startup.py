@@ -79,7 +79,6 @@ class SglangStartup(ForwardModel):
     per_request: int | None = None  # slots
     running: int | None = None  # the most requests at once
     refusal: Event | None = None
-    has_pools: bool = False  # the launch got past their sizing
     unequal_cards: bool = False
 
     @cached_property
@@ -121,7 +120,7 @@ class SglangStartup(ForwardModel):
         return max(self.number(flag), 0) or chosen.get(flag) or UNSET.get(flag, 0)
 
     def knows(self, flag: str) -> bool:
-        if flag == REQUESTS and self.has_pools and self.failed("load", "state", "windows"):
+        if flag == REQUESTS and self.has_cache and self.failed("load", "state", "windows"):
             return self.backlog is not None
         if flag == TOKENS:
             return flag in self.flags or bool(self.tokens or (self.left and self.cell))
@@ -165,7 +164,7 @@ class SglangStartup(ForwardModel):
         ranks = ranks_of(self.flags)
         cell = self.cell or USUAL_TOKEN / math.sqrt(ranks)
         slot = self.slot or (_USUAL_SLOT / ranks if self.hybrid else 0)
-        if self.slot is None and self.failed("state") and self.left is not None and not self.has_pools:
+        if self.slot is None and self.failed("state") and self.left is not None and not self.has_cache:
             # The slots are at least so large that they do not fit.
             budget, sizes = self.left - self._slack(self.working), [slot * 1.2**step for step in range(40)]
             slot = 1.1 * next(
@@ -181,7 +180,7 @@ class SglangStartup(ForwardModel):
     @cached_property
     def own_budget(self) -> Guess:
         budget = self._logged_budget or self._estimated_budget
-        refused = self.failed("budget", "state") and not self.has_pools
+        refused = self.failed("budget", "state") and not self.has_cache
         if self._logged_budget and not refused:
             return budget
         least = self._budget_for(lambda pools: pools.viable)
@@ -189,7 +188,7 @@ class SglangStartup(ForwardModel):
             return Guess(least, 0.03 * self.basis.likely).below(least)
         if refused:
             return self._logged_budget or budget.below(least)
-        return budget.above(least + 0.02 * self.basis.likely) if self.has_pools else budget
+        return budget.above(least + 0.02 * self.basis.likely) if self.has_cache else budget
 
     @cached_property
     def unlogged(self) -> float:

@@ -16,11 +16,12 @@ from gpumon.engines.levers import (
     Price,
     fewest_requests,
     has_fp8,
+    less_of_the_host,
     more_ranks,
     shortage_of,
     shortest_context,
 )
-from gpumon.engines.margins import HOST_RESERVE
+from gpumon.engines.margins import HOST_RESERVE, ONE_IMAGE
 from gpumon.engines.shortage import Resource
 from gpumon.engines.vllm.footprint import limited_media, media_limits
 from gpumon.engines.vllm.forward import VllmModel
@@ -72,7 +73,7 @@ def _why_not_higher(model: VllmModel) -> str | None:
 
 
 def _why_not_lower(model: VllmModel) -> str | None:
-    if model.lacks("free") and model.own_weights.likely > model.usable:
+    if model.lacks("free") and model.has_figures and model.own_weights.likely > model.usable:
         return f"{size_text(model.usable)} is too little for the model."
     if model.lacks("weights"):
         return "It reserves nothing, and does not limit loading."
@@ -157,7 +158,7 @@ _SHORTER = Lever[VllmModel](
     relieves={"cache": ANY, **_after_the_weights("workspace")},
     when=lambda model: not model.provisional and (model.demand.is_known or model.culprit == "workspace"),
     values=LENGTHS,
-    floor=shortest_context,
+    floor=lambda model: max(shortest_context(model), 0 if model.encodes is None else ONE_IMAGE),
     along=_batch_follows,
     price=Price.CONTEXT,
     price_of_halving=0.08,
@@ -402,6 +403,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         note=lambda model: None if model.since(0, 19) else "Before vLLM 0.19 this fails under WSL2.",
     ),
     more_ranks(TENSOR_PARALLEL),
+    less_of_the_host(UTILIZATION),
     *(
         Lever[VllmModel](
             flag=flag,

@@ -12,7 +12,17 @@ from gpumon.engines.reading import Reading, Refusal, capacity_finding
 from gpumon.engines.shortage import Resource, Shortage
 from gpumon.engines.vllm.forward import VllmModel
 from gpumon.engines.vllm.ledger import logged_ledger
-from gpumon.engines.vllm.settings import BEAR_ON_MEMORY, EAGER, LENGTH, PINNED, Settings, on_card, read_settings
+from gpumon.engines.vllm.settings import (
+    BEAR_ON_MEMORY,
+    EAGER,
+    LENGTH,
+    PINNED,
+    SEQUENCES,
+    SPECULATION,
+    Settings,
+    on_card,
+    read_settings,
+)
 from gpumon.schema import Cause, Facts, Finding, Site
 from gpumon.units import GIB, gib
 
@@ -27,6 +37,7 @@ _REFUSALS: dict[str, tuple[Cause, Resource]] = {
 _FIRST_PASS = ("kv_available", "v0_profile", "kv_pinned", "kv_on_cpu")
 _CACHE_EXISTS = ("kv_size", "v0_blocks", "kv_extended")
 _MIDDLE_RELEASE, _RECENT_RELEASE = (0, 12), (0, 19)  # for the estimates, where the log names none
+_MANY_ROWS = 32  # of logits; fewer take next to nothing
 _LARGEST_IMAGE = 2496  # tokens, Gemma 4's; for a log that says that media are not split, but not how large they are
 
 
@@ -76,7 +87,7 @@ def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: F
     graphs, graph_estimate = _graphs(evidence), launch.value("graph_estimate", "graphs")
     charged = _charged_graphs(evidence, settings, graphs, graph_estimate)
     activations = most(launch.named("summary", "v0_profile"), "activations")
-    weights = most(launch.named("weights_end", "v0_profile", "summary"), "weights")
+    weights = most(launch.named("weights_end", "v0_profile", "summary", "debug_profile"), "weights")
     if consumed := most(launch.named("summary"), "consumed"):
         weights = weights or derived(consumed.size)
         if activations and launch.saw("graph_estimate_charged"):  # from 0.27 the printed peak includes that estimate
@@ -186,11 +197,13 @@ def _suspect(evidence: Evidence, model: VllmModel) -> Site | None:
         # The profile run starts with the encoder, so it is there until a line or a frame says otherwise.
         past_encoder = evidence.mentions(":_dummy_run$") or launch.saw("compile_begin", "graph_trial")
         return "encoder" if launch.saw("encoder_profile") and not past_encoder else "forward"
-    eager = model.flags.get(EAGER)
+    if evidence.phase == "weights":
+        return "draft" if model.flags.get(SPECULATION) and not evidence.site and model.target_would_fit else None
+    eager, few = model.flags.get(EAGER), (count(model.flags, SEQUENCES) or _MANY_ROWS) < _MANY_ROWS
     suspects: dict[str | None, Site] = {
         "compile": "forward" if eager else "compiler",
         "graphs": "graphs",
-        "warmup": "sampler",
+        "warmup": "forward" if few else "sampler",
         "serving": "forward",
     }
     return suspects.get(evidence.phase)

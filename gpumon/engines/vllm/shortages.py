@@ -51,7 +51,7 @@ def _too_little_free(model: VllmModel) -> str:
     free, total, asked = size_of(model.free), size_of(model.total), model.settings.utilization
     if free is None or not total or asked is None:
         return "Less of the GPU is free than vLLM asked for."
-    memory = " of the memory that it shares with the host" if model.platform.unified and not model.settings.cpu else ""
+    memory = ", which the host shares," if model.platform.unified and not model.settings.cpu else ""
     limit = int((free - ROUNDING) / (total + ROUNDING) * 100) / 100
     return (
         f"Only {size_text(free)} of {size_text(total)}{memory} is free, and a utilization of {asked} asks for "

@@ -55,7 +55,6 @@ class VllmStartup(ForwardModel):
     state_blocks: int | None = None
     encodes: str | None = None  # the kind of media in the profile run; empty where it is not logged
     largest_media: int = 0  # tokens that a batch has to hold in one piece
-    has_cache: bool = False  # the launch got past the cache's checks
 
     @cached_property
     def working(self) -> Flags:
@@ -139,6 +138,11 @@ class VllmStartup(ForwardModel):
     @cached_property
     def _named(self) -> Guess | None:
         return self._named_weights(ranks_of(self.flags))
+
+    @property
+    def target_would_fit(self) -> bool:
+        """By its name, as an estimate counts the draft too."""
+        return bool(self._named and self.total and self._named.likely < self.usable - margins.ROOM_TO_SERVE)
 
     @property
     def has_figures(self) -> bool:
