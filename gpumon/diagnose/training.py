@@ -8,10 +8,11 @@ from typing import Literal
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import _figures
+from gpumon.diagnose.placing import pinning_failed
 from gpumon.diagnose.ray_kill import describe_ray_kill
 from gpumon.diagnose.verdict import Verdict
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.oom import Oom
+from gpumon.engines.oom import Oom, read_oom
 from gpumon.engines.shortage import Shortage
 from gpumon.engines.trainers import steps
 from gpumon.engines.trainers.job import Job, framework_named
@@ -52,16 +53,12 @@ class Training:
     @classmethod
     def of(cls, name: str, run: Run, evidence: Evidence) -> "Training":
         launch, argv = evidence.launch, evidence.command.argv if evidence.command else ()
-        relayed = [error for error in launch.errors.standing if _RELAYED_OOM in error.event.message]
-        if relayed and not any(error.recognised for error in launch.errors.standing):  # the paste lacks torch's line
-            evidence = replace(evidence, root=relayed[-1].event, oom=Oom(), clues=tuple(relayed[-1].later_frames))
-        return cls(
-            run, Job(framework_named(name), traces(run, launch, argv), launch, argv, evidence.platform.env), evidence
-        )
+        job = Job(framework_named(name), traces(run, launch, argv), launch, argv, evidence.platform.env)
+        return cls(run, job, evidence if evidence.oom or not job.framework.title else _with_overlooked_oom(evidence))
 
     @cached_property
     def evidence(self) -> Evidence:
-        evidence = self.found
+        evidence = replace(self.found, passed_on=self.job.engine_flags())
         if self.step is None:
             generates = evidence.oom and evidence.phase is None and evidence.mentions(r":\w*generate\w*$")
             return replace(evidence, phase="serving") if generates else evidence
@@ -118,6 +115,13 @@ class Training:
         given = self.job.value(self.job.framework.sleep)
         return None if given is None else bool(given)
 
+    @property
+    def may_sleep(self) -> bool:
+        framework = self.job.framework
+        if self.sleeps or framework.rests:
+            return self.sleeps is not False or self.state != "apart"
+        return self.sleeps is None and self.state == "unknown" and bool(framework.sleep)
+
     @cached_property
     def beside(self) -> int:
         """What processes other than the failed one held."""
@@ -153,14 +157,10 @@ class Training:
             return cut
         if title and verdict.shortage and verdict.shortage.resource != "host":
             return self._engine_failed(verdict, verdict.shortage)
-        if (
-            title
-            and verdict.cause == "unknown"
-            and not (evidence.root or evidence.launch.engine)
-            and outcome != "failed"
-        ):
-            tense = "so far" if ending.is_running(evidence.launch) else "in the log"
-            return Verdict("unknown", f"{title} shows no memory error {tense}. It keeps the engine's own log quiet.")
+        is_quiet = not (evidence.launch.errors.standing or evidence.launch.engine or outcome == "failed")
+        if title and is_quiet and verdict.cause == "unknown":
+            tense = "so far" if ending.is_running(evidence.launch) else "in this log"
+            return Verdict("unknown", f"{title} shows no memory error {tense}.")
         return verdict
 
     def findings(self) -> Iterator[Finding]:
@@ -249,11 +249,8 @@ class Training:
             shortage = replace(shortage, neighbours=held, blames_neighbours=True)
             return Verdict("gpu_in_use", " ".join(sentences), shortage, self.found.root)
         sentences += self._explanation(step, oom)
-        missing = (
-            []
-            if self.job.framework.title or self.found.launch.engine
-            else ["the whole traceback, which names the framework"]
-        )
+        has_keys = self.job.framework.title or self.found.launch.engine
+        missing = [] if has_keys else ["the whole traceback, which names the framework"]
         return Verdict("runtime_oom", " ".join(sentences), shortage, self.found.root, missing=missing)
 
     def _explanation(self, step: Step, oom: Oom) -> Iterator[str]:
@@ -302,3 +299,19 @@ class Training:
             return verdict
         shortage = replace(shortage, blames_neighbours=False)
         return replace(verdict, summary=f"{verdict.summary} {remark}", shortage=shortage)
+
+
+def _with_overlooked_oom(evidence: Evidence) -> Evidence:
+    """A job often hangs after one of its workers has run out, and a paste may hold only Ray's word for the error."""
+    errors = evidence.launch.errors.standing
+    recognised = [error for error in errors if error.recognised]
+    if not recognised and (relayed := [error for error in errors if _RELAYED_OOM in error.event.message]):
+        return replace(evidence, root=relayed[-1].event, oom=Oom(), clues=tuple(relayed[-1].later_frames))
+    if evidence.root is None and recognised and (first := recognised[0]).event.name in ("oom", "driver_oom"):
+        oom = read_oom(first.event, ()) if first.event.name == "oom" else Oom()
+        return (
+            evidence
+            if pinning_failed(first)
+            else replace(evidence, root=first.event, oom=oom, clues=tuple(first.frames))
+        )
+    return evidence

@@ -58,11 +58,8 @@ class TrainingFixes:
 
     def warnings(self, for_the_engine: Sequence[Avoid], fixes: Sequence[Fix]) -> tuple[Avoid, ...]:
         training, root = self.training, self.training.evidence.root
-        avoid = (
-            []
-            if training.step
-            else [structs.replace(each, flag=key) for each in for_the_engine if (key := self._job.key_for(each.flag))]
-        )
+        keys = {} if training.step else {each: self._job.key_for(each.flag) for each in for_the_engine}
+        avoid = [structs.replace(each, flag=key) for each, key in keys.items() if key]
         if self._framework.fraction and training.step and not training.fraction_helps:
             why = {"apart": "The engine is on other GPUs.", "asleep": "The cache that it sizes was not on the GPU."}
             reason = why.get("asleep" if training.step == "wake_weights" else training.state)
@@ -83,13 +80,10 @@ class TrainingFixes:
     def _offers(self, lever: Lever[Any], model: ForwardModel, shortage: Shortage) -> bool:
         training = self.training
         if lever.flag == "free-gpu":  # the job's own trainer or engine is no neighbour
-            return (
-                training.has_stranger or not (training.step or self._framework.remedies) or shortage.resource == "calm"
-            )
+            is_alone = not (training.step or self._framework.remedies)
+            return training.has_stranger or is_alone or shortage.resource == "calm"
         if lever.flag == _ALLOCATOR:
-            return training.sleeps is False or (
-                training.state == "awake" and not (training.sleeps or self._framework.rests)
-            )
+            return not training.may_sleep
         if lever.kind == "action":
             return not (training.step and lever.flag == "smaller-model")  # its note is about checkpoints to serve
         if training.step:
@@ -116,11 +110,8 @@ class TrainingFixes:
         return structs.replace(fix, changes=changes, command=self._command(changes) if has_values(changes) else None)
 
     def _renamed(self, change: Change) -> Change:
-        return (
-            structs.replace(change, flag=self._job.key_for(change.flag) or change.flag)
-            if change.kind == "flag"
-            else change
-        )
+        key = self._job.key_for(change.flag) if change.kind == "flag" else None
+        return structs.replace(change, flag=key or change.flag)
 
     def _written_out(self, change: Change) -> Change:
         """A key that a file may have turned on is only off once it says so."""

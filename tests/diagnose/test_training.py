@@ -3,7 +3,7 @@
 import pytest
 
 from gpumon.diagnose.analysis import analyse
-from tests.diagnose.logs import NO_KV, READY, bare
+from tests.diagnose.logs import NO_KV, READY, bare, live
 
 ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "model", "rollout"))
 FRACTION, MICRO_BATCH = f"{ROLLOUT}.gpu_memory_utilization", f"{ACTOR}.ppo_micro_batch_size_per_gpu"
@@ -203,6 +203,35 @@ def test_the_engines_own_failure_is_fixed_in_the_frameworks_keys(lines, cause, d
 def test_weights_that_do_not_fit_beside_the_trainer_want_it_offloaded():
     diagnosis = report(*frames(ALLOCATES[0], "vllm/worker/model_runner.py:load_model"), oom()).diagnosis
     assert (diagnosis.cause, moves(diagnosis)[0][0]) == ("weights_too_large", f"{ACTOR}.fsdp_config.param_offload")
+
+
+def test_a_job_that_hangs_after_its_engine_ran_out_is_diagnosed_while_it_runs():
+    run = live("python -m verl.trainer.main_ppo", f"(SGLangHttpServer pid=5) {SAVER}")
+    diagnosis = analyse(run).report.diagnosis
+    assert (diagnosis.cause, diagnosis.step, moves(diagnosis)[0]) == ("runtime_oom", "wake", (FRACTION, "lower"))
+
+
+def test_the_engines_model_works_from_the_frameworks_keys():
+    found = report(
+        "INFO 01-01 10:00:00 [gpu_model_runner.py:1] Model loading took 15.0 GiB memory and 3.0 seconds",
+        "INFO 01-01 10:00:09 [gpu_worker.py:1] Available KV cache memory: -2.00 GiB",
+        NO_KV,
+        command=f"python -m verl.trainer.main_ppo {FRACTION}=0.2 {ROLLOUT}.max_model_len=4096",
+        gpu="H100",
+    )
+    change = found.diagnosis.fixes[0].changes[0]
+    assert (change.flag, change.old, found.flags["--gpu-memory-utilization"]) == (FRACTION, 0.2, 0.2)
+    assert 0.23 < change.new < 0.6
+    assert "--mem-fraction-static" not in found.flags
+
+
+def test_expandable_segments_are_offered_only_without_sleep():
+    def offered(level):
+        command = f"swift rlhf --vllm_mode colocate --sleep_level {level}"
+        diagnosis = report(*frames(BACKWARD), oom(allocated=66, unallocated=10), command=command).diagnosis
+        return ("PYTORCH_CUDA_ALLOC_CONF", "set") in moves(diagnosis)
+
+    assert (offered(0), offered(1)) == (True, False)
 
 
 def test_a_share_that_is_not_free_is_lowered_to_what_is():
