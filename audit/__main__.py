@@ -11,6 +11,7 @@ from audit import findings
 from audit.claims import Claims, claims_of
 from audit.findings import Contents, Finding, Subject
 from audit.packages import AuditError, Package, Release, read_packages, unpacked
+from audit.trainers import PACKAGES, audit_trainer
 
 _HEADINGS: dict[Subject, str] = {
     "messages": "Messages that no row reads",
@@ -27,7 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     sources = Path(os.environ.get("AUDIT_SOURCES") or ".audit")
     found: list[Finding] = []
     try:
-        for name in names or packages:
+        for name in names or (*packages, *PACKAGES):
+            trainer, _, release = name.partition("==")
+            if trainer in PACKAGES:
+                found += audit_trainer(trainer, sources, release)
+                continue
             package, version = _chosen(name, packages)
             found += audit(package, claims_of(package.name), sources, version)
     except AuditError as error:
@@ -70,7 +75,7 @@ def outline(found: Sequence[Finding]) -> Iterator[str]:
 def _chosen(name: str, packages: Mapping[str, Package]) -> tuple[Package, str | None]:
     name, _, version = name.partition("==")
     if name not in packages:
-        raise AuditError(f"{name!r} is not audited; the packages are {', '.join(packages)}")
+        raise AuditError(f"{name!r} is not audited; the packages are {', '.join((*packages, *PACKAGES))}")
     return packages[name], version or None
 
 

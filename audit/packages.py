@@ -62,7 +62,7 @@ def read_packages(folder: Path = TABLES) -> dict[str, Package]:
 
 
 def unpacked(release: Release, sources: Path) -> Path:
-    """The release's Python files. Only wheels are taken, since pip would run the code of any other archive."""
+    """The release's Python and YAML files. Only wheels are taken, since pip would run the code of any other archive."""
     folder = sources / str(release)
     if folder.is_dir():
         return folder
@@ -75,7 +75,7 @@ def unpacked(release: Release, sources: Path) -> Path:
         if result.returncode:
             raise AuditError(f"pip cannot download {release}: {result.stderr.strip().rpartition(chr(10))[2]}")
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            wheel.extractall(Path(scratch, "tree"), [name for name in wheel.namelist() if name.endswith(".py")])
+            wheel.extractall(Path(scratch, "tree"), [name for name in wheel.namelist() if name.endswith((".py", ".yaml"))])
         Path(scratch, "tree").rename(folder)
     return folder
 

@@ -12,6 +12,8 @@ from gpumon.units import GIB, gib
 def phases(exam: Examination) -> Iterator[Phase]:
     launch = exam.evidence.launch
     spans = [(span.name, span.start) for span in launch.phases.spans]
+    if exam.trainer and not launch.engine:
+        return  # a trainer keeps its engine silent, so nothing says when the start was over
     end = launch.ended_at if launch.start else launch.last_logged_at
     if exam.outcome == "failed":
         failure = exam.evidence.root or launch.fatal

@@ -23,6 +23,7 @@ def follow_samples(run: Run, launch: Launch, entries: tuple[Entry, ...]) -> tupl
     if hardware.used_by_engine[gpu.index].last:
         unlisted = hardware.unclaimed(gpu.index)
         others = (hardware.used_by_others[gpu.index].last or 0) + (unlisted if unlisted > UNLISTED_SLACK else 0)
+        others += hardware.used_by_trainer[gpu.index].last or 0
         sizes = {"others": 0.0, **sizes} | {"others": gib(others)}
     absent = sum(sizes.values()) - gib(used)
     if absent < 0:
