@@ -25,6 +25,7 @@ class Header(_Record, frozen=True):
     origin: Literal["real", "simulation", "reconstruction"]
     started: str | None = None
     note: str = ""
+    marks_leaving: bool = False  # its writer ends it with `left` if the engine runs on
 
 
 class Started(_Record, frozen=True):

@@ -76,7 +76,8 @@ class Recorder:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise InputError(f"cannot record to {self.path}: {error.strerror}") from None
             self._give_up(error)
-        self([Header(FORMAT, __version__, "real", datetime.now(timezone.utc).isoformat(timespec="seconds"))])
+        started = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        self([Header(FORMAT, __version__, "real", started, marks_leaving=True)])
 
     def __call__(self, records: Sequence[Record]) -> None:
         if not self._file:
@@ -162,7 +163,8 @@ def is_recording(start: bytes) -> bool:
 
 def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
     """The records, then a notice for each thing that is wrong with the recording."""
-    yield _trusted(_header(name, stream.readline(LONGEST_RECORD)))
+    header = _header(name, stream.readline(LONGEST_RECORD))
+    yield _trusted(header)
     decode = msgspec.json.Decoder(Record).decode
     now, running, cut, damaged, first_damaged = 0.0, False, False, 0, 0
     problem, line, growing = None, b"", _is_being_written(name)
@@ -185,7 +187,8 @@ def read_recording(name: str, stream: BinaryIO) -> Iterator[Record]:
     if running or cut:
         ending = f"{name} {'was cut off' if cut else 'ends'} after {duration_text(now)}"
         ending += ", with the engine still running: how it ended is not known." if running else "."
-        yield (Notice if growing or line == _LEFT else Gap)(now, ending)
+        left = line == _LEFT if header.marks_leaving else not cut
+        yield (Notice if growing or left else Gap)(now, ending)
     if damaged:
         where = f"line {first_damaged}" + (f" and {damaged - 1} more" if damaged > 1 else "")
         yield _Damage(now, f"{name} is damaged: {where} could not be read, so figures may be missing.")

@@ -97,6 +97,13 @@ def test_an_engine_that_is_being_recorded_or_was_left_running_passes(capsys, tmp
         assert gpumon(capsys, "check", recorder.path)[0] == 0
 
 
+def test_a_writer_that_never_marked_its_leaving_is_taken_to_have_left(check, tmp_path):
+    write_recording(tmp_path / "run", until(57, engine_run()), marks_leaving=False)
+    data = (tmp_path / "run").read_bytes()
+    assert check(data, "--max-peak", "21GB") == 0
+    assert check(data[:-5], "--max-peak", "21GB") == 2
+
+
 @pytest.mark.parametrize("figure", ['"t":1e308', '"t":1e15', '"t":-1e308', '"t":1,"kv_usage":1e308'])
 def test_a_figure_that_no_run_has_is_damage(check, tmp_path, figure):
     write_recording(tmp_path / "run", engine_run())

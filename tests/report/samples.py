@@ -57,8 +57,8 @@ def write_log(path, **settings):
     return str(path)
 
 
-def write_recording(path, items):
-    header = records.Header(1, "0.1.0", "real")
+def write_recording(path, items, marks_leaving=True):
+    header = records.Header(1, "0.1.0", "real", marks_leaving=marks_leaving)
     path.write_bytes(b"".join(msgspec.json.encode(item) + b"\n" for item in (header, *items)))
     return str(path)
 
