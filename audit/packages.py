@@ -75,7 +75,9 @@ def unpacked(release: Release, sources: Path) -> Path:
         if result.returncode:
             raise AuditError(f"pip cannot download {release}: {result.stderr.strip().rpartition(chr(10))[2]}")
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            wheel.extractall(Path(scratch, "tree"), [name for name in wheel.namelist() if name.endswith((".py", ".yaml"))])
+            wheel.extractall(
+                Path(scratch, "tree"), [name for name in wheel.namelist() if name.endswith((".py", ".yaml"))]
+            )
         Path(scratch, "tree").rename(folder)
     return folder
 

@@ -24,7 +24,7 @@ def judge_baseline(report: Report, baseline: Report, tolerance: float) -> Iterat
         yield Judgement("baseline", "undecided", f"The baseline {reason}.")
         return
     lines = [item for item in ITEM_LABELS if item in before or (item in after and item in _ALWAYS_LOGGED)]
-    if any((entry.item, entry.origin) == ("free", "sampled") for entry in (*baseline.ledger, *report.ledger)):
+    if any((entry.item, entry.origin) == ("free", "sampled") for entry in baseline.ledger):
         lines = [item for item in lines if item not in _MOVE_WITH_LOAD]
     judgements = [_judge_line(item, before.get(item, 0.0), after.get(item), tolerance) for item in lines]
     if tokens := baseline.facts.kv_tokens:

@@ -11,6 +11,7 @@ from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, j
 from gpumon.check.result import CheckedLaunch, Judgement, worst
 from gpumon.diagnose.analysis import describe
 from gpumon.diagnose.examination import Examination, examine
+from gpumon.diagnose.picture import ledger
 from gpumon.diagnose.resize import Resizer
 from gpumon.model.cards import Card
 from gpumon.report.totals import engine_gpus
@@ -74,5 +75,5 @@ def _judge_limits(report: Report, exam: Examination, limits: Limits) -> Iterator
         yield judge_kv_tokens(report, resizer, limits.min_kv_tokens)
     if limits.max_preemptions is not None:
         yield judge_preemptions(report, exam, limits.max_preemptions)
-    if limits.baseline is not None:
-        yield from judge_baseline(report, limits.baseline, limits.tolerance)
+    if limits.baseline is not None:  # against the start-up's ledger, which does not move with the load
+        yield from judge_baseline(replace(report, ledger=ledger(exam)), limits.baseline, limits.tolerance)

@@ -186,6 +186,14 @@ def test_a_baseline_is_compared_line_by_line(check, capsys, tmp_path, baseline):
     assert check(baseline.replace("json", "log"), "--baseline", "new.log", "--tolerance", "0")[0] == 0
 
 
+def test_a_run_that_still_serves_is_compared_as_it_started(check, tmp_path):
+    busy = [*until(57, engine_run(cache=3.9)), records.Memory(58, (21 * GIB,))]
+    write_recording(tmp_path / "busy", busy, marks_leaving=False)
+    assert check("busy", "--baseline", "run.jsonl")[1]["baseline free"]["status"] == "passed"
+    assert check("busy", "--baseline", "run.jsonl", "--tolerance", "1")[1]["baseline overhead"]["status"] == "failed"
+    assert "baseline overhead" not in check("run.jsonl", "--baseline", "busy")[1]
+
+
 def test_a_baseline_that_cannot_be_compared_is_undecided(check):
     assert check("good.log", "--baseline", "failed.log")[0] == 2
     assert check("cut.log", "--baseline", "good.log")[1]["baseline kv"]["status"] == "undecided"
