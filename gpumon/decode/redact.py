@@ -37,6 +37,7 @@ _NESTING = rf"{_QUOTED}|[\[\](){{}}]"
 _WORD = rf"(?:{re.escape(PLACEHOLDER)}|\\.|(?!</)[^\s'\"\\,)}}&]|[,)}}&](?=\w))+"
 _SCHEME = r"(?i:bearer|basic|token) +"
 _NOTHING = r"(?:None|null|token|[Tt]rue|[Ff]alse|''|\"\"|\[\]|\{\}|\$\{?\w+\}?)(?![^\s,)}\]'\"])"
+_SWITCHES = ("true", "True", "false", "False")
 _NEXT_VALUE = rf"""(?:["']?, *(?=["'])|{_GAP}+)(?!["']?[-|&;>#\\\s]|\d>)"""
 _UNLIKE_A_WORD = r"""\\*b?["']?(?![/$<]|\w+[=(])(?:(?=[\w.+/-]*\d)(?=[\w.+/-]*[A-Za-z])[\w.+/-]{6}|[A-Za-z]{20})"""
 _RECOGNISABLE = (
@@ -65,7 +66,7 @@ _HARMLESS = (
 _HINTS = (
     "key token secret pass pwd credential auth cookie connection headers _config -config _pat _dsn _jwt bearer @ curl "
     "login hf_ api_org sk- ghp_ gho_ ghu_ ghs_ ghr_ wandb_ nvapi- glpat xox pypi- akia asia aiza ya29. eyj sig= "
-    "signature="
+    "signature= use_wandb use-wandb"
 )
 _MEMORY_VARIABLE = (
     r"(?:CUDA|HIP|ROCR|NVIDIA)_VISIBLE_DEVICES|CUDA_(?:DEVICE_ORDER|MODULE_LOADING|MPS_PINNED_DEVICE_MEM_LIMIT)"
@@ -90,10 +91,17 @@ def redact_argv(argv: Sequence[str]) -> tuple[str, ...]:
     flag = ""  # the secret flag whose values come next
     for word in argv:
         name, equals, value = word.partition("=")
+        if flag and word in _SWITCHES and not takes_several(flag):
+            flag = ""
         if flag and not word.startswith("--") and not (words[-1] == PLACEHOLDER and word.startswith("-")):
             words.append(PLACEHOLDER)
             flag = flag if takes_several(flag) else ""
-        elif value and re.fullmatch(r"[\w.-]+", name) and is_secret(name) and not _is_script(word):
+        elif (
+            value not in ("", *_SWITCHES)
+            and re.fullmatch(r"[\w.-]+", name)
+            and is_secret(name)
+            and not _is_script(word)
+        ):
             words.append(f"{name}={PLACEHOLDER}")
             flag = ""
         else:

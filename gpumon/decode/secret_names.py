@@ -11,6 +11,7 @@ _SECRET = (
     rf"(?:^|_)(?:{_KEY}(?:_id)?|token|secrets?|passphrase|credentials?|authorization|cookie|connection_string"
     r"|otlp_\w*headers)_?\d*$|(?:passw(?:or)?d|apikey|(?:auth|access|api|hf)token)\d*$|_(?:pass|pwd)$"
     r"|_token_(?:read|write|ro|rw|prod|dev|test|staging|old|backup|value)$"
+    r"|(?:^|_)wandb_key$|^use_wandb$"  # OpenRLHF takes the key as the value of --use_wandb
     # With a word behind it, unless that says where the secret is or what it is like.
     rf"|(?:^|_)(?:{_KEY}|{_LOGIN_TOKEN}|secret|password)_(?!(?:\w*_)?(?:path|file|dir|name|ref|url|env|var|id|len|length"
     r"|size|count|type|header|enabled|required|set|stdin|ttl|limit|timeout|expiry|cache|mode)s?$)"

@@ -22,6 +22,8 @@ HF = "hf_" + "aB3" * 11
         "docker run -e HF_TOKEN=§ -eVLLM_API_KEY=§ --env=AWS_SECRET_ACCESS_KEY=§ image",
         "+ export HUGGING_FACE_HUB_TOKEN=§",
         "bash -c 'WANDB_KEY=§ PGPASSWORD=\"§\" vllm serve m --api-key §' && echo done",
+        "+ train --use_wandb § --wandb-key § --logger.wandb.key § --wandb_project p",
+        "Namespace(use_wandb='§', seed=1)",
         "api-key: §",
         "Cloning https://§@example.org/m?sig=§&v=1",
         "headers={'Authorization': '§'}",
@@ -123,6 +125,12 @@ def test_arguments(form):
 @pytest.mark.parametrize("script", ["HF_TOKEN=§ vllm serve m --api-key §", "cd /app && serve --api-key=§ --port 1"])
 def test_a_script_keeps_its_command(script):
     assert redact_argv(["bash", "-c", script.replace("§", "hunter2")])[2] == script.replace("§", "<redacted>")
+
+
+def test_a_trainers_tracker_takes_a_key_or_a_switch():
+    assert redact_argv(["train", "--use_wandb", "0a1b2c", "x=1"]) == ("train", "--use_wandb", "<redacted>", "x=1")
+    switches = ("train", "--use_wandb", "True", "use_wandb=false", "--use-wandb", "--wandb-project", "p")
+    assert redact_argv(switches) == switches
 
 
 def test_an_option_may_be_secret_because_of_its_program():
