@@ -77,7 +77,9 @@ class Start:
     def _read_file(self, reader: Reader, path: str) -> list[Service]:
         file = reader.load(path)
         if file is None:
-            raise InputError("there is no such file")
+            raise InputError(
+                "it is a folder; name the file in it" if reader.disk.names(path) else "there is no such file"
+            )
         content, name = reader.contents[file], posixpath.basename(path).lower()
         if SHEBANG.match(content) or name.endswith(_SCRIPT_SUFFIXES):
             return self._read_script(reader, file, path)

@@ -272,6 +272,12 @@ def test_what_cannot_be_read_is_refused_with_the_reason(files, reason):
     assert reason in str(refusal.value) and str(refusal.value).startswith(next(iter(files)))
 
 
+def test_a_folder_is_not_called_missing():
+    put({"chart/values.yaml": "a: 1"})
+    with pytest.raises(InputError, match="chart: it is a folder"):
+        FlagFile("chart")
+
+
 def test_nothing_in_a_file_is_run(folder):
     opened({"a.sh": "touch ran\nN=$(touch ran)\nsource b.sh\nvllm serve m --seed `touch ran`", "b.sh": "touch ran"})
     assert not (folder / "ran").exists()
