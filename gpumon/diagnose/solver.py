@@ -219,7 +219,7 @@ class Search:
         return max(risk({**since, **changed}) - risk(since), 0)
 
     def _price(self, moves: Moves) -> float:
-        vague = any(move.lever.kind != "action" and not self.has_value(move) for move in moves)
+        vague = sum(move.lever.kind != "action" and not self.has_value(move) for move in moves)
         more = max(sum(not move.lever.sizes_cache for move in moves) - 1, 0)
         return sum(map(self._price_of, moves)) + Price.NO_VALUE * vague + Price.ANOTHER_LEVER * more
 

@@ -246,10 +246,12 @@ def _neighbours_note(model: ForwardModel) -> str | None:
 
 
 def _price_of_another_model(model: ForwardModel) -> float:
-    """Where the weights all but fill the GPU, flags give a toy at best. Where they are unknown, flags come first."""
+    """Where the weights all but fill the GPU, flags give a toy at best. Where they are unknown, or have
+    left room for a cache, flags come first."""
     if model.weights and model.total and model.total.size - model.weights.size < margins.ROOM_TO_SERVE:
         return Price.MODEL - 0.4
-    return Price.MODEL + (0.3 if model.lacks("budget") and not (model.weights or model.has_figures) else 0)
+    unknown = model.lacks("budget") and not (model.weights or model.has_figures)
+    return Price.MODEL + (0.3 if unknown or model.has_cache else 0)
 
 
 def _smaller_model_note(model: ForwardModel) -> str | None:

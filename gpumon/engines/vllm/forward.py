@@ -85,8 +85,9 @@ class VllmModel(VllmStartup):
         if oom and self.culprit == "graphs":
             due = self.own_graphs.likely / 2
             held = max(oom.graphs, due)
-        elif oom and self.culprit in ("encoder", "compiler") and self.failed("peak"):
-            held = max(oom.held - self.own_weights.likely, 0)
+        elif oom and self.failed("peak") and (self.weights or self.culprit in ("encoder", "compiler")):
+            # What torch held beyond the weights is the profile run's, though not all of it need be this culprit's.
+            held = max(oom.held - self.own_weights.likely, 0) / (1 if self.culprit in ("encoder", "compiler") else 2)
         elif oom and oom.held and self.weights and self.available and self.failed_as("kv_allocation_oom"):
             due = self.weights.size + self.available.size - oom.held - (oom.request or 0)
         return self._crash_check(self.card.likely, freed, shrink, held=held, due=due)
@@ -100,7 +101,7 @@ class VllmModel(VllmStartup):
         spare = cache.minus(need, self._jitter(cache), cut_short)
         if cache.likely <= 0:
             return Check("budget", "no_room_for_kv", spare)
-        return Check("cache", "context_too_long", spare, granted=self.has_cache or self.failed("state"))
+        return Check("cache", "context_too_long", spare, granted=self.has_cache or self.failed("state", "peak"))
 
     def _jitter(self, cache: Guess) -> Guess:
         return Guess(0, 0 if self.pinned else margins.CACHE_JITTER * abs(cache.likely))
@@ -197,7 +198,7 @@ class VllmModel(VllmStartup):
         elif grows and (last := self.trial(changed).checks[-1]).resource == "headroom" and last.risk > 0.01:
             yield "graphs and warm-up fit in what is left outside the cache"
         saved = saving.weights.plus(saving.overhead)
-        if saved.doubt > ROUNDING and not (self.has_cache or self.lacks("state")):
+        if saved.doubt > 10 * ROUNDING and not (self.has_cache or self.lacks("state")):
             yield f"each GPU then holds about {size_text(saved.likely)} less"
         if self.failed("free") and not (self.weights or self.weights_estimate):
             yield "the model fits in this budget, as the log does not give its size"
