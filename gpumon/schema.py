@@ -141,6 +141,8 @@ class Diagnosis(Struct, frozen=True):
     avoid: tuple[Avoid, ...] = ()
     site: Site | None = None  # who asked for the memory
     step: str | None = None  # of a trainer's cycle, in which the GPU ran out
+    heading: str | None = None  # where the cause's name alone would mislead
+    phase_is_guess: bool = False
 
 
 class Finding(Struct, frozen=True):

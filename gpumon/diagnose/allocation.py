@@ -1,5 +1,7 @@
 """A failed allocation, as a shortage."""
 
+from dataclasses import replace
+
 from gpumon.diagnose.neighbours import with_neighbours
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines.evidence import Evidence
@@ -21,18 +23,32 @@ _HAD_ROOM = (
 
 def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
     oom = evidence.oom or Oom()
-    ran_out = f"The GPU ran out of memory{_when(evidence)}{_figures(oom)}."
+    ran_out = f"The GPU ran out of memory{_when(evidence)}{figures_text(oom)}."
     if oom.had_room and not (oom.capped or evidence.platform.unified):
         return Verdict(
             "host_oom" if evidence.platform.wsl else "unknown",
-            f"An allocation failed{_when(evidence)}{_figures(oom)}. {_HAD_ROOM}",
+            f"An allocation failed{_when(evidence)}{figures_text(oom)}. {_HAD_ROOM}",
             error=evidence.root,
         )
     shortage = _shortage(evidence, oom, reading)
     missing = [_NEED_EARLIER_LINES] if shortage.cause == "unknown" else []
     summary = f"{ran_out} {_explanation(shortage, reading)}".strip()
-    verdict = Verdict(shortage.cause, summary, shortage, evidence.root, missing=missing)
-    return with_neighbours(run, evidence, reading, verdict)
+    verdict = with_neighbours(
+        run, evidence, reading, Verdict(shortage.cause, summary, shortage, evidence.root, missing=missing)
+    )
+    if verdict.cause != "unknown":
+        return verdict
+    summary = verdict.summary if shortage.site else f"{verdict.summary} {_either_way(reading)}".strip()
+    return replace(verdict, summary=summary, heading="Out of memory, but the log does not say when")
+
+
+def _either_way(reading: Reading | None) -> str:
+    if reading is None:
+        return ""
+    return (
+        f"If the engine had its cache by then, a lower {reading.model.sized_by} makes room. If not, the model or "
+        "what loads with it has to shrink."
+    )
 
 
 def _shortage(evidence: Evidence, oom: Oom, reading: Reading | None) -> Shortage:
@@ -70,8 +86,7 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
         return culprit
     if shortage.cause == "kv_allocation_oom":
         return culprit or "The budget is more than the GPU could give."
-    cache = f"{size_text(sizes['kv'])} of cache" if "kv" in sizes else "The cache"
-    return f"{culprit} {cache} left too little room.".strip()
+    return f"{culprit} The cache had taken {size_text(sizes['kv'])}.".strip() if "kv" in sizes else culprit
 
 
 def _when(evidence: Evidence) -> str:
@@ -79,7 +94,7 @@ def _when(evidence: Evidence) -> str:
     return likely + doing(evidence.phase)
 
 
-def _figures(oom: Oom) -> str:
+def figures_text(oom: Oom) -> str:
     if oom.request is None:
         return ""
     asked = f": it asked for {size_text(oom.request)}"

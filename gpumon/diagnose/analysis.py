@@ -105,6 +105,8 @@ def _diagnosis(run: Run, exam: Examination, *, alarmed: bool) -> Diagnosis:
         avoid=exam.warnings(fixes),
         site=verdict.shortage.site if verdict.shortage else None,
         step=exam.trainer.training.step if exam.trainer and verdict.shortage else None,
+        heading=verdict.heading,
+        phase_is_guess=bool(exam.evidence.oom and exam.evidence.phase and exam.evidence.phase_is_guess),
     )
 
 

@@ -1,6 +1,7 @@
 """Names the cause: the engine's own refusal, a failed allocation, an end from outside, a queue, or none."""
 
 import signal
+from dataclasses import replace
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import failed_allocation
@@ -117,6 +118,8 @@ def _refusal(run: Run, evidence: Evidence, engine: Engine, reading: Reading) -> 
         else evidence.launch.latest("request_refused")
     )
     verdict = Verdict(shortage.cause, engine.describe(reading.model.facing(shortage)), shortage, error, lines)
+    if error and error.name == "unbalanced":
+        verdict = replace(verdict, heading="The GPUs differ in free memory")
     return verdict if shortage.resource == "batch" else with_neighbours(run, evidence, reading, verdict)
 
 

@@ -11,10 +11,11 @@ from gpumon.diagnose.fixes import warnings, write_fix
 from gpumon.diagnose.gathering import command_of, dialect_of, gather_evidence
 from gpumon.diagnose.solver import MOST_FIXES, Search
 from gpumon.diagnose.verdict import Verdict
+from gpumon.engines.common_levers import COMMON_LEVERS
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import ForwardModel
-from gpumon.engines.levers import COMMON_LEVERS, Lever
+from gpumon.engines.levers import Lever
 from gpumon.engines.reading import Engine, Reading, engine_named, levers_of
 from gpumon.engines.shortage import Load
 from gpumon.engines.trainers.marks import framework_name

@@ -12,9 +12,12 @@ from gpumon.engines.forward import ForwardModel, Prediction
 from gpumon.engines.levers import Lever, of
 from gpumon.engines.registry import syntax_of
 from gpumon.model.settings import Flags
-from gpumon.schema import Avoid, Basis, Change, Fix, Value
+from gpumon.schema import Avoid, Basis, Change, Entry, Fix, Item, Value
+from gpumon.units import gib
 
 _LONG_SHOT = 0.7  # a risk of one in two
+_NOTABLE = 0.06  # of a GPU; the model's own errors are smaller
+_ITS_ROOM: tuple[Item, ...] = ("overhead", "free")
 
 
 def has_values(changes: Iterable[Change]) -> bool:
@@ -36,16 +39,43 @@ def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect:
     modelled = all(move.lever.odds is None for move in moves)
     prediction = model.predict(changed) if exact and not model.lacks("host", "fault") else Prediction()
     basis: Basis = "direction" if not exact else "computed" if modelled and not prediction.assumptions else "estimated"
-    costs = [*(_cost(move.lever, change) for move, change in zip(moves, own, strict=True)), *prediction.unmet.values()]
+    costs = [
+        *(_cost(model, move.lever, change) for move, change in zip(moves, own, strict=True)),
+        *prediction.unmet.values(),
+    ]
     notes = [of(move.lever.note, model) for move in moves]
     if modelled and prediction.assumptions:
         notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
     if candidate.weakest and candidate.weakest.least_chance > math.exp(-candidate.weakest.spare.risk):
-        notes.insert(0, "This goes only part of the way.")
+        notes.insert(0, "This eases the shortage, but may not end it.")
     elif modelled and candidate.risk > _LONG_SHOT:
         notes.insert(0, "It may not be enough.")
     command = _command(changes, evidence, dialect) if exact else None
-    return Fix(changes, basis, "; ".join(costs), prediction.ledger, command, " ".join(filter(None, notes)) or None)
+    ledger = _with_unforeseen(model, candidate, prediction.ledger)
+    return Fix(changes, basis, "; ".join(costs), ledger, command, " ".join(filter(None, notes)) or None)
+
+
+def _with_unforeseen(model: ForwardModel, candidate: Candidate, ledger: tuple[Entry, ...]) -> tuple[Entry, ...]:
+    """Memory that was in use at a crash, and that the model does not know of, stays. Where a fix is meant to shrink
+    it, nobody can say by how much."""
+    oom = model.oom
+    if not (ledger and oom and oom.total and oom.free is not None) or model.lacks("weights"):
+        return ledger
+    spare: tuple[Item, ...] = ("free",) if model.has_cache else ("free", "kv", "graphs")
+    unforeseen = sum(entry.gib for entry in model.predict({}).ledger if entry.item in spare) - gib(oom.free)
+    unforeseen += 0 if model.has_cache else gib(oom.request or 0)
+    if unforeseen < _NOTABLE * gib(oom.total):
+        return ledger
+    if candidate.costly or not model.has_cache:
+        return ()
+    entries = {entry.item: entry for entry in ledger}
+    overhead, free = (entries.pop(item).gib if item in entries else 0 for item in _ITS_ROOM)
+    moved = min(unforeseen, free)
+    return (
+        *entries.values(),
+        Entry("overhead", round(overhead + moved, 4), "derived"),
+        Entry("free", round(free - moved, 4), "derived"),
+    )
 
 
 def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[Fix]) -> Iterator[Avoid]:
@@ -57,7 +87,9 @@ def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[
 
 
 def _known(model: ForwardModel, flag: str) -> Value:
-    return None if flag in model.guessed else model.flags.get(flag)
+    """A fraction below 0 is the engine's working, and not the user's flag."""
+    value = model.flags.get(flag)
+    return None if flag in model.guessed or (isinstance(value, float) and value < 0) else value
 
 
 def _change(model: ForwardModel, move: Move, *, valued: bool) -> Change:
@@ -80,8 +112,8 @@ def _along(model: ForwardModel, flag: str, value: Value) -> Change:
     return Change("env" if flag.isupper() else "flag", flag, "lower" if lowers else "set", old, value)
 
 
-def _cost(lever: Lever[Any], change: Change) -> str:
-    cost = lever.cost
+def _cost(model: ForwardModel, lever: Lever[Any], change: Change) -> str:
+    cost: str = of(lever.cost, model)
     if not isinstance(change.old, int | float):
         cost = cost.partition(", not {old")[0]
     if "{new" in cost and change.new is None:

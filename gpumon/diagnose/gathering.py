@@ -105,7 +105,15 @@ def _oom(run: Run, launch: Launch, root: Error) -> Oom:
     events = [error.event for error in (root, *launch.errors.standing) if error.event.name == "oom"]
     fullest = next((event for event in events if "total" in event.values), None) or next(iter(events), None)
     ours = {row.process.pid for row in run.hardware.processes.values() if row.process.role == "engine"}
-    return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom()
+    asked = next(
+        (
+            error.event.values.get("request")
+            for error in (root, *launch.errors.standing)
+            if "request" in error.event.values
+        ),
+        None,
+    )
+    return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom(request=asked)
 
 
 def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]) -> Platform:

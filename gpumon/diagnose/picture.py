@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from gpumon.decode.event import Event
 from gpumon.diagnose.examination import Examination
+from gpumon.run.launch import Launch
 from gpumon.run.series import Series
-from gpumon.schema import Entry, Item, Phase
-from gpumon.units import GIB, gib
+from gpumon.schema import Entry, Item, Phase, PhaseName
+from gpumon.units import gib
+
+_Span = tuple[PhaseName, float | None]
+_TIMED: dict[str, PhaseName] = {"compile_end": "compile", "graphs_end": "graphs"}
 
 
 def phases(exam: Examination) -> Iterator[Phase]:
     launch = exam.evidence.launch
-    spans = [(span.name, span.start) for span in launch.phases.spans]
+    spans = _with_unannounced(launch, [(span.name, span.start) for span in launch.phases.spans])
     if exam.trainer and not launch.engine:
         return  # a trainer keeps its engine silent, so nothing says when the start was over
     end = launch.ended_at if launch.start else launch.last_logged_at
@@ -29,6 +33,20 @@ def phases(exam: Examination) -> Iterator[Phase]:
         yield Phase(name, _seconds(start), _seconds(finish))
 
 
+def _with_unannounced(launch: Launch, spans: list[_Span]) -> list[_Span]:
+    """Where no line marks a phase's start, the one at its end may say how long it took."""
+    for name, phase in _TIMED.items():
+        event = launch.latest(name)
+        if event and event.t is not None and "seconds" in event.values and phase not in dict(spans):
+            start = event.t - event.values["seconds"]
+            before = [span for span in spans if span[1] is not None and span[1] <= start + 1 and span[1] < event.t]
+            if before:
+                later = spans[len(before) :]
+                goes_on = [] if later and (later[0][1] or 0) <= event.t else [(before[-1][0], event.t)]
+                spans = [*before, (phase, max(start, before[-1][1] or 0)), *goes_on, *later]
+    return spans
+
+
 def _seconds(t: float | None) -> float | None:
     return None if t is None else round(t, 2)
 
@@ -42,9 +60,12 @@ def ledger(exam: Examination) -> tuple[Entry, ...]:
     loading = exam.evidence.phase == "weights"
     if not oom.total or oom.free is None or not (loading or parts.keys() & {"weights", "kv"}):
         return tuple(parts.values()) if "weights" in parts else ()
-    if oom.neighbours > GIB and gib(oom.neighbours) > (parts["others"].gib if "others" in parts else 0):
+    shortage = exam.verdict.shortage
+    if shortage and shortage.neighbours and gib(oom.neighbours) > (parts["others"].gib if "others" in parts else 0):
         parts["others"] = Entry("others", gib(oom.neighbours), "derived")
     rest = gib(oom.total - oom.free) - sum(entry.gib for entry in parts.values())
+    if loading and 0 < (torch := gib(oom.held - oom.unallocated)) < rest and "weights" not in parts:
+        parts["weights"], rest, loading = Entry("weights", torch, "derived"), rest - torch, False
     item: Item = "weights" if loading else "draft" if exam.evidence.phase == "draft" else "overhead"
     size = round(rest + (parts.pop(item).gib if item in parts else 0), 4)
     if size > 0:

@@ -14,6 +14,10 @@ _POOLS: dict[Resource, str] = {
     "windows": "The sliding-window pool filled up",
     "load": "The cache filled up",
 }
+_HEADINGS: dict[Resource, str] = {
+    "state": "The state slots are too few for the load",
+    "windows": "The sliding-window pool is too small for the load",
+}
 
 
 def waits_for_memory(pressure: Pressure, reading: Reading) -> bool:
@@ -39,7 +43,9 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
     # A request that is decoding asks for one token, but may need a whole page for it.
     if crash and 0 < crash.values.get("asked", 0) <= crash.values.get("available", 0) and not reading.running_at_crash:
         return _impossible(crash)
-    if crash and "one_request" in crash.values and not (pressure.fullest and pressure.fullest.running > 1):
+    # A decode server also holds the requests that are still on their way to it.
+    others = evidence.mentions("disagg") or (pressure.fullest and pressure.fullest.running > 1)
+    if crash and "one_request" in crash.values and not others:
         shortage = Shortage("context_too_long", "cache")
         return Verdict("context_too_long", engine.describe(reading.model.facing(shortage)), shortage, crash)
     backlog = pressure.crowded or (pressure.queued if not pressure.felt else pressure.fullest)
@@ -48,10 +54,14 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
     resource = _full_pool(backlog, crash, reading, pressure)
     preempts = bool(pressure.preemptions or crash)
     shortage = Shortage(
-        "kv_pressure", resource, backlog=backlog if backlog and backlog.running else None, preempts=preempts
+        "kv_pressure",
+        resource,
+        backlog=backlog if backlog and backlog.running else None,
+        preempts=preempts,
+        stopped=crash is not None,
     )
     signs = [
-        _counted(backlog.waiting if backlog else 0, "a request waited", "up to {:,} requests waited"),
+        _counted(pressure.most_waiting, "a request waited", "up to {:,} requests waited"),
         _counted(pressure.preemptions, f"a request was {engine.preempted}", f"{{:,}} requests were {engine.preempted}"),
         "the scheduler stopped for want of slots, although the GPU's memory did not run out" if crash else None,
     ]
@@ -61,7 +71,8 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
         _number(shortage, reading),
         _ranks(pressure),
     ]
-    return Verdict("kv_pressure", " ".join(filter(None, sentences)), shortage, crash, list(pressure.lines))
+    summary, lines = " ".join(filter(None, sentences)), list(pressure.lines)
+    return Verdict("kv_pressure", summary, shortage, crash, lines, heading=_HEADINGS.get(resource))
 
 
 def _impossible(crash: Event) -> Verdict:
@@ -92,14 +103,16 @@ def _number(shortage: Shortage, reading: Reading) -> str | None:
     if shortage.resource != "load":
         return f"{ran}, of {came:,}."
     times = came / backlog.running
-    tokens = reading.facts.kv_tokens or (backlog.tokens and backlog.usage and backlog.tokens / backlog.usage)
+    counted = backlog.tokens and backlog.usage and float(f"{backlog.tokens / backlog.usage:.2g}")
+    tokens = reading.facts.kv_tokens or counted
     cache = next((entry.gib * GIB for entry in reading.ledger if entry.item == "kv"), None)
     if not tokens:
         more = f"{times:.1f} times the".replace(".0 ", " ") if times >= 1.5 else f"{times - 1:.0%} more"
         return f"{ran}; all {came:,} would take about {more} cache."
     size = f" ({size_text(cache * times)})" if cache else ""
     needed = float(f"{tokens * times:.2g}")
-    return f"{ran}; all {came:,} would take about {needed:,.0f} tokens of cache{size}, and it holds {tokens:,.0f}."
+    holds = f"{tokens:,.0f}" if reading.facts.kv_tokens else f"about {tokens:,.0f}"
+    return f"{ran}; all {came:,} would take about {needed:,.0f} tokens of cache{size}, and it holds {holds}."
 
 
 def _ranks(pressure: Pressure) -> str | None:

@@ -182,7 +182,9 @@ class Search:
             changed = self.changed(moves)
             trial, own = self.model.trial(changed), self._own
             risks = sorted(((self._risk(check), check) for check in trial.checks), key=lambda pair: -pair[0])
-            risk = sum(risk for risk, _ in risks) + sum(self._risk_of_repeating(each, changed) for each in self.earlier)
+            # Two checks of one resource stand or fall together.
+            worst = {check.resource: risk for risk, check in reversed(risks)}
+            risk = sum(worst.values()) + sum(self._risk_of_repeating(each, changed) for each in self.earlier)
             lost = max(1 - trial.cache / own.cache, 0) if own.cache > 0 else 0
             cramped = (
                 math.log2(trial.roomy_cache / max(trial.cache, trial.roomy_cache / 64)) if trial.roomy_cache else 0
@@ -245,7 +247,7 @@ class Search:
     def _is_worth_a_launch(self, candidate: Candidate) -> bool:
         shortage = shortage_of(self.model)
         touches = any(move.lever.touches(shortage.resource, shortage.culprit) for move in candidate.moves)
-        helps = candidate.weakest is None or candidate.risk < sum(map(self._risk, self._own.checks)) - _SURE
+        helps = candidate.weakest is None or candidate.risk < self._judge(()).risk - _SURE
         return touches and helps and candidate.risk < -math.log(LEAST_CHANCE)
 
 
@@ -260,6 +262,8 @@ def _is_outdone(candidate: Candidate, better: Candidate) -> bool:
     costs, better_costs = ({move.lever.flag for move in each.costly} for each in (candidate, better))
     if costs == better_costs:
         return bool(costs) or candidate.flags == better.flags
+    if set(candidate.moves) < set(better.moves):
+        return True
     if "more-gpu-memory" in costs:
         return any(move.lever.takes_more_gpus for move in better.moves)
     return bool(better_costs) and costs > better_costs and better.risk < 0.3

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from gpumon.diagnose import ending
-from gpumon.diagnose.allocation import _figures
+from gpumon.diagnose.allocation import figures_text
 from gpumon.diagnose.placing import pinning_failed
 from gpumon.diagnose.ray_kill import describe_ray_kill
 from gpumon.diagnose.verdict import Verdict
@@ -241,7 +241,7 @@ class Training:
 
     def _failed_step(self, step: Step, oom: Oom, verdict: Verdict) -> Verdict:
         likely = "" if self._shown_step[0] else ", most likely"
-        sentences = [f"The GPU ran out of memory{likely} while {steps.ACTIVITIES[step]}{_figures(oom)}."]
+        sentences = [f"The GPU ran out of memory{likely} while {steps.ACTIVITIES[step]}{figures_text(oom)}."]
         shortage = Shortage("runtime_oom", "headroom", self.evidence.site, oom=oom)
         if self.has_stranger and verdict.shortage and verdict.shortage.blames_neighbours:
             held = verdict.shortage.neighbours

@@ -29,6 +29,7 @@ class Verdict:
     error: Event | None = None
     lines: list[int] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    heading: str | None = None  # where the cause's own would mislead
     comfort: str = ""  # follows the summary, unless a finding belies it
 
 

@@ -10,7 +10,7 @@ from gpumon.model.settings import Flags
 from gpumon.schema import Entry, Item, Value
 from gpumon.units import GIB, gib
 
-_OWN_SHARE = 0.025  # of a large GPU, which its context and NCCL may take
+_OWN_SHARE = 0.035  # of a large GPU, which its context and NCCL may take
 
 
 def having(events: Iterable[Event], key: str) -> list[Event]:

@@ -37,6 +37,7 @@ NEED_CONFIG = "the model's config.json: pass --model-config"
 
 USUAL_TOKEN = 128 << 10  # bytes of cache, as in Llama 8B; most models are within a factor of three
 _USUAL_CARD = 48 * GIB
+_MERE_GUESS = 0.2  # a doubt above which a figure is not worth printing
 _USUAL_ADD_ON = 0.05  # of the GPU: half of what a draft or the adapters take
 _ONE_PIECE: tuple[Site, ...] = ("state", "workspace", "request_table", "draft")
 
@@ -129,7 +130,7 @@ class ForwardModel:
 
     @cached_property
     def sized_by(self) -> str | None:
-        """The flag that sets the cache's size, where an engine has several that can."""
+        """The flag that sets the cache's size, if there is an engine."""
         return None
 
     @property
@@ -268,23 +269,26 @@ class ForwardModel:
         came = max(fit + (backlog.waiting if backlog else 0), 1.25 * fit)
         spare = math.log(max(fit * capacity.likely, 1e-3) / min(came, max(limit, 1)))
         gained = min((capacity.likely - 1) / (came / fit - 1), 1)
-        partly = 0.6 + 0.3 * gained if capacity.likely > 1 + margins.WORTH_A_RESTART else 0
+        partly = 0.5 + 0.45 * math.sqrt(max(gained, 0)) if capacity.likely > 1 + margins.WORTH_A_RESTART else 0
+        partly /= 2 if self.shortage.stopped else 1  # a scheduler that died of it will again, only later
         doubt = math.hypot(margins.REQUEST_GROWTH, capacity.relative_doubt)
         return Check(self.shortage.resource, self.shortage.cause, Guess(spare, doubt), least_chance=partly)
 
     def _assumptions(self) -> Iterator[str]:
         """Those that hold for any engine."""
-        if self.oom:
-            yield "nothing much larger is allocated after the request that failed"
-            if not self.oom.request:
-                yield "that request, which the log does not give, was of a usual size"
+        if self.oom and self.oom.request:
+            yield "no much larger allocation follows the one that failed"
+        elif self.oom:
+            yield "the allocation that failed, whose size is unknown, was a usual one"
         if self.failed_as("kv_pressure"):
             yield "the requests stay about as they were"
 
-    def _card_assumption(self, card: float, *, alone: bool) -> Iterator[str]:
+    def _card_assumption(self, card: Guess, *, alone: bool) -> Iterator[str]:
         known = self.total and self.total.origin in ("logged", "sampled")
-        size = None if known else size_text(card) if self.total else f"about {card / GIB:.0f} GiB"
-        if size:
+        size = None if known else size_text(card.likely) if self.total else f"about {card.likely / GIB:.0f} GiB"
+        if card.relative_doubt > _MERE_GUESS:
+            yield "this step is large enough on your GPU, whose size is unknown"
+        elif size:
             yield f"the GPU holds {size}" + (", with nothing else on it" if alone else "")
         elif alone:
             yield "nothing else uses the GPU"

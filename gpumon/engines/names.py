@@ -60,3 +60,7 @@ def is_hybrid(name: str | None) -> bool:
 
 def is_multimodal(name: str | None) -> bool:
     return bool(_MULTIMODAL.search(_name(name)))
+
+
+def has_experts(name: str | None) -> bool:
+    return bool(re.search(r"-a\d+(\.\d+)?b|moe|mixtral", _name(name)))

@@ -67,5 +67,5 @@ def capacity_finding(tokens: int, context: int | None, concurrency: float | None
         at_once = concurrency or tokens / context
         longest = context if at_once >= 1 else tokens
         fit = f"{int(at_once):,} of that length fit" if at_once >= 2 else "one of that length fits"
-        summary += f". The longest request is {longest:,} tokens, and {fit} at once"
+        summary += f". A request may have {longest:,} tokens, and {fit} at once"
     return Finding("capacity", f"{summary}.")

@@ -42,6 +42,7 @@ class Shortage:
     oom: Oom | None = None
     backlog: Backlog | None = None
     preempts: bool = False  # requests are put back, or the scheduler died for want of slots
+    stopped: bool = False  # it died
     predicted: bool = False  # by the model, so it is no evidence about the figures that the model guessed
 
     @property

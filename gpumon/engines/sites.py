@@ -20,16 +20,16 @@ COMMON_SITES: Sites = (
 
 DESCRIPTIONS: dict[Site, str] = {
     "adapters": "The adapters' slots asked for it: each is allocated in full beside the weights.",
-    "attention": "Attention asked for it, and grows with the tokens in a batch.",
+    "attention": "Attention asked for it: the need grows with the tokens in a batch.",
     "compiler": "The compiler asked for it, while it timed its kernels.",
-    "encoder": "The media encoder asked for it, and grows with the number and size of images and videos.",
-    "experts": "The experts' kernels asked for it, and grow with the tokens in a batch.",
-    "indexer": "The sparse attention's indexer asked for it, and grows with the batch and the context.",
+    "encoder": "Encoding media asked for it: the need grows with the number and size of images and videos.",
+    "experts": "The experts' kernels asked for it: the need grows with the tokens in a batch.",
+    "indexer": "The sparse attention's indexer asked for it: the need grows with the batch and the context.",
     "media": "The server's own process was preparing images or video on the GPU, outside the engine's budget.",
     "prefill_graphs": "The prefill graphs asked for it.",
     "prompt_logprobs": "A request's prompt logprobs asked for it: a row of logits for every token in the batch.",
     "repack": "The weights were being repacked for their kernels, which takes a second copy of each for a moment.",
-    "request_table": "The request table asked for it, and grows with the context.",
+    "request_table": "The request table asked for it: the need grows with the context.",
     "sampler": "The sampler asked for it: a row of logits for every request at once.",
     "state": "The model's recurrent state asked for it, for every request at once.",
     "transformers_fallback": "The engine has no class for this model and fell back to Transformers, which builds all "

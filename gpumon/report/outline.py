@@ -23,7 +23,7 @@ from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.plan_outline import plan_sections
 from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib, stacked
 from gpumon.run.run import Run
-from gpumon.schema import EarlierLaunch, Finding, Fix, Report
+from gpumon.schema import EarlierLaunch, Finding, Fix, Phase, Report
 
 _MOST_PHASES = 16
 _MOST_PROCESSES = 12
@@ -55,7 +55,7 @@ def opening(report: Report, run: Run | None = None, memory: Section | None = Non
 
 
 def phases(report: Report) -> Section:
-    steps = [words.phase_text(phase) for phase in report.phases]
+    steps = [words.phase_text(phase) for phase in report.phases if not _is_a_moment(phase, report)]
     if len(steps) > _MOST_PHASES:
         steps[_MOST_PHASES - 4 : -3] = [f"({len(steps) - _MOST_PHASES + 1} more)"]
     # All that a fragment of a log shows is the phase that it failed in, and the title says that.
@@ -98,10 +98,12 @@ def fix_points(fixes: Sequence[Fix], report: Report) -> list[Block]:
 def _figures(report: Report) -> list[str]:
     """The logged facts, but for those that are told elsewhere."""
     facts = report.facts
-    booked = ledger_sizes(report)
+    booked, kv = ledger_sizes(report), facts.kv_available_gib
     sizes = (
         ("weights take {}", facts.weights_gib, booked.get("weights")),
-        ("{} is available for KV", facts.kv_available_gib, booked.get("kv")),
+        ("{} is available for KV", kv, booked.get("kv"))
+        if kv is None or kv >= 0
+        else ("the budget is {} short", -kv, None),
         ("one full-length request needs {}", facts.kv_needed_gib, None),
         ("graphs take {}", facts.graphs_gib, booked.get("graphs")),
         ("the GPU has {}", facts.gpu_total_gib, report.capacity_gib),
@@ -210,3 +212,9 @@ def _peaks(report: Report) -> Iterator[Block]:
         yield Table("<<><", ("", "Name", "Peak", ""), gpus + processes, headed=False)
     if len(on_gpus) > _MOST_PROCESSES:
         yield Paragraph(f"The JSON report lists {len(on_gpus) - _MOST_PROCESSES} more.", "muted")
+
+
+def _is_a_moment(phase: Phase, report: Report) -> bool:
+    """Between two other phases, an engine is said to warm up."""
+    seconds = words.phase_seconds(phase)
+    return phase.name == "warmup" and phase is not report.phases[-1] and seconds is not None and seconds < 1

@@ -1,6 +1,7 @@
 """The phrases that every view of a report shares."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from gpumon.engines.registry import ENGINES, dialect_of
@@ -120,7 +121,8 @@ def status_text(report: Report) -> str:
     if report.outcome == "failed" and (step := ACTIVITIES.get(report.diagnosis.step or "")):
         return f"{status} while {step}"
     if report.outcome == "failed" and report.diagnosis.phase:
-        return f"{status} while {PHASE_ACTIVITIES[report.diagnosis.phase]}"
+        likely = ", most likely" if report.diagnosis.phase_is_guess else ""
+        return f"{status}{likely} while {PHASE_ACTIVITIES[report.diagnosis.phase]}"
     if report.outcome == "starting" and latest and latest != "start":
         return f"{status}: {PHASE_ACTIVITIES[latest]}"
     if report.outcome == "starting" and report.trainer:
@@ -132,7 +134,9 @@ def status_text(report: Report) -> str:
 
 def cause_label(diagnosis: Diagnosis) -> str:
     by_site = {"trainer": "Out of memory in the trainer", "wake": "Out of memory waking or updating the engine"}
-    return (diagnosis.cause == "runtime_oom" and by_site.get(diagnosis.site or "")) or CAUSE_LABELS[diagnosis.cause]
+    label = (diagnosis.cause == "runtime_oom" and by_site.get(diagnosis.site or "")) or CAUSE_LABELS[diagnosis.cause]
+    guessed = diagnosis.phase_is_guess and diagnosis.cause != "gpu_in_use"
+    return diagnosis.heading or (f"{label}, most likely" if guessed else label)
 
 
 def engine_title(name: str) -> str:
@@ -188,7 +192,9 @@ def change_text(change: Change) -> str:
     if change.direction == "unset" and new is None:
         return f"unset {name}" if change.kind == "env" else f"remove {name}"
     if new is None:
-        return f"{change.direction} {name}" + ("" if old is None else f" from {value_text(old)}")
+        return f"{'change' if change.direction == 'set' and old else change.direction} {name}" + (
+            "" if old is None else f" from {value_text(old)}"
+        )
     if change.kind == "env":
         return f"{name}={new}" + ("" if old is None else f" (was {old})")
     if isinstance(new, bool):
@@ -199,10 +205,10 @@ def change_text(change: Change) -> str:
 
 
 def _as_typed(flag: str, value: Value) -> Value:
-    """A count of bytes as `256M`, where that is exact: a change may be copied into a command."""
+    """A count of bytes as `256M`, where that is exact, and JSON in quotes: a change may be copied into a command."""
     if flag.startswith("--") and flag.endswith("-bytes") and isinstance(value, int) and value > 0:
         return next((f"{value // size}{unit}" for unit, size in (("G", GIB), ("M", MIB)) if value % size == 0), value)
-    return value
+    return shlex.quote(value) if isinstance(value, str) and value.startswith("{") else value
 
 
 def changes_text(changes: Iterable[Change]) -> str:
@@ -257,7 +263,8 @@ def origin_text(entry: Entry) -> str:
 
 def limits_text(report: Report) -> str:
     """`capacity 79.18 GiB, budget 71.26 GiB`, as far as they are known."""
-    limits = {"capacity": report.capacity_gib, "budget": report.budget_gib}
+    measured = report.facts.gpu_total_gib or report.gpus
+    limits = {"capacity" if measured else "capacity about": report.capacity_gib, "budget": report.budget_gib}
     return ", ".join(f"{name} {gib_text(size)}" for name, size in limits.items() if size is not None)
 
 
@@ -268,7 +275,7 @@ def gpu_name(gpu: Gpu) -> str:
 
 def rank_text(rank: Rank) -> str:
     """`rank TP3 on node-2`."""
-    return " on ".join(filter(None, (rank.rank and f"rank {rank.rank}", rank.node)))
+    return " on ".join(filter(None, (rank.rank and f"rank {rank.rank.removeprefix('rank')}", rank.node)))
 
 
 def phase_seconds(phase: Phase) -> float | None:

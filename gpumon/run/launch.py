@@ -1,5 +1,6 @@
 """One start of an engine: its events, phases, errors and end."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -51,7 +52,7 @@ class Launch:
         self._heard: Counter[tuple[str, Speaker]] = Counter()
         self._most_heard: Counter[str] = Counter()
         self._rank_phases: dict[Speaker, PhaseName] = {}
-        self._logged_preemptions: Counter[Speaker] = Counter()  # every rank logs the same ones
+        self._logged_preemptions: Counter[str] = Counter()  # by rank
         if start and not start.attached:
             self.phases.enter("start", start.t)
 
@@ -276,9 +277,18 @@ class Launch:
             backlog = Backlog(usage, values["running"], waiting, *details, event.rank)
             self.pressure.add_reading(event.t, event.line, backlog)
         if preempted := values.get("preempted", event.name == "preemption"):
-            self._logged_preemptions[speaker(event)] += preempted
-        total = values.get("preemptions", self._logged_preemptions[speaker(event)])
+            self._logged_preemptions[event.rank] += preempted
+        total = values.get("preemptions") or self._preemptions_of_replicas()
         self.pressure.count_preemptions(event.t, event.line, total)
+
+    def _preemptions_of_replicas(self) -> int:
+        """The ranks of one replica log the same ones, but each data-parallel replica has its own."""
+        most: Counter[str] = Counter()
+        for rank, count in self._logged_preemptions.items():
+            replica = re.match(r"DP\d+", rank)
+            name = replica[0] if replica else ""
+            most[name] = max(most[name], count)
+        return most.total()
 
     def _remember(self, event: Event) -> None:
         self._latest[event.name] = event

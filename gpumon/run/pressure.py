@@ -26,9 +26,10 @@ class Pressure:
     preemptions: int = 0
     peak_usage: float = 0.0
     most_running: int = 0
+    most_waiting: int = 0
     fullest: Backlog | None = None  # the reading with the highest usage
-    crowded: Backlog | None = None  # the longest queue beside a full cache
-    queued: Backlog | None = None  # the longest queue, however full the cache
+    crowded: Backlog | None = None  # the most requests, while some waited beside a full cache
+    queued: Backlog | None = None  # the same, however full the cache
     peak_by_rank: dict[str, float] = field(default_factory=dict)
     last_at: float | None = None
     lines: list[int] = field(default_factory=list)
@@ -58,11 +59,12 @@ class Pressure:
         if not reading.waiting:
             return
         self._queued_readings += 1
-        self.queued = _longer_queue(self.queued, reading)
+        self.most_waiting = max(self.most_waiting, reading.waiting)
+        self.queued = _busier(self.queued, reading)
         self.last_at = t
         if reading.usage >= NEARLY_FULL:
             self._crowded_readings += 2 if reading.usage >= _FULL else 1
-            self.crowded = _longer_queue(self.crowded, reading)
+            self.crowded = _busier(self.crowded, reading)
             self._mark(t, line)
 
     def count_preemptions(self, t: float | None, line: int | None, total: int) -> None:
@@ -80,6 +82,6 @@ class Pressure:
             self.lines.append(line)
 
 
-def _longer_queue(old: Backlog | None, new: Backlog) -> Backlog:
+def _busier(old: Backlog | None, new: Backlog) -> Backlog:
     """Only a reading in which some requests run says what a request takes."""
-    return max(filter(None, (old, new)), key=lambda reading: (reading.running > 0, reading.waiting))
+    return max(filter(None, (old, new)), key=lambda reading: (reading.running > 0, reading.running + reading.waiting))

@@ -33,12 +33,12 @@ class ReadingSieve:
         if self._wanted["busy"]:
             chosen.update(self._first("busy", _where(columns.get("generated", ()))))
         chosen.update(self._first("queued", queued), self._first("crowded", crowded))
-        for name, column in (("usage", usage), ("running", running)):
+        for name, column in (("usage", usage), ("running", running), ("waiting", waiting)):
             chosen.update(self._record(name, column, range(count)))
         for name, among in (("queued", queued), ("crowded", crowded)):
             served = [at for at in among if running[at]]
             for kind, positions in ((name, among), (f"{name} and served", served)):
-                chosen.update(self._record(kind, [waiting[at] for at in positions], positions))
+                chosen.update(self._record(kind, [running[at] + waiting[at] for at in positions], positions))
 
         self._seen += count
         stretch, drawn = max(1, self._seen // _CHART_POINTS), columns["kv_usage"]

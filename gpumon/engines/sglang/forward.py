@@ -88,6 +88,8 @@ class SglangModel(SglangStartup):
             due = held / 2
         elif oom and self.culprit == "draft":
             due = max(own.held.draft_peak.likely, self.free_for_draft or 0) / 2
+        elif oom and self.culprit == "request_table":
+            held, due = max(oom.held - self.own_weights.likely - own.pools.kv, 0), own.pools.kv / 2
         elif oom and oom.held and self.left and self.failed_as("kv_allocation_oom"):
             due = self.own_weights.likely + own.pools.kv + own.pools.state - oom.held - (oom.request or 0)
         room = start.held.weights_saved if self.failed("peak") else Guess.roughly(freed, self.basis.relative_doubt)
@@ -145,7 +147,8 @@ class SglangModel(SglangStartup):
     def predict(self, changed: Flags) -> Prediction:
         start = self.run(changed)
         assumptions = (*([] if self._draft_starved else self._assumptions()), *self._assumed_of_flags(changed, start))
-        if not self.has_figures or self.unlogged > margins.ROUNDING or (self.hybrid and not self.slot):
+        guessed = not (self.has_figures and (self.weights or self.weights_estimate)) or (self.hybrid and not self.slot)
+        if guessed or self.unlogged > margins.ROUNDING:
             return Prediction(assumptions=assumptions)
         tokens = (start.pools.tokens or 0) if self.cell else None
         context, running = count(start.flags, CONTEXT), start.pools.running
@@ -172,13 +175,13 @@ class SglangModel(SglangStartup):
         elif self.left is None and FRACTION in changed and start.budget.likely < own.budget.likely:
             yield "the pools can spare that much"
         elif self.left is None and FRACTION in changed and not self.start:
-            yield from self._card_assumption(self.card.likely, alone=True)
+            yield from self._card_assumption(self.card, alone=True)
         if self.hybrid and not self.slot and self.lacks("state", "budget") and self.slots is None:
             yield f"a state slot takes about {size_text(own.held.slot)}"
-        if held.weights_saved.doubt > margins.ROUNDING:
+        if held.weights_saved.doubt > margins.ROUNDING and not (self.oom or self.culprit == "adapters"):
             yield f"each GPU then holds about {size_text(held.weights_saved.likely)} less"
         if self.unlogged > margins.ROUNDING or (self.culprit == "adapters" and not self.oom):
-            yield "this makes up for what no line shows"
+            yield "this frees enough, as the log does not show how much is short"
         if start.spare < own.spare - margins.ROUNDING and (held.graphs.doubt or self.has_cache):
             left = size_text(start.spare + held.graphs.likely) if self.has_figures else "what is left"
             yield f"{left} is enough for graphs and activations"

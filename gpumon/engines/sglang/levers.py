@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from gpumon.engines.common_levers import less_of_the_host, more_ranks
 from gpumon.engines.figures import count, number
 from gpumon.engines.levers import (
     ANY,
@@ -14,8 +15,7 @@ from gpumon.engines.levers import (
     Price,
     fewest_requests,
     has_fp8,
-    less_of_the_host,
-    more_ranks,
+    price_of_queueing,
     shortage_of,
     shortest_context,
 )
@@ -276,7 +276,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         _FEWER,
         relieves=dict.fromkeys(("load", "windows", "state"), ANY),
         when=lambda model: shortage_of(model).preempts,
-        price=Price.QUEUEING,
+        price=price_of_queueing,
         price_of_halving=0.05,
         note="The others then wait their turn, instead of being retracted and computed again.",
         why_not=None,
@@ -361,6 +361,17 @@ LEVERS: tuple[Lever[Any], ...] = (
         price=Price.NOTHING,
         cost="a smaller pool for the full-attention layers",
     ),
+    Lever[SglangModel](
+        flag="--num-reserved-decode-tokens",
+        direction="raise",
+        relieves={"load": ANY},
+        since=(0, 4, 7),
+        when=lambda model: model.only_decodes and shortage_of(model).preempts,
+        odds=0.75,
+        price=Price.CONCURRENCY,
+        cost="fewer requests are let in",
+        note="A decode server keeps this much room for each request to grow.",
+    ),
     _NO_BUFFER,
     replace(_NO_BUFFER, flag="--mamba-radix-cache-strategy", since=_RENAMED, until=(999,)),
     Lever[SglangModel](
@@ -389,6 +400,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         flag=CHUNK,
         direction="lower",
         relieves={"headroom": PREFILL_SITES, "peak": PREFILL_SITES},
+        when=lambda model: not model.only_decodes,
         values=BATCH_SIZES,
         floor=lambda model: 1024 * attention_replicas(model.flags),
         along=_pin_fraction,
@@ -414,6 +426,16 @@ LEVERS: tuple[Lever[Any], ...] = (
         cost="the context is now {new:,} tokens, not {old:,}",
         vague_cost="a shorter context",
         why_not=lambda model: "It plays no part in sizing the pool." if model.lacks("budget") else None,
+    ),
+    Lever[SglangModel](
+        flag=CONTEXT,
+        direction="lower",
+        relieves={"headroom": ("request_table",)},
+        when=lambda model: CONTEXT not in model.flags,
+        values=(32_768,),
+        odds=0.85,
+        price=Price.CONTEXT,
+        cost="the context is now {new:,} tokens",
     ),
     Lever[SglangModel](
         flag=SPECULATION,

@@ -32,6 +32,7 @@ from gpumon.units import GIB, gib
 _PRECISE_ENOUGH = GIB  # a smaller pool's two-place size says little about one token's
 _REFUSED_BELOW_LIMIT = 8  # requests are refused a few tokens short of the limit
 _LONG_CONTEXT = 131_072
+_LARGE_TABLE = 2 * GIB  # nothing else is allocated between the weights and the pools
 _MEDIA_PROCESS = 0.05  # of the GPU; the server's own process holds less while it is idle
 
 
@@ -169,6 +170,8 @@ def _model(
         refusal=refusal,
         has_cache=_has_pools(evidence, settings),
         free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
+        only_decodes=flags.get("--disaggregation-mode") == "decode"
+        or evidence.mentions("disagg_decode|disaggregation/decode"),
         unequal_cards=_has_unequal_cards(evidence),
     )
 
@@ -239,6 +242,8 @@ def _suspect(evidence: Evidence, model: SglangModel) -> Site | None:
     if evidence.phase == "serving" and evidence.mentions(r"logits_processor\.py") and oom and (oom.request or 0) > GIB:
         return "prompt_logprobs"
     long_context = (count(model.flags, CONTEXT) or 0) > _LONG_CONTEXT
+    if evidence.phase == "kv_cache" and oom and model.has_figures and CONTEXT not in model.flags:
+        long_context = oom.held > model.own_weights.likely + model.own_budget.likely + _LARGE_TABLE
     if evidence.phase in ("kv_cache", "warmup") and long_context:
         return "request_table" if evidence.phase == "kv_cache" else "workspace"
     return "forward" if evidence.phase in ("warmup", "serving") else None

@@ -90,6 +90,8 @@ def read_settings(evidence: Evidence, card: Card | None) -> Settings:
     has_command = bool(evidence.command and evidence.command.engine == "sglang")
     flags = {name: value for name, value in {**given, **as_flags(dump)}.items() if value is not False}
     era = _era(evidence, dump)
+    if not (dump or has_command):
+        flags |= _replicas_by_rank(evidence)
     if count(given, CHUNK):
         flags[CHUNK] = given[CHUNK]  # the dump's is divided among DP-attention ranks
     elif chunk := count(as_flags(dump), CHUNK):
@@ -112,6 +114,15 @@ def read_settings(evidence: Evidence, card: Card | None) -> Settings:
     guessed = frozenset(flag for flag in (FRACTION, CHUNK) if flag in defaults and flag not in flags)
     flags |= {flag: defaults[flag] for flag in guessed}
     return Settings(flags, era, scale, given if has_command else None, has_command or bool(dump), guessed, releases)
+
+
+def _replicas_by_rank(evidence: Evidence) -> Flags:
+    """Under DP attention the TP ranks are numbered across the replicas; else each replica has a TP0."""
+    named = (re.match(r"DP(\d{1,3}) TP(\d+)", event.rank) for event in evidence.launch.events)
+    ranks = {(int(rank[1]), int(rank[2])) for rank in named if rank}
+    last = max((replica for replica, _ in ranks), default=0)
+    shared = last > 0 and all(rank >= replica for replica, rank in ranks)
+    return {"--enable-dp-attention": True, "--dp-size": 1 << last.bit_length()} if shared else {}
 
 
 def _logged_scale(evidence: Evidence, flags: Flags, given: float | None, effective: float | None) -> float | None:

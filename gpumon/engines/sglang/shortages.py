@@ -83,8 +83,11 @@ def _no_pool(model: SglangModel) -> str:
     if (rest := model.refused_with("rest")) is not None and rest < 0:
         return f"The weights overrun the budget by about {size_text(-rest)}, before any state or pool is reserved."
     if floor := model.refused_with("floor"):
-        return f"The weights take {floor:.1%} of the memory that was free, more than the fraction allows.{adapters}"
-    return f"The weights use up the share of memory that the fraction allows, so no pool fits.{adapters}"
+        return (
+            f"The weights take about {floor:.0%} of the memory that was free, more than the fraction allows.{adapters}"
+        )
+    loaded = "The weights and the adapters' slots" if adapters else "The weights"
+    return f"{loaded} use up the share of memory that the fraction allows, so no pool fits."
 
 
 def _windows(model: SglangModel) -> str:

@@ -80,10 +80,15 @@ class SglangStartup(ForwardModel):
     running: int | None = None  # the most requests at once
     refusal: Event | None = None
     unequal_cards: bool = False
+    only_decodes: bool = False  # another server prefills for it
 
     @cached_property
     def era(self) -> Era:
         return self.settings.era or (Era.V0_5_10 if self._must_speculate else Era.V1_0)
+
+    @cached_property
+    def sized_by(self) -> str:
+        return FRACTION
 
     @property
     def draft_loads_last(self) -> bool:
@@ -207,7 +212,7 @@ class SglangStartup(ForwardModel):
             return Guess(rest, margins.ROUNDING)
         if (floor := self.refused_with("floor")) is not None:
             # The engine's minimum is known to be up to 0.02 too low.
-            share = Guess(self.number(FRACTION) * self.settings.scale - floor - 0.007, 0.007)
+            share = Guess(self.number(FRACTION) * self.settings.scale - floor - 0.009, 0.008)
             return share.times(self.basis.likely)
         if slots is not None and not count(self.flags, SLOTS):
             return Guess(self._budget_for(lambda pools: pools.slots >= slots) + self.footprint.slot / 2)

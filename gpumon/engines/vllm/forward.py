@@ -158,7 +158,10 @@ class VllmModel(VllmStartup):
         if self.failed("free") and not self.has_figures:  # the model is one that suits the card
             outside = outside.times(min(margins.UNKNOWN_MODEL_SHARE * card / max(outside.likely, 1), 1))
         outside = outside.plus(Guess(share * card))
-        doubts = Guess(0, margins.UNPROFILED_DOUBT), Guess(0, 0 if self.free else margins.UNSEEN_NEIGHBOUR_DOUBT)
+        doubts = (
+            Guess(0, margins.UNPROFILED_DOUBT),
+            Guess(0, 0 if self.free or self.oom else margins.UNSEEN_NEIGHBOUR_DOUBT),
+        )
         spare = left.minus(outside.times(self.end not in ("floor", "low")), *(each.times(card) for each in doubts))
         cause: Cause = "kv_allocation_oom" if self.pinned else "warmup_oom"
         # A fix answers for the headroom that it takes, and not for what the user had left before.
@@ -192,13 +195,13 @@ class VllmModel(VllmStartup):
         if UTILIZATION in changed and UTILIZATION in self.guessed:
             yield f"the utilization was {self.number(UTILIZATION)}, the default up to vLLM 0.19"
         if UTILIZATION in changed and not self.free:
-            yield from self._card_assumption(self.card.likely, alone=grows)
+            yield from self._card_assumption(self.card, alone=grows)
         elif grows and not self.free:
             yield "that much more memory is free"
         elif grows and (last := self.trial(changed).checks[-1]).resource == "headroom" and last.risk > 0.01:
             yield "graphs and warm-up fit in what is left outside the cache"
         saved = saving.weights.plus(saving.overhead)
-        if saved.doubt > 10 * ROUNDING and not (self.has_cache or self.lacks("state")):
+        if saved.doubt > 10 * ROUNDING and not (self.has_cache or self.oom or self.lacks("state")):
             yield f"each GPU then holds about {size_text(saved.likely)} less"
         if self.failed("free") and not (self.weights or self.weights_estimate):
             yield "the model fits in this budget, as the log does not give its size"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from gpumon.engines.common_levers import less_of_the_host, more_ranks
 from gpumon.engines.figures import count
 from gpumon.engines.levers import (
     ANY,
@@ -16,8 +17,7 @@ from gpumon.engines.levers import (
     Price,
     fewest_requests,
     has_fp8,
-    less_of_the_host,
-    more_ranks,
+    price_of_queueing,
     shortage_of,
     shortest_context,
 )
@@ -67,7 +67,7 @@ def _why_not_higher(model: VllmModel) -> str | None:
         return None
     need = model.demand.need(model.demand.length, model.working).likely if model.lacks("cache") else 0
     left = model.usable - model.not_cache - need
-    if left <= 0:
+    if left <= (-0.03 * model.card.likely if model.total and model.total.origin == "assumed" else 0):
         return f"Even all of the GPU is {size_text(-left)} too little."
     return "It would leave next to nothing for graphs and warm-up." if left < 0.025 * model.card.likely else None
 
@@ -85,7 +85,12 @@ def _why_not_lower(model: VllmModel) -> str | None:
 def _why_not_shorter(model: VllmModel) -> str | None:
     if model.lacks("budget") and model.settings.chunked and not model.pinned:
         return "Alone it cannot help: there is no cache for any length."
-    frees_nothing = model.lacks("headroom") and model.settings.chunked and model.culprit not in ("workspace", "indexer")
+    frees_nothing = (
+        model.lacks("headroom")
+        and model.settings.chunked
+        and model.settings.regime != "v0"
+        and model.culprit not in ("workspace", "indexer")
+    )
     return "It frees nothing: the cache takes the same at any length." if frees_nothing else None
 
 
@@ -107,7 +112,13 @@ def _takes_fp8_cache(model: VllmModel) -> bool:
     supported = has_fp8(model, (9, 0) if model.before(0, 12) else (8, 9)) and not model.settings.cpu
     latent_refuses = model.before(0, 11) and (shape is None or shape.latent)
     in_16_bits = model.complete and model.flags.get(KV_DTYPE, "auto") == "auto" and not (shape and shape.cache_bits)
-    return supported and in_16_bits and not latent_refuses and (shape is not None or model.block_tokens is None)
+    return (
+        model.sized_by != BLOCKS
+        and supported
+        and in_16_bits
+        and not latent_refuses
+        and (shape is not None or model.block_tokens is None)
+    )
 
 
 def _takes_offload(model: VllmModel) -> bool:
@@ -214,8 +225,18 @@ LEVERS: tuple[Lever[Any], ...] = (
         sizes_cache=True,
         price=Price.HEADROOM,
         price_of_halving=0.05,
-        cost="a smaller cache",
+        cost=lambda model: f"none, as {model.sized_by} sizes the cache" if model.pinned else "a smaller cache",
         why_not=_why_not_lower,
+    ),
+    Lever[VllmModel](
+        flag=UTILIZATION,
+        direction="raise",
+        relieves={"load": ANY},
+        when=lambda model: model.failed("load") and not (model.pinned or model.knows(UTILIZATION)),
+        odds=0.65,
+        price=Price.HEADROOM,
+        cost="less headroom outside the cache",
+        note="If it is below 0.9, and nothing else needs the GPU.",
     ),
     *_pin(PINNED, CACHE_SIZES, since=(0, 10)),
     *_pin(BLOCKS, tuple(sorted({int(1.05**power) for power in range(300)}))),
@@ -255,7 +276,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         relieves={"load": ANY},
         when=lambda model: model.failed("load"),
         floor=fewest_requests,
-        price=Price.QUEUEING,
+        price=price_of_queueing,
         price_of_halving=0.05,
         note="The others then wait their turn, instead of being preempted and computed again.",
     ),

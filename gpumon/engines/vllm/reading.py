@@ -47,6 +47,8 @@ def read(evidence: Evidence) -> Reading:
     total = logged_total or _unlogged_total(evidence)
     settings = read_settings(evidence, size_of(total))
     logged_free = least(launch.named("free_check", "summary", "kv_pinned", "debug_budget", "profiling_race"), "free")
+    if total and logged_free and logged_free.size > total.size:
+        total = derived(logged_free.size + CUDA_CONTEXT)
     model = _model(evidence, settings, logged_total if settings.cpu else total, logged_free)
     tokens = _tokens(evidence, settings)
     facts = Facts(
@@ -238,7 +240,7 @@ def _graphs(evidence: Evidence) -> Figure | None:
 
 def _tokens(evidence: Evidence, settings: Settings) -> int | None:
     launch = evidence.launch
-    sizes = launch.named("kv_size")
+    sizes = () if launch.saw("too_long") else launch.named("kv_size")  # beside that error, they are another run's
     tokens = least(sizes[-1:] if settings.regime == "extensible" else sizes, "tokens")
     tokens = tokens or least(launch.named("too_long"), "tokens")
     if tokens is None and (blocks := least(launch.named("v0_blocks"), "blocks")):

@@ -75,7 +75,8 @@ def _no_cache(model: VllmModel) -> str:
         charged = (
             " This release also charges other processes' memory to it." if model.settings.regime == "early_v1" else ""
         )
-        return f"{of_weights} and the profile run's peak use up the whole budget.{charged}"
+        rest = ", the profile run's peak and graphs" if model.graphs_charged else " and the profile run's peak"
+        return f"{of_weights}{rest} use up the whole budget.{charged}"
     return f"{of_weights} and the profile run's peak overrun the budget by {size_text(max(-available, 0))}."
 
 
