@@ -16,6 +16,7 @@ from gpumon.diagnose.what_if import may_fail_again
 from gpumon.engines.forward import NEED_GPU, End, ForwardModel, Prediction
 from gpumon.engines.margins import CUDA_CONTEXT
 from gpumon.engines.registry import declared, dialect_of
+from gpumon.model.settings import Flags
 from gpumon.model.shape import architecture
 from gpumon.run.series import Series
 from gpumon.schema import Cause, Diagnosis, Fix, Likely, Plan, Verdict
@@ -83,9 +84,11 @@ class Outlook:
         shortage = short.shortage if short and plan.verdict == "cannot_fit" else None
         cause: Cause = shortage.cause if shortage else "none" if plan.verdict == "fits" else "unknown"
         avoid = rehearsal.exam.warnings(self.fixes, short) if shortage else ()
+        described = describe(rehearsal.run, 1, rehearsal.exam)
         report = replace(
-            describe(rehearsal.run, 1, rehearsal.exam),
+            described,
             outcome="unknown",
+            flags=dict(sorted({**self._assumed_flags, **described.flags}.items())),
             phases=(),
             findings=(),
             gpus=(),
@@ -219,11 +222,19 @@ class Outlook:
         earlier = self.rehearsal.planning.earlier_release
         return f"Probably fits{self._cache_text()} Under {earlier}: {_lowered(self._describe(self._short.at('high')))}"
 
+    @property
+    def _assumed_flags(self) -> Flags:
+        """The defaults that the plan rests on, where the release is not certain."""
+        model = self.rehearsal.exam.model
+        return {flag: model.flags[flag] for flag in model.guessed if flag in model.flags}
+
     def _describe(self, short: ForwardModel) -> str:
         hints = self.rehearsal.hints
         if not (short.lacks("load", "requests") and hints.users and hints.tokens):
             return self.rehearsal.exam.describe(short)
         at_once = int(self._predicted(short, short.end).concurrency or 0)
+        if hints.users == 1:
+            return f"A request of {hints.tokens:,} tokens would not fit."
         return f"Of {hints.users:,} requests of {hints.tokens:,} tokens, {at_once:,} would run at once."
 
     def _cache_text(self) -> str:

@@ -20,6 +20,13 @@ class Removed:
     instead: str = "drop it"
 
 
+def no_share(flags: Flags, fraction: str) -> str | None:
+    value = flags.get(fraction, 1)
+    return (
+        None if not isinstance(value, int | float) or 0 < value <= 1 else f"{fraction} has to be above 0 and at most 1"
+    )
+
+
 def objection(
     on: ModelOnCard, flags: Flags, head_ranks: int, rule: LengthRule, removed: Mapping[str, Removed]
 ) -> str | None:

@@ -313,3 +313,17 @@ def test_a_config_file_that_cannot_be_read(plan, tmp_path):
 @pytest.mark.parametrize("options", ["--gpu 0xH100", "--gpu 2xall", "--gpu all --gpu-memory 8GB", "--weights 0GB"])
 def test_a_senseless_option_is_refused(plan, options):
     assert plan(options.split(), "vllm serve {}")[0] == 2
+
+
+@pytest.mark.parametrize("value", [90, 0])
+@pytest.mark.parametrize(
+    "command", ["vllm serve {} --gpu-memory-utilization", "sglang serve --model-path {} --mem-fraction-static"]
+)
+def test_a_fraction_that_is_no_share_gets_no_verdict(plan, command, value):
+    found = plan(["--gpu", "h100"], f"{command} {value}")[1]["plan"]
+    assert found["verdict"] in ("unknown", "cannot_fit")
+
+
+def test_the_defaults_that_a_plan_rests_on_are_among_its_flags(plan):
+    flags = plan(["--gpu", "h100"], "vllm serve {}")[1]["flags"]
+    assert flags["--max-num-seqs"] == 1024 and "--gpu-memory-utilization" in flags

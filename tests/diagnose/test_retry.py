@@ -61,4 +61,5 @@ def test_a_kept_context_is_also_kept_from_a_pool_that_cannot_hold_it():
     lines = *logs.sglang_load(23, 15), *logs.sglang_pool(37_000, 4.52, 3.4), logs.CRASHED, frame("capture"), oom(0.3)
     run = live("sglang serve --model-path m", start, *lines, Exit(99, -9), total=23.55)
     assert "are refused" in next_fix(run, (), ()).cost
-    assert "--keep=--context-length" in next_fix(run, ["--context-length"], ())
+    kept = next_fix(run, ["--context-length"], ())
+    assert next(entry.gib for entry in kept.ledger if entry.item == "kv") >= 32768 / 37_000 * 4.52

@@ -1,125 +1,35 @@
-"""The changes that move SGLang's memory."""
+"""All of SGLang's levers. Those here shrink what it holds besides its pools."""
 
 from dataclasses import replace
 from typing import Any
 
 from gpumon.engines.common_levers import less_of_the_host, more_ranks
-from gpumon.engines.figures import count, number
+from gpumon.engines.figures import number
 from gpumon.engines.levers import (
     ANY,
     BATCH_SIZES,
-    FRACTIONS,
     PREFILL_SITES,
     REQUEST_COUNTS,
     Lever,
     Price,
-    fewest_requests,
-    has_fp8,
-    price_of_queueing,
     shortage_of,
     shortest_context,
 )
-from gpumon.engines.margins import HOST_RESERVE
-from gpumon.engines.sglang.defaults import Era, attention_replicas
+from gpumon.engines.sglang.cache_levers import CACHE_LEVERS, RENAMED, pin_fraction
+from gpumon.engines.sglang.defaults import attention_replicas
 from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.settings import (
     CHUNK,
     CONTEXT,
     DRAFT_PATH,
     FRACTION,
-    KV_DTYPE,
-    NO_OVERLAP,
-    REQUESTS,
-    SLOTS,
     SPECULATION,
-    STATE_DTYPE,
-    STATE_RATIO,
     TENSOR_PARALLEL,
-    TOKENS,
-    WINDOW_RATIO,
 )
-from gpumon.model.settings import Flags
 from gpumon.schema import Value
-from gpumon.units import GIB, MIB, size_text
+from gpumon.units import GIB, MIB
 
-_HIGHEST_FRACTION = 0.97
 _LARGER_THAN_ANY_DRAFT = 20 * GIB
-_TOKEN_COUNTS = tuple(size << power for power in range(9, 24) for size in (2, 3))
-_RATIOS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0)
-_RENAMED = (0, 5, 14)
-
-
-def _pin_fraction(model: SglangModel, value: Value = None) -> Flags:
-    """A fraction left to the engine is worked out again from the other flags, and the pools take back the saving."""
-    given, fraction = model.settings.given, model.settings.fraction
-    floating = given is not None and FRACTION not in given and FRACTION not in model.guessed
-    return {FRACTION: fraction} if floating and fraction and 0 < fraction <= 1 else {}
-
-
-def _highest_fraction(model: SglangModel) -> float:
-    return (1 - HOST_RESERVE / 2 if model.platform.unified else _HIGHEST_FRACTION) / model.settings.scale
-
-
-def _scale_note(model: SglangModel) -> str | None:
-    scale = model.settings.scale
-    return f"The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else None
-
-
-def _why_not_higher(model: SglangModel) -> str | None:
-    start = model.own_start
-    if model.lacks("load", "cache") and model.is_capped:
-        return f"{TOKENS} caps the pool, whatever the fraction."
-    if not model.lacks("budget", "state") or model.has_cache or model.left is None or model.unlogged:
-        return None
-    if model.lacks("state") and start.spare_at_draft is not None and model.flags.get(SPECULATION):
-        return "The draft model loads afterwards, into what the fraction leaves."
-    if model.lacks("budget") and model.left < 0.04 * model.basis.likely:
-        left = f"Only {size_text(model.left)}" if model.left > 0 else "Nothing"
-        return f"{left} is left after the weights, for the pool and all else."
-    return None
-
-
-def _why_not_lower(model: SglangModel) -> str | None:
-    oom = shortage_of(model).oom
-    if model.lacks("weights"):
-        return "It is only used once all weights have loaded."
-    if model.lacks("peak") and oom:
-        return "No pool can make room for this." if oom.exceeds_card else "The pool is only backed after capture."
-    return None
-
-
-def _why_not_fewer(model: SglangModel) -> str | None:
-    by_budget = model.era >= Era.V0_5_16 and not (count(model.flags, SLOTS) or model.flags.get("--disable-radix-cache"))
-    if model.lacks("state") and by_budget and not model.has_cache and (model.complete or model.slots is not None):
-        return "The number of slots does not depend on it."
-    return None
-
-
-def _requests(model: SglangModel) -> list[Value]:
-    """DP-attention ranks share the limit."""
-    return [size * attention_replicas(model.flags) for size in REQUEST_COUNTS]
-
-
-def _slot_counts(model: SglangModel) -> list[Value]:
-    return [size * model.slots_a_request(model.working) * attention_replicas(model.flags) for size in REQUEST_COUNTS]
-
-
-def _window_ratios(model: SglangModel) -> list[Value]:
-    """That would hold the request which was refused."""
-    length, limit = model.refused_with("length"), model.refused_with("limit")
-    least = model.number(WINDOW_RATIO) * length / limit if length and limit else 2
-    return [ratio for ratio in (*FRACTIONS, 1.0) if ratio > least]
-
-
-def _splits_by_ratio(model: SglangModel) -> bool:
-    return model.hybrid and model.era >= Era.V0_5_10 and not count(model.flags, SLOTS)
-
-
-def _takes_no_buffer(model: SglangModel) -> bool:
-    """Mirrors validate_mamba_no_buffer (1.0)."""
-    flags = model.flags
-    refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
-    return model.slots_a_request(model.working) > 3 and not (refused or flags.get(SPECULATION))
 
 
 def _has_no_draft(model: SglangModel) -> bool:
@@ -150,29 +60,14 @@ def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
     )
 
 
-_FEWER = Lever[SglangModel](
-    flag=REQUESTS,
-    direction="lower",
-    relieves={"state": ANY, "headroom": ("sampler", "draft"), "peak": ("sampler",)},
-    when=lambda model: not (model.has_cache and model.lacks("state")),
-    values=_requests,
-    floor=fewest_requests,
-    ceiling=lambda model: model.present(REQUESTS) / (2 if model.culprit == "sampler" else 1),
-    along=_pin_fraction,
-    price=Price.CONCURRENCY,
-    price_of_halving=0.05,
-    cost="at most {new:,} requests run at once, not {old:,}",
-    vague_cost="fewer requests at once",
-    why_not=_why_not_fewer,
-)
 _SMALLER_GRAPHS = Lever[SglangModel](
     flag="--cuda-graph-max-bs",
     direction="lower",
     relieves={"headroom": ("graphs",), "peak": ("graphs",)},
-    until=_RENAMED,
+    until=RENAMED,
     when=lambda model: not any(flag.startswith("--cuda-graph-bs") for flag in model.settings.given or ()),
     values=(4, 8, 16, 32, 64, 128, 256),
-    along=_pin_fraction,
+    along=pin_fraction,
     price=Price.CONCURRENCY,
     price_of_halving=0.04,
     cost="batches of over {new} requests decode more slowly",
@@ -183,24 +78,11 @@ _NO_PREFILL_GRAPHS = Lever[SglangModel](
     direction="set",
     relieves={"headroom": ("prefill_graphs",), "peak": ("prefill_graphs",)},
     since=(0, 5, 10),
-    until=_RENAMED,
+    until=RENAMED,
     values=(True,),
-    along=_pin_fraction,
+    along=pin_fraction,
     price=Price.PREFILL_SPEED,
     cost="slower prefill",
-)
-_NO_BUFFER = Lever[SglangModel](
-    flag="--mamba-scheduler-strategy",
-    direction="set",
-    relieves={"state": ANY},
-    since=(0, 5, 7),
-    until=_RENAMED,
-    when=_takes_no_buffer,
-    values=("no_buffer",),
-    along=lambda model, value: {NO_OVERLAP: True},
-    price=Price.DECODE_SPEED,
-    cost="no overlap scheduling",
-    note="A request then needs 3 slots.",
 )
 _FEWER_ADAPTERS = Lever[SglangModel](
     flag="--max-loras-per-batch",
@@ -224,178 +106,7 @@ _MEDIA_ON_CPU = Lever[SglangModel](
 )
 
 LEVERS: tuple[Lever[Any], ...] = (
-    Lever[SglangModel](
-        flag=FRACTION,
-        direction="raise",
-        relieves=dict.fromkeys(("budget", "cache", "state", "windows", "load"), ANY),
-        when=lambda model: not (model.has_cache and model.is_capped),
-        values=FRACTIONS,
-        ceiling=_highest_fraction,
-        sizes_cache=True,
-        price=Price.HEADROOM,
-        price_of_halving=0.05,
-        cost="less room for graphs and activations",
-        note=_scale_note,
-        why_not=_why_not_higher,
-    ),
-    Lever[SglangModel](
-        flag=FRACTION,
-        direction="lower",
-        relieves={"headroom": ANY},
-        values=FRACTIONS,
-        sizes_cache=True,
-        price=Price.HEADROOM,
-        price_of_halving=0.05,
-        cost="smaller pools",
-        why_not=_why_not_lower,
-    ),
-    Lever[SglangModel](
-        flag=TOKENS,
-        direction="raise",
-        relieves={"cache": ANY, "load": ANY, "windows": ANY},
-        when=lambda model: model.is_capped,
-        values=_TOKEN_COUNTS,
-        sizes_cache=True,
-        price=Price.HEADROOM,
-        price_of_halving=0.01,
-        cost="a larger pool",
-    ),
-    Lever[SglangModel](
-        flag=TOKENS,
-        direction="lower",
-        relieves={"headroom": ANY},
-        when=lambda model: model.is_capped or (model.culprit == "draft" and model.knows(TOKENS)),
-        values=_TOKEN_COUNTS,
-        along=_pin_fraction,
-        price=Price.PREFILL_SPEED,
-        cost="a pool of {new:,} tokens",
-        vague_cost="a smaller pool",
-    ),
-    _FEWER,
-    replace(
-        _FEWER,
-        relieves=dict.fromkeys(("load", "windows", "state"), ANY),
-        when=lambda model: shortage_of(model).preempts,
-        price=price_of_queueing,
-        price_of_halving=0.05,
-        note="The others then wait their turn, instead of being retracted and computed again.",
-        why_not=None,
-    ),
-    replace(
-        _FEWER,
-        relieves={"windows": ANY},
-        when=lambda model: model.refused_with("size"),
-        values=(),
-        odds=0.9,
-        why_not=None,
-    ),
-    Lever[SglangModel](
-        flag=REQUESTS,
-        direction="raise",
-        relieves={"requests": ANY},
-        values=_requests,
-        price=Price.NOTHING,
-        price_of_halving=0.02,
-        cost="larger batches",
-    ),
-    Lever[SglangModel](
-        flag=SLOTS,
-        direction="raise",
-        relieves={"state": ANY},
-        since=(0, 5, 2),
-        when=lambda model: count(model.flags, SLOTS),
-        values=_slot_counts,
-        price=Price.HEADROOM,
-        price_of_halving=0.02,
-        cost="a smaller KV pool",
-    ),
-    Lever[SglangModel](
-        flag=SLOTS,
-        direction="lower",
-        relieves={"state": ANY, "load": ANY},
-        since=(0, 5, 2),
-        when=lambda model: count(model.flags, SLOTS),
-        values=_slot_counts,
-        price=Price.CONCURRENCY,
-        price_of_halving=0.05,
-        cost="fewer requests at once, and less prefix reuse",
-    ),
-    Lever[SglangModel](
-        flag=SLOTS,
-        direction="lower",
-        relieves={"state": ANY},
-        since=(0, 5, 2),
-        when=lambda model: model.refused_with("floor") and not model.complete,
-        odds=0.7,
-        price=Price.CONCURRENCY,
-        cost="fewer requests at once, and less prefix reuse",
-        note="Slots that the engine counts by itself always leave a pool, so most likely this flag is set.",
-    ),
-    Lever[SglangModel](
-        flag=STATE_RATIO,
-        direction="raise",
-        relieves={"state": ANY},
-        when=_splits_by_ratio,
-        values=_RATIOS,
-        price=Price.PREFILL_SPEED,
-        price_of_halving=0.02,
-        cost="a smaller KV pool",
-    ),
-    Lever[SglangModel](
-        flag=STATE_RATIO,
-        direction="lower",
-        relieves={"load": ANY, "cache": ANY},
-        when=_splits_by_ratio,
-        values=_RATIOS,
-        price=Price.PREFILL_SPEED,
-        price_of_halving=0.02,
-        cost="fewer state slots, so less prefix reuse",
-    ),
-    Lever[SglangModel](
-        flag=WINDOW_RATIO,
-        direction="raise",
-        relieves={"windows": ANY},
-        when=lambda model: not model.refused_with("size") and model.number(WINDOW_RATIO) < 1,
-        values=_window_ratios,
-        odds=0.8,
-        price=Price.NOTHING,
-        cost="a smaller pool for the full-attention layers",
-    ),
-    Lever[SglangModel](
-        flag="--num-reserved-decode-tokens",
-        direction="raise",
-        relieves={"load": ANY},
-        since=(0, 4, 7),
-        when=lambda model: model.only_decodes and shortage_of(model).preempts,
-        odds=0.75,
-        price=Price.CONCURRENCY,
-        cost="fewer requests are let in",
-        note="A decode server keeps this much room for each request to grow.",
-    ),
-    _NO_BUFFER,
-    replace(_NO_BUFFER, flag="--mamba-radix-cache-strategy", since=_RENAMED, until=(999,)),
-    Lever[SglangModel](
-        flag=STATE_DTYPE,
-        direction="set",
-        relieves={"state": ANY},
-        when=lambda model: model.flags.get(STATE_DTYPE) in (None, "float32"),
-        needs_consent=True,
-        values=("bfloat16",),
-        price=Price.ACCURACY,
-        cost="some accuracy",
-        note="This nearly halves each slot.",
-    ),
-    Lever[SglangModel](
-        flag=KV_DTYPE,
-        direction="set",
-        relieves={"cache": ANY, "load": ANY},
-        when=lambda model: has_fp8(model, (8, 9)) and model.complete and model.flags.get(KV_DTYPE, "auto") == "auto",
-        needs_consent=True,
-        values=("fp8_e4m3",),
-        price=Price.ACCURACY,
-        cost="some accuracy",
-        note=lambda model: None if model.on.shape else "It changes nothing if the checkpoint already asks for fp8.",
-    ),
+    *CACHE_LEVERS,
     Lever[SglangModel](
         flag=CHUNK,
         direction="lower",
@@ -403,15 +114,15 @@ LEVERS: tuple[Lever[Any], ...] = (
         when=lambda model: not model.only_decodes,
         values=BATCH_SIZES,
         floor=lambda model: 1024 * attention_replicas(model.flags),
-        along=_pin_fraction,
+        along=pin_fraction,
         price=Price.PREFILL_SPEED,
         price_of_halving=0.03,
         cost="slower prefill",
     ),
     _SMALLER_GRAPHS,
-    replace(_SMALLER_GRAPHS, flag="--cuda-graph-max-bs-decode", since=_RENAMED, until=(999,)),
+    replace(_SMALLER_GRAPHS, flag="--cuda-graph-max-bs-decode", since=RENAMED, until=(999,)),
     _NO_PREFILL_GRAPHS,
-    replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=_RENAMED, until=(999,)),
+    replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=RENAMED, until=(999,)),
     replace(
         _NO_PREFILL_GRAPHS, flag="--enable-piecewise-cuda-graph", direction="unset", since=(0, 5, 4), until=(0, 5, 10)
     ),
@@ -441,7 +152,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         flag=SPECULATION,
         direction="unset",
         relieves={"state": ANY, "budget": ANY, "weights": ("draft",), "headroom": ("draft",)},
-        along=_pin_fraction,
+        along=pin_fraction,
         price=Price.DECODE_SPEED + 0.2,
         cost="slower decoding, with no speculation",
     ),

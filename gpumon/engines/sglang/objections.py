@@ -1,7 +1,7 @@
 """Why SGLang would refuse to start, even with memory enough."""
 
 from gpumon.engines.estimate import ModelOnCard
-from gpumon.engines.objections import LengthRule, Removed, objection
+from gpumon.engines.objections import LengthRule, Removed, no_share, objection
 from gpumon.engines.sglang.cache import attention_tp
 from gpumon.model.settings import Flags, count
 from gpumon.units import size_text
@@ -28,7 +28,7 @@ def _objection(on: ModelOnCard, flags: Flags) -> str | None:
     longest = on.shape.context.extended if on.shape and on.shape.context else None
     lenient = on.release is not None and on.release < (0, 5)
     rule = LengthRule("--context-length", None if lenient else longest, ("SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN",))
-    return objection(on, flags, attention_tp(flags), rule, _REMOVED)
+    return no_share(flags, "--mem-fraction-static") or objection(on, flags, attention_tp(flags), rule, _REMOVED)
 
 
 OBJECTIONS = _objection

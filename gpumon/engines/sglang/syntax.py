@@ -28,7 +28,8 @@ SYNTAX = Syntax(
             --attn-dp-size --base-gpu-id --chunked-prefill-size --cpu-offload-gb --cuda-graph-max-bs
             --cuda-graph-max-bs-decode --cuda-graph-max-bs-prefill --dp-size --ep-size --gpu-id-step --hicache-size
             --kt-num-gpu-experts --max-device-loras --max-lora-rank --max-loras-per-batch --max-mamba-cache-size
-            --max-running-requests --nnodes --offload-group-size --offload-num-in-group --page-size
+            --max-running-requests --nnodes --num-reserved-decode-tokens --offload-group-size --offload-num-in-group
+            --page-size
             --piecewise-cuda-graph-max-tokens --port --pp-size --speculative-eagle-topk --speculative-num-draft-tokens
             --speculative-num-steps --tp-size
         """,

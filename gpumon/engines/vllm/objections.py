@@ -1,7 +1,7 @@
 """Why vLLM would refuse to start, even with memory enough."""
 
 from gpumon.engines.estimate import ModelOnCard
-from gpumon.engines.objections import LengthRule, Removed, objection
+from gpumon.engines.objections import LengthRule, Removed, no_share, objection
 from gpumon.engines.vllm.cache import longest_length
 from gpumon.engines.vllm.defaults import LATEST_RELEASE
 from gpumon.model.settings import Flags, count
@@ -27,7 +27,9 @@ _REMOVED = {
 def _objection(on: ModelOnCard, flags: Flags) -> str | None:
     longest = longest_length(on.shape, on.release or LATEST_RELEASE) if on.shape else None
     rule = LengthRule("--max-model-len", longest, ("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "--rope-scaling"))
-    return objection(on, flags, count(flags, "--tensor-parallel-size"), rule, _REMOVED)
+    return no_share(flags, "--gpu-memory-utilization") or objection(
+        on, flags, count(flags, "--tensor-parallel-size"), rule, _REMOVED
+    )
 
 
 OBJECTIONS = _objection
