@@ -26,3 +26,8 @@ def test_a_pasted_command_still_runs_once_it_is_fixed(pasted, kept):
     command = parse_command(read_hints(pasted, None, None, None).command)
     fixed = command.edited([Change("flag", "--max-model-len", "set", None, 512)])
     assert fixed.shell() == f"{kept} --max-model-len 512"
+
+
+def test_a_placeholder_is_no_redirection():
+    command = read_hints("vllm serve <org/model> --trust-remote-code", None, None, None).command
+    assert command == ("vllm", "serve", "<org/model>", "--trust-remote-code")

@@ -80,7 +80,7 @@ def test_the_engines_own_context_is_not_free_for_it():
 def test_a_saving_from_a_formula_is_neither_ignored_nor_trusted_in_full():
     """SAVING_DOUBT. 1,024 rows of logits take about 4.7 GiB."""
     lines = *start("0.12.0", gpu_memory_utilization=0.96), loaded(69), too_long(32768, 4.0, 2.0, 16384)
-    assert 32 <= first(diagnosis(*lines, memory=79.19, config=LLAMA_8B), SEQUENCES) <= 384
+    assert 32 <= first(diagnosis(*lines, memory=79.19, config=LLAMA_8B), SEQUENCES) <= 256
 
 
 @pytest.mark.parametrize(("watch", "low", "high"), [(True, 0.95, 0.96), (False, 0.92, 0.94)])

@@ -118,7 +118,8 @@ def read_settings(evidence: Evidence, card: Card | None) -> Settings:
 
 def _replicas_by_rank(evidence: Evidence) -> Flags:
     """Under DP attention the TP ranks are numbered across the replicas; else each replica has a TP0."""
-    named = (re.match(r"DP(\d{1,3}) TP(\d+)", event.rank) for event in evidence.launch.events)
+    heard = {*(event.rank for event in evidence.launch.events), *evidence.launch.pressure.peak_by_rank}
+    named = (re.match(r"DP(\d{1,3}) TP(\d+)", rank) for rank in heard)
     ranks = {(int(rank[1]), int(rank[2])) for rank in named if rank}
     last = max((replica for replica, _ in ranks), default=0)
     shared = last > 0 and all(rank >= replica for replica, rank in ranks)
