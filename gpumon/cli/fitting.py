@@ -20,8 +20,8 @@ from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.schema import Fix
 from gpumon.sources.console import write_text
-from gpumon.sources.engine.printable import bug_text, printable
 from gpumon.sources.engine.wrapper import Wrapper
+from gpumon.sources.printable import bug_text, printable
 
 _HANG = 30.0  # an engine that has announced its failure sometimes never exits
 

@@ -15,8 +15,8 @@ from gpumon.errors import InputError
 from gpumon.monitor import Monitor
 from gpumon.report.overview import overview_json, overview_outline
 from gpumon.run.census import Census
-from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.machine.overview import Overview
+from gpumon.sources.printable import bug_text
 
 _DRIVER_WAIT = 10.0  # starting NVML takes seconds without persistence mode
 _LISTS_WAIT = 1.5

@@ -9,8 +9,8 @@ from gpumon.report.words import changes_text
 from gpumon.run.launch import Launch
 from gpumon.schema import Finding
 from gpumon.sources.engine.attached import Attached
-from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.engine.wrapper import Wrapper
+from gpumon.sources.printable import bug_text
 
 _IDLE = 0.1
 _STARTING_PERIOD = 0.5

@@ -17,9 +17,9 @@ from gpumon.records import Record
 from gpumon.report.outline import outline
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
-from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.files import load_run, read_records
 from gpumon.sources.playback import Playback
+from gpumon.sources.printable import bug_text
 
 
 def add_player_options(parser: ArgumentParser, default_speed: str) -> None:

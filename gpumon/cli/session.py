@@ -17,12 +17,12 @@ from gpumon.errors import InputError
 from gpumon.monitor import Monitor
 from gpumon.records import Record
 from gpumon.report.termination_log import write_termination_log
+from gpumon.sources.background import in_background
 from gpumon.sources.console import write_text
 from gpumon.sources.engine.attached import Attached
-from gpumon.sources.engine.background import in_background
-from gpumon.sources.engine.printable import bug_text
 from gpumon.sources.engine.signals import Signals
 from gpumon.sources.engine.wrapper import Wrapper
+from gpumon.sources.printable import bug_text
 from gpumon.sources.recording import Recorder
 
 _LAST_WRITES = 3.0  # how long a reader is waited for, once gpumon has been told to end

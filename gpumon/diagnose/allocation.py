@@ -38,16 +38,21 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
     )
     if verdict.cause != "unknown":
         return verdict
-    summary = verdict.summary if shortage.site else f"{verdict.summary} {_either_way(reading)}".strip()
+    summary = verdict.summary if shortage.site else f"{verdict.summary} {_either_way(oom, reading)}".strip()
     return replace(verdict, summary=summary, heading="Out of memory, but the log does not say when")
 
 
-def _either_way(reading: Reading | None) -> str:
+def _either_way(oom: Oom, reading: Reading | None) -> str:
     if reading is None:
-        return ""
+        return (
+            "torch held graphs, so an engine had its cache: a lower memory fraction makes room."
+            if oom.after_graphs
+            else ""
+        )
+    drafts = any(flag.startswith("--speculative") for flag in reading.model.flags)
     return (
         f"If the engine had its cache by then, a lower {reading.model.sized_by} makes room. If not, the model or "
-        "what loads with it has to shrink."
+        f"what loads with it has to shrink{', so try without speculation' if drafts else ''}."
     )
 
 
@@ -57,10 +62,11 @@ def _shortage(evidence: Evidence, oom: Oom, reading: Reading | None) -> Shortage
         return Shortage("gpu_in_use", "context", oom=oom)
     if cause is None:
         # Whatever the phase, the culprit's own levers help.
-        return Shortage("unknown", "peak" if site else "context", site, oom=oom)
+        return Shortage("unknown", "peak" if site else "context", site, oom=oom, phase_is_guess=True)
     suspect = reading.suspect if reading else None
     refines = site is None or suspect == "media" or (site, suspect) == ("graphs", "prefill_graphs")
-    return Shortage(cause, _resource(evidence, oom, reading), site, suspect if refines else None, oom=oom)
+    resource, suspect = _resource(evidence, oom, reading), suspect if refines else None
+    return Shortage(cause, resource, site, suspect, oom=oom, phase_is_guess=evidence.phase_is_guess)
 
 
 def _resource(evidence: Evidence, oom: Oom, reading: Reading | None) -> Resource:

@@ -155,7 +155,7 @@ def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcom
         return Verdict(
             "unknown", f"{summary} If it went no further, the host may be short.", missing=["the host's free memory"]
         )
-    if outcome == "starting" and launch.saw("engine_ready", "listening"):
+    if outcome == "starting" and launch.saw("engine_ready", "listening", "kv_extended"):
         return Verdict("none", "The engine has its memory, and is about to serve.")
     if ending.is_running(launch):
         return Verdict("unknown", "The engine is starting.", comfort="Nothing has gone wrong so far.")

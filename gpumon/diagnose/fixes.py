@@ -10,6 +10,7 @@ from gpumon.engines.dialect import Dialect
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import ForwardModel, Prediction
 from gpumon.engines.levers import Lever, of
+from gpumon.engines.margins import ROOMY_TOKENS
 from gpumon.engines.registry import syntax_of
 from gpumon.model.settings import Flags
 from gpumon.schema import Avoid, Basis, Change, Entry, Fix, Item, Value
@@ -43,6 +44,8 @@ def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect:
         *(_cost(model, move.lever, change) for move, change in zip(moves, own, strict=True)),
         *prediction.unmet.values(),
     ]
+    if model.oom and not prediction.unmet and 0 < (prediction.kv_tokens or 0) < ROOMY_TOKENS / 2:
+        costs.append(f"the cache then holds about {float(f'{prediction.kv_tokens:.2g}'):,.0f} tokens")
     notes = [of(move.lever.note, model) for move in moves]
     if modelled and prediction.assumptions:
         notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
@@ -64,10 +67,10 @@ def _with_unforeseen(model: ForwardModel, candidate: Candidate, ledger: tuple[En
     spare: tuple[Item, ...] = ("free",) if model.has_cache else ("free", "kv", "graphs")
     unforeseen = sum(entry.gib for entry in model.predict({}).ledger if entry.item in spare) - gib(oom.free)
     unforeseen += 0 if model.has_cache else gib(oom.request or 0)
-    if unforeseen < _NOTABLE * gib(oom.total):
-        return ledger
-    if candidate.costly or not model.has_cache:
+    if unforeseen > _NOTABLE * gib(oom.total) and (candidate.costly or not model.has_cache):
         return ()
+    if unforeseen <= 0 or not model.has_cache or "free" not in (entry.item for entry in ledger):
+        return ledger
     entries = {entry.item: entry for entry in ledger}
     overhead, free = (entries.pop(item).gib if item in entries else 0 for item in _ITS_ROOM)
     moved = min(unforeseen, free)

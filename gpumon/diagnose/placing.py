@@ -58,7 +58,9 @@ def place(
 
 def is_guess(launch: Launch, dialect: Dialect | None, root: Error) -> bool:
     """Whether the phase rests on hints alone, so that it is only the likeliest."""
-    if launch.ready or root.phase not in (None, "start") or root.is_refusal:
+    # Two lines with neither times nor frames may have had any number between them.
+    quoted = root.phase == "profile" and root.event.t is None and not root.frames
+    if launch.ready or root.is_refusal or not (root.phase in (None, "start") or quoted):
         return False
     names = [event.name for event in launch.events]
     return not (dialect and _first(dialect.phase_clues, root.frames + root.later_frames, names))

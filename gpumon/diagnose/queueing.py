@@ -61,7 +61,11 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
         stopped=crash is not None,
     )
     signs = [
-        _counted(pressure.most_waiting, "a request waited", "up to {:,} requests waited"),
+        _counted(
+            pressure.most_waiting or (backlog.waiting if backlog else 0),
+            "a request waited",
+            "up to {:,} requests waited",
+        ),
         _counted(pressure.preemptions, f"a request was {engine.preempted}", f"{{:,}} requests were {engine.preempted}"),
         "the scheduler stopped for want of slots, although the GPU's memory did not run out" if crash else None,
     ]

@@ -270,7 +270,7 @@ class Training:
         if oom.total and self.state != "awake" and self.beside >= _WORTH_A_WORD * oom.total:
             yield f"Other processes hold {size_text(self.beside)} or more; stop any that is not this job's."
         if oom.capped:
-            yield "torch was held below the GPU's size, as vLLM's extensible cache does to its whole process."
+            yield "torch was held below the GPU's size, as an extensible cache does to its whole process."
         if self._counts_unmapped_memory:
             yield "torch still counts the sleeping engine's memory, so its figures do not mean fragmentation."
 

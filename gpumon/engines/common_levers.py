@@ -100,7 +100,7 @@ def _price_of_another_model(model: ForwardModel) -> float:
     if model.weights and model.total and model.total.size - model.weights.size < margins.ROOM_TO_SERVE:
         return Price.MODEL - 0.4
     unknown = model.lacks("budget") and not (model.weights or model.has_figures)
-    return Price.MODEL + (0.3 if unknown or model.has_cache else 0)
+    return Price.MODEL + (0.45 if unknown else 0.3 if model.has_cache else 0)
 
 
 def _smaller_model_note(model: ForwardModel) -> str | None:
@@ -115,6 +115,11 @@ def _smaller_model_note(model: ForwardModel) -> str | None:
     room = 0.85 * model.total.size - shortage_of(model).neighbours - 2.5 * GIB if model.total else 0
     fits = min(room, 0.85 * model.weights.size) if model.weights and model.lacks("budget") else 0
     return f"{kind}: under {fits // GIB:.0f} GiB a GPU." if fits > GIB else f"{kind}."
+
+
+def _cost_of_host_memory(model: ForwardModel) -> str:
+    soldered = model.platform.unified and not model.platform.cpu
+    return f"{'' if soldered else 'more RAM, '}less else running, or a higher limit on the container or job"
 
 
 def _has_integer_weights(model: ForwardModel) -> bool:
@@ -157,7 +162,7 @@ MORE_GPU_MEMORY = Lever[ForwardModel](
     relieves={**_ON_THE_GPU, "load": ANY, "headroom": ANY},
     when=lambda model: model.culprit != "transformers_fallback" and not model.platform.cpu,
     odds=0.85,
-    price=Price.HARDWARE + 0.25,
+    price=Price.HARDWARE + 0.33,
     cost="a larger GPU, or more of them",
 )
 
@@ -277,7 +282,7 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         when=lambda model: model.lacks("host") or model.platform.unified,
         odds=0.9,
         price=Price.HARDWARE - 0.2,
-        cost="more RAM, less else running, or a higher limit on the container or job",
+        cost=_cost_of_host_memory,
     ),
     Lever(
         flag="more-shm",

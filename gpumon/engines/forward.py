@@ -37,7 +37,6 @@ NEED_CONFIG = "the model's config.json: pass --model-config"
 
 USUAL_TOKEN = 128 << 10  # bytes of cache, as in Llama 8B; most models are within a factor of three
 _USUAL_CARD = 48 * GIB
-_MERE_GUESS = 0.2  # a doubt above which a figure is not worth printing
 _USUAL_ADD_ON = 0.05  # of the GPU: half of what a draft or the adapters take
 _ONE_PIECE: tuple[Site, ...] = ("state", "workspace", "request_table", "draft")
 
@@ -286,7 +285,7 @@ class ForwardModel:
     def _card_assumption(self, card: Guess, *, alone: bool) -> Iterator[str]:
         known = self.total and self.total.origin in ("logged", "sampled")
         size = None if known else size_text(card.likely) if self.total else f"about {card.likely / GIB:.0f} GiB"
-        if card.relative_doubt > _MERE_GUESS:
+        if card.is_vague:
             yield "this step is large enough on your GPU, whose size is unknown"
         elif size:
             yield f"the GPU holds {size}" + (", with nothing else on it" if alone else "")

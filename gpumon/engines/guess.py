@@ -30,6 +30,11 @@ class Guess(NamedTuple):
     def relative_doubt(self) -> float:
         return self.doubt / abs(self.likely) if self.likely else 0.0
 
+    @property
+    def is_vague(self) -> bool:
+        """Too much so to be printed."""
+        return self.relative_doubt > 0.2
+
     def plus(self, *others: "Guess") -> "Guess":
         likely, doubt = self
         for other in others:

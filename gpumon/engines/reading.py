@@ -61,11 +61,12 @@ def levers_of(name: str) -> Sequence[Lever[Any]]:
     return levers
 
 
-def capacity_finding(tokens: int, context: int | None, concurrency: float | None) -> Finding:
+def capacity_finding(tokens: int, context: int | None, concurrency: float | None, limit: int | None) -> Finding:
     summary = f"The cache holds {tokens:,} tokens"
     if context:
         at_once = concurrency or tokens / context
         longest = context if at_once >= 1 else tokens
-        fit = f"{int(at_once):,} of that length fit" if at_once >= 2 else "one of that length fits"
+        at_once = min(at_once, limit or at_once)
+        fit = f"{int(at_once):,} of that length can run" if at_once >= 2 else "one of that length can run"
         summary += f". A request may have {longest:,} tokens, and {fit} at once"
     return Finding("capacity", f"{summary}.")

@@ -43,6 +43,7 @@ class Shortage:
     backlog: Backlog | None = None
     preempts: bool = False  # requests are put back, or the scheduler died for want of slots
     stopped: bool = False  # it died
+    phase_is_guess: bool = False  # or unknown
     predicted: bool = False  # by the model, so it is no evidence about the figures that the model guessed
 
     @property

@@ -101,6 +101,7 @@ VERDICT_LABELS: dict[Verdict, str] = {
     "unknown": "unknown",
 }
 
+_LONGEST_ALLOCATION_S = 20  # of a cache; the rest is whatever followed without a line of its own
 _UNBREAKABLE = re.compile(r"(?:--\S+ (?=\d))?\S+(?: (?:[KMG]iB|s|min)\b\S*| (?:→|->) \S+)*")
 _ACTIONS = {
     "free-gpu": "free the GPU",
@@ -248,7 +249,9 @@ def avoid_text(avoid: Avoid) -> str:
 
 def gib_text(gib: float | None) -> str:
     """One of a report's sizes."""
-    return "unknown" if gib is None else size_text(gib * GIB)
+    if gib is None:
+        return "unknown"
+    return "<1 MiB" if 0 < gib * GIB < MIB else size_text(gib * GIB)
 
 
 def ledger_text(ledger: Iterable[Entry]) -> str:
@@ -285,7 +288,10 @@ def phase_seconds(phase: Phase) -> float | None:
 def phase_text(phase: Phase) -> str:
     """`weights 30 s`."""
     seconds = phase_seconds(phase)
-    return PHASE_LABELS[phase.name] + ("" if seconds is None else f" {duration_text(seconds)}")
+    if not seconds:
+        return PHASE_LABELS[phase.name]
+    silent = " and warm-up" if phase.name == "kv_cache" and seconds > _LONGEST_ALLOCATION_S else ""
+    return f"{PHASE_LABELS[phase.name]}{silent} {duration_text(seconds)}"
 
 
 def count_text(count: int, noun: str) -> str:

@@ -10,8 +10,8 @@ from gpumon.report.layers import position_of
 from gpumon.report.time_scale import start_up_of
 from gpumon.run.run import Run
 from gpumon.schema import Change, Finding, Fix, Report
-from gpumon.sources.engine.printable import error_text
 from gpumon.sources.playback import Playback
+from gpumon.sources.printable import error_text
 from gpumon.tui.analyses import Analyses, Attempt
 from gpumon.tui.axis import Axis
 from gpumon.tui.log_cursor import LogCursor, LogFilter

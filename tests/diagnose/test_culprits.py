@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpumon.records import Line
 from gpumon.report.words import cause_label, change_text, limits_text, status_text
 from tests.diagnose.logs import (
     CRASHED,
@@ -160,8 +161,8 @@ def test_a_capacity_from_the_catalogue_is_marked():
 
 
 def test_a_phase_with_no_first_line_is_dated_by_its_last():
-    lines = ("00", available(5.0)), ("36", "Graph capturing finished in 34 secs, took 0.50 GiB")
-    phases = report(*(f"INFO 01-01 10:00:{second} [a.py:1] {text}" for second, text in lines)).phases
+    captured = "Graph capturing finished in 34 secs, took 0.50 GiB"
+    phases = report(Line(0, 1, available(5.0)), Line(36, 2, captured)).phases
     assert [(phase.start_s, phase.end_s) for phase in phases if phase.name == "graphs"] == [(2, 36)]
 
 

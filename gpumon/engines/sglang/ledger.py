@@ -48,7 +48,8 @@ def predicted_ledger(startup: SglangStartup, start: Start) -> tuple[Entry, ...]:
         "state": figure(pools.state),
         "graphs": graphs if pools.viable else None,
     }
-    return _entries(startup, startup.start or assumed(startup.basis.likely), parts, 0)
+    rest = 0 if startup.spare is None else max(startup.own_start.spare - startup.spare, 0)
+    return _entries(startup, startup.start or assumed(startup.basis.likely), parts, int(rest))
 
 
 def _came_to(pools: Pools, evidence: Evidence, rank: Rank) -> bool:

@@ -144,7 +144,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         relieves={"headroom": ("request_table",)},
         when=lambda model: CONTEXT not in model.flags,
         values=(32_768,),
-        odds=0.85,
+        odds=0.9,
         price=Price.CONTEXT,
         cost="the context is now {new:,} tokens",
     ),

@@ -26,7 +26,9 @@ class Rank:
         events = [event for event in source if event.name == name]
         values = [event.values.get(key, 0) for event in events for key in keys]
         size = sum(sum(value) if isinstance(value, list) else value for value in values)
-        return Figure(size, "logged", events[-1].line) if events else None
+        if len(events) > 1:
+            return Figure(size, "derived")
+        return Figure(size, "logged", events[0].line) if events else None
 
     @property
     def readings(self) -> list[Event]:

@@ -352,7 +352,7 @@ def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
 
 def _findings(evidence: Evidence, model: SglangModel, tokens: int | None) -> tuple[Finding, ...]:
     launch, context = evidence.launch, count(model.flags, CONTEXT)
-    found = [capacity_finding(tokens, context, None)] if tokens else []
+    found = [capacity_finding(tokens, context, None, model.running)] if tokens else []
     if tokens and context and tokens < context:
         summary = (
             f"The pool holds {tokens:,} tokens, so requests longer than that are refused; the context is {context:,}."

@@ -14,6 +14,7 @@ from gpumon.engines.levers import (
     Lever,
     Price,
     has_fp8,
+    shortage_of,
     shortest_context,
 )
 from gpumon.engines.margins import HOST_RESERVE, ONE_IMAGE
@@ -50,8 +51,12 @@ def _why_not_higher(model: VllmModel) -> str | None:
     need = model.demand.need(model.demand.length, model.working).likely if model.lacks("cache") else 0
     left = model.usable - model.not_cache - need
     if left <= (-0.03 * model.card.likely if model.total and model.total.origin == "assumed" else 0):
-        return f"Even all of the GPU is {size_text(-left)} too little."
-    return "It would leave next to nothing for graphs and warm-up." if left < 0.025 * model.card.likely else None
+        measured = model.total and model.total.origin != "assumed"
+        by = f"{size_text(-left)} " if measured else ""
+        return f"Even all of the GPU is {by}too little{' for this context' if need else ''}."
+    return (
+        "By itself it would leave next to nothing for graphs and warm-up." if left < 0.025 * model.card.likely else None
+    )
 
 
 def _why_not_lower(model: VllmModel) -> str | None:
@@ -59,7 +64,7 @@ def _why_not_lower(model: VllmModel) -> str | None:
         return f"{size_text(model.usable)} is too little for the model."
     if model.lacks("weights"):
         return "It reserves nothing, and does not limit loading."
-    if model.lacks("peak") and (oom := model.oom):
+    if model.lacks("peak") and (oom := model.oom) and (oom.exceeds_card or not shortage_of(model).phase_is_guess):
         return "No cache can make room for this." if oom.exceeds_card else "The cache that it sizes does not exist yet."
     return None
 
@@ -70,7 +75,7 @@ def _why_not_shorter(model: VllmModel) -> str | None:
     frees_nothing = (
         model.lacks("headroom")
         and model.settings.chunked
-        and model.settings.regime != "v0"
+        and model.since(0, 8)
         and model.culprit not in ("workspace", "indexer")
     )
     return "It frees nothing: the cache takes the same at any length." if frees_nothing else None
@@ -151,6 +156,9 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         sizes_cache=True,
         price=Price.HEADROOM,
         price_of_halving=0.05,
+        note=lambda model: (
+            "It stays below what is free, as graphs and warm-up come on top." if model.lacks("free") else None
+        ),
         cost=lambda model: f"none, as {model.sized_by} sizes the cache" if model.pinned else "a smaller cache",
         why_not=_why_not_lower,
     ),

@@ -155,7 +155,7 @@ class VllmModel(VllmStartup):
         share = margins.UNPROFILED_SHARE + (margins.UNDER_LOAD_SHARE if self.failed("load") else 0)
         warm_up = Guess.roughly(margins.SECOND_WARM_UP * self.footprint.sampler(flags), 1)
         outside = Guess(uncharged, graphs.doubt).times(saving.graphs).plus(warm_up)
-        if self.failed("free") and not self.has_figures:  # the model is one that suits the card
+        if not (self.on.shape or self.graphs or self.graph_estimate or self.oom):  # the model suits the card
             outside = outside.times(min(margins.UNKNOWN_MODEL_SHARE * card / max(outside.likely, 1), 1))
         outside = outside.plus(Guess(share * card))
         doubts = (
@@ -173,7 +173,8 @@ class VllmModel(VllmStartup):
     def predict(self, changed: Flags) -> Prediction:
         flags, saving = {**self.working, **changed}, self.saving(changed)
         growth = self._growth(flags, saving)
-        cache = int(self.own_cache.likely + growth.likely) if self.available or self.has_figures else None
+        known = (self.available or self.has_figures) and not (UTILIZATION in changed and self.card.is_vague)
+        cache = int(self.own_cache.likely + growth.likely) if known else None
         prediction = Prediction(
             ledger=predicted_ledger(self, cache, saving),
             assumptions=(*self._assumptions(), *self._assumed_of_flags(changed, growth, saving)),

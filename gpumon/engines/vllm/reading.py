@@ -307,7 +307,11 @@ def _levels(evidence: Evidence, model: VllmModel) -> tuple[tuple[Event, int], ..
 def _findings(evidence: Evidence, model: VllmModel, tokens: int | None) -> tuple[Finding, ...]:
     launch, found = evidence.launch, []
     if tokens:
-        found.append(capacity_finding(tokens, count(model.flags, LENGTH), launch.value("concurrency", "concurrency")))
+        found.append(
+            capacity_finding(
+                tokens, count(model.flags, LENGTH), launch.value("concurrency", "concurrency"), model.request_limit
+            )
+        )
     native = next((event.values["length"] for event in launch.named("context")), 0)
     if launch.saw("context_fitted") and (length := count(model.flags, LENGTH)) and length < native:
         found.append(Finding("context_cut", f"The context was cut from {native:,} to {length:,} tokens to fit."))

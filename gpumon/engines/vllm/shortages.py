@@ -65,7 +65,11 @@ def _no_cache(model: VllmModel) -> str:
         return f"{CPU_CACHE} sets the cache's size, and it is 0."
     needs = model.not_cache or (model.own_budget - model.own_cache.likely if not model.failed("budget") else None)
     if needs:
-        has = f"the GPU has {size_text(model.usable)} to give" if needs > model.usable else None
+        has = (
+            f"the GPU has {'' if model.free else 'about '}{size_text(model.usable)} to give"
+            if needs > model.usable
+            else None
+        )
         budget = f"a utilization of {model.number(UTILIZATION)} gives it {size_text(model.own_budget)}"
         of_weights = f", {size_text(weights)} of it for the weights" if weights else ""
         about = "" if model.total and model.total.origin in ("logged", "sampled") and model.not_cache else "about "

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gpumon.records import Line
-from gpumon.sources.engine.background import in_background
+from gpumon.sources.background import in_background
 from gpumon.sources.engine.backlog import Backlog
 from gpumon.sources.engine.live import Live, Steps
 from gpumon.sources.engine.signals import Signals

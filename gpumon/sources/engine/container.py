@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from gpumon.command.command import Command
 from gpumon.command.containers import Container
-from gpumon.sources.engine.background import in_background
-from gpumon.sources.engine.children import Children
-from gpumon.sources.engine.client import Client, ClientError, Inspection
+from gpumon.sources.background import in_background
+from gpumon.sources.children import Children
 from gpumon.sources.engine.process import EngineProcess, Streams
+from gpumon.sources.machine.container_client import Client, ClientError, Inspection
 
 _NEVER_STARTED = 125  # the client's own failure
 _REMOVAL_WAIT = 60

@@ -16,14 +16,14 @@ from gpumon.decode.secrets import Secrets
 from gpumon.decode.text import plain
 from gpumon.records import Exit, Host, Line, Metrics, Notice, Processes, Record, Setup, Started
 from gpumon.run.launch import Launch
+from gpumon.sources.background import in_background
 from gpumon.sources.console import write_text
-from gpumon.sources.engine.background import in_background
 from gpumon.sources.engine.lines import Lines
-from gpumon.sources.engine.printable import bug_text, printable
 from gpumon.sources.engine.signals import Signals
 from gpumon.sources.machine.ports import Clues
 from gpumon.sources.machine.sampler import Sampler
 from gpumon.sources.model_files import local_setup
+from gpumon.sources.printable import bug_text, printable
 from gpumon.sources.secrets import learn_secrets
 
 Steps = Generator[None, None, None]  # a procedure that yields whenever it has to wait for the next poll

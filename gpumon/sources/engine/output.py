@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gpumon.sources.children import Children
 from gpumon.sources.engine import relay
-from gpumon.sources.engine.children import Children
 from gpumon.sources.engine.lines import Lines
 
 _F_SETPIPE_SZ = 1031

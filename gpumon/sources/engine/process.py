@@ -11,7 +11,7 @@ import psutil
 
 from gpumon.command.command import Command
 from gpumon.errors import InputError
-from gpumon.sources.engine.children import Children
+from gpumon.sources.children import Children
 from gpumon.sources.machine.cgroup import OomCounter
 from gpumon.sources.machine.identity import ignores, kin_of, name_of
 

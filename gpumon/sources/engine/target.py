@@ -14,10 +14,10 @@ from gpumon.command.command import Command
 from gpumon.command.containers import CLIENTS
 from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
-from gpumon.sources.engine.children import Children
-from gpumon.sources.engine.client import Client, ClientError, Inspection
+from gpumon.sources.children import Children
 from gpumon.sources.engine.log_search import find_logs, open_log, remedy, unread_output
 from gpumon.sources.engine.logs import Followed, FollowedPipe
+from gpumon.sources.machine.container_client import Client, ClientError, Inspection
 from gpumon.sources.machine.engines import top_process
 
 _EXIT_WAIT = 3.0

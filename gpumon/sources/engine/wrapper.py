@@ -14,8 +14,8 @@ from gpumon.engines.registry import parse_command
 from gpumon.errors import InputError
 from gpumon.records import Record, Setup, Signal, Started
 from gpumon.schema import Fix
-from gpumon.sources.engine.background import in_background
-from gpumon.sources.engine.children import Children
+from gpumon.sources.background import in_background
+from gpumon.sources.children import Children
 from gpumon.sources.engine.container import ContainerProcess, can_follow
 from gpumon.sources.engine.live import Live, Steps
 from gpumon.sources.engine.output import Output

@@ -9,8 +9,8 @@ import psutil
 from gpumon.command.command import Command
 from gpumon.engines.registry import ENGINES, parse_command
 from gpumon.engines.signature import signatures
-from gpumon.sources.engine.printable import printable
 from gpumon.sources.machine.identity import arguments_of, engine_of_title, is_python, is_spawned, kin_of, name_of
+from gpumon.sources.printable import printable
 
 _DEFAULT_PORTS = {engine: signature.default_port for engine, signature in signatures().items()}
 _NOT_PLAIN_HTTP = {flag for signature in signatures().values() for flag in signature.not_plain_http}

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from gpumon.command.command import Command
 from gpumon.engines.registry import parse_command
 from gpumon.records import Neighbour, Process, Record, Setup
-from gpumon.sources.engine.printable import printable
 from gpumon.sources.machine.engines import command_of, top_above
 from gpumon.sources.machine.host import proc_path
 from gpumon.sources.machine.identity import environment_of, find
 from gpumon.sources.model_files import local_setup
+from gpumon.sources.printable import printable
 from gpumon.units import GIB
 
 _FOLDER_VARIABLES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME")

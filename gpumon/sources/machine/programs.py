@@ -18,13 +18,13 @@ import psutil
 from gpumon.command.containers import CLIENTS
 from gpumon.decode.text import plain
 from gpumon.run.census import Program
-from gpumon.sources.engine.background import in_background
-from gpumon.sources.engine.children import Children
-from gpumon.sources.engine.client import Client, ClientError, Inspection
-from gpumon.sources.engine.printable import printable
+from gpumon.sources.background import in_background
+from gpumon.sources.children import Children
 from gpumon.sources.machine.cgroup import container_of
+from gpumon.sources.machine.container_client import Client, ClientError, Inspection
 from gpumon.sources.machine.host import read_proc
 from gpumon.sources.machine.identity import arguments_of, environment_of, is_python, is_spawned, python_arguments
+from gpumon.sources.printable import printable
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@ import os
 
 import psutil
 
-from gpumon.sources.engine.client import Inspection, State
+from gpumon.sources.machine.container_client import Inspection, State
 
 
 def test_a_pid_from_a_daemon_elsewhere_is_not_taken_for_a_local_process():

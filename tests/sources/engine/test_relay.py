@@ -52,7 +52,7 @@ def test_the_history_keeps_both_ends_and_says_what_it_left_out(monkeypatch):
 def test_a_message_waits_for_the_end_of_the_engines_line(tmp_path):
     source = """if True:
         import os, sys, time
-        from gpumon.sources.engine.children import Children
+        from gpumon.sources.children import Children
         from gpumon.sources.engine.lines import Lines
         from gpumon.sources.engine.output import Output
 

@@ -10,7 +10,7 @@ import psutil
 from msgspec import Struct, field
 
 from gpumon.engines.registry import parse_command
-from gpumon.sources.engine.children import Children
+from gpumon.sources.children import Children
 from gpumon.sources.machine.cgroup import container_of
 
 _TIMEOUT = 20

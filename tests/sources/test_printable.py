@@ -2,7 +2,7 @@ import pytest
 
 from gpumon.decode.secrets import Secrets
 from gpumon.engines.registry import parse_command
-from gpumon.sources.engine.printable import bug_text
+from gpumon.sources.printable import bug_text
 from gpumon.sources.secrets import learn_secrets
 from tests.report.samples import gpumon
 
