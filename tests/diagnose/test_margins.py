@@ -74,7 +74,7 @@ def test_the_stated_limit_allows_for_rounding():
 def test_the_engines_own_context_is_not_free_for_it():
     """CUDA_CONTEXT."""
     found = diagnosis(*start(), loaded(23.0), available(-3.0), NO_KV, memory=23.56)
-    assert 22.9 < float(found.summary.split("the GPU has ")[1].split()[0]) < 23.3
+    assert 22.9 < float(found.summary.split("the GPU has about ")[1].split()[0]) < 23.3
 
 
 def test_a_saving_from_a_formula_is_neither_ignored_nor_trusted_in_full():
