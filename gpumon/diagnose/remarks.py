@@ -44,7 +44,9 @@ def capacity_findings(exam: Examination) -> Iterator[Finding]:
     ):
         already_said = exam.verdict.cause == "kv_pressure"
         yield Finding(
-            "unused_memory", f"The cache filled up while at least {size_text(free)} lay unused.", () if already_said else changes
+            "unused_memory",
+            f"The cache filled up while at least {size_text(free)} lay unused.",
+            () if already_said else changes,
         )
 
 

@@ -8,7 +8,7 @@ same number chooses a lever's value and orders the fixes.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from gpumon.engines.forward import Check, ForwardModel, Trial
@@ -72,7 +72,13 @@ class Search:
         shortage = shortage_of(self.model)
         levers = [lever for lever in self._usable if lever.touches(shortage.resource, shortage.culprit)]
         modelled = [lever for lever in levers if lever.odds is None]
-        resized = [self._best_with(lever, ()) for lever in modelled]
+        resized: list[Candidate] = []
+        for lever in sorted(modelled, key=lambda lever: of(lever.price, self.model)):
+            leading = min((each.rank for each in resized if self._is_worth_a_launch(each)), default=math.inf)
+            if of(lever.price, self.model) > leading + _FAR_BEHIND:
+                modelled.remove(lever)
+            else:
+                resized.append(self._best_with(lever, ()))
         unsure = sorted(
             (each for each in resized if each.risk > _SURE), key=lambda each: (bool(each.costly), each.rank)
         )
@@ -125,11 +131,11 @@ class Search:
         return Candidate(moves, -math.log(of(lever.odds, self.model)), self._price(moves))
 
     def _alone(self, lever: Lever[Any], others: Moves) -> Candidate:
-        return self._tuned(lever, lambda move: self._judge((*others, move)))
+        return self._tuned(lever, others, self._judge)
 
     def _best_with(self, lever: Lever[Any], others: Moves) -> Candidate:
         def resized(sizer: Lever[Any]) -> Candidate:
-            return self._tuned(lever, lambda move: self._alone(sizer, (*others, move)))
+            return self._tuned(lever, others, partial(self._alone, sizer))
 
         alone = self._alone(lever, others)
         if lever.sizes_cache or (alone.risk < _SURE and not lever.price_of_halving):
@@ -163,19 +169,23 @@ class Search:
             return lever.touches(check.resource, shortage.culprit)
         return any(lever.touches(check.resource, site) for site in (shortage.culprit, "forward", "graphs"))
 
-    def _tuned(self, lever: Lever[Any], judge: Callable[[Move], Candidate]) -> Candidate:
+    def _tuned(self, lever: Lever[Any], others: Moves, judge: Callable[[Moves], Candidate]) -> Candidate:
         """The rank falls and then rises along the values, but has flat stretches that would mislead a bisection."""
         values = self._values[lever]
         step = max(math.ceil((len(values) - 1) / (_SAMPLES - 1)), 1)
-        tried = {at: judge(Move(lever, values[at])) for at in (*range(0, len(values), step), len(values) - 1)}
+        best, best_at = judge((*others, Move(lever, values[0]))), 0
+        places = [*range(step, len(values), step), len(values) - 1]
         while True:
-            best = min(tried, key=lambda at: (round(tried[at].rank, 6), at))
+            for at in places:
+                moves = (*others, Move(lever, values[at]))
+                if self._price(moves) <= best.rank:  # else not even certainty would make up for it
+                    tried = judge(moves)
+                    if (round(tried.rank, 6), at) < (round(best.rank, 6), best_at):
+                        best, best_at = tried, at
             if step == 1:
-                return tried[best]
+                return best
             step = math.ceil(step / 2)
-            for at in {best - step, best + step} - tried.keys():
-                if 0 <= at < len(values):
-                    tried[at] = judge(Move(lever, values[at]))
+            places = [at for at in (best_at - step, best_at + step) if 0 <= at < len(values)]
 
     def _judge(self, moves: Moves) -> Candidate:
         if moves not in self._judged:

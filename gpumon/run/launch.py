@@ -154,6 +154,12 @@ class Launch:
         self.pressure.add_reading(metrics.t, None, backlog)
         self.pressure.count_preemptions(metrics.t, None, metrics.preemptions or 0)
 
+    def note_answer(self) -> bool:
+        """A paste may lack the line that says it is up. Earlier in a start, the answer is some other server's."""
+        if self.saw("engine_ready", "listening", "summary"):
+            self._become_ready(self.last_logged_at)
+        return self.ready
+
     def _become_ready(self, t: float | None) -> None:
         if self.ready or self.fatal or self.stop or any(error.is_refusal for error in self.errors.standing):
             return

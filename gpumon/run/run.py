@@ -19,6 +19,7 @@ from gpumon.run.ray import is_another_replica
 # Of a restart loop, the latest launches are kept, and the gravest of those before.
 _LATEST_KEPT = 500
 _EARLIER_KEPT = 100
+_ANSWERED = 'completions HTTP/1.1" 200 OK'
 
 
 class Run:
@@ -68,6 +69,9 @@ class Run:
             line = replace(line, text=text)
         events = self._decoder.feed(line)
         self.log.add(LogEntry(line, events[0].kind if events else None))
+        # No row reads these, as a keyword would have every request of a long log decoded.
+        if not self.speaking.ready and line.text.endswith(_ANSWERED) and self.speaking.note_answer():
+            self.revision += 1
         for event in events:
             self.revision += 1
             launch = self.speaking = self._launch_for(event, line.text)

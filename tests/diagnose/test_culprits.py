@@ -171,3 +171,11 @@ def test_json_in_a_change_can_be_pasted_into_a_shell():
     encoder += "and profiled with 1 video items of the maximum feature size."
     found = diagnosis(*vllm_start("0.12.0"), encoder, frame("profile_run"), frame("_execute_mm_encoder"), oom(2.0))
     assert """--limit-mm-per-prompt '{"video":0}'""" in [change_text(fix.changes[0]) for fix in found.fixes]
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome"), [(sglang_ready(9000)[0], "serving"), (sglang_load(78, 15)[1], "starting")]
+)
+def test_an_answered_request_shows_that_an_engine_with_its_memory_is_up(last, outcome):
+    answered = 'INFO:     127.0.0.1:4100 - "POST /v1/chat/completions HTTP/1.1" 200 OK'
+    assert report(sglang_start(), last, answered).outcome == outcome
