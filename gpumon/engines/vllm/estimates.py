@@ -105,15 +105,6 @@ def _overhead(on: ModelOnCard, flags: Flags) -> dict[Part, Estimate]:
     }
 
 
-def forward_peak(on: ModelOnCard, flags: Flags) -> int:
-    """Of one full batch."""
-    return _forward(on, flags).likely + _expert_workspace(on, flags, stays=True).likely
-
-
-def encoder_peak(on: ModelOnCard, flags: Flags) -> int:
-    return total(_encoder(on, {**flags, "--skip-mm-profiling": None})).likely
-
-
 def graphs(on: ModelOnCard, flags: Flags) -> Estimate:
     """What capture takes, whether or not the budget pays for it."""
     return as_measured(on, flags, _graphs, on.measured.graphs_scale if on.measured else None)
