@@ -9,8 +9,8 @@ from pathlib import Path
 from audit.packages import Release
 from gpumon.decode.tables import Row, bundled_rows
 from gpumon.engines import registry
-from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.common_levers import COMMON_LEVERS
+from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.sglang import defaults as sglang
 from gpumon.engines.sites import COMMON_SITES
 from gpumon.engines.vllm import defaults as vllm
