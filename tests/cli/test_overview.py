@@ -1,6 +1,7 @@
 import getpass
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -68,8 +69,9 @@ def test_enter_attaches_to_the_engine(bench, engine):
     terminal = bench.terminal()
     overview = bench.start(GPUMON, **terminal.streams)
     terminal.wait_for("enter attach")
-    wait_until(lambda: "no metrics" in terminal.text)
+    # Other tests' engines are listed too, and this one comes first only once its memory is seen.
+    wait_until(lambda: re.search(rf"▸ +{engine.pid} +0 ", terminal.text))
     terminal.press("\r")
-    terminal.wait_for("gpumon attach")
+    terminal.wait_for(f"the output of pid {engine.pid}")
     terminal.press("q")
     assert overview.wait(60) == 0 and engine.poll() is None

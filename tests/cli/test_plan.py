@@ -327,3 +327,9 @@ def test_a_fraction_that_is_no_share_gets_no_verdict(plan, command, value):
 def test_the_defaults_that_a_plan_rests_on_are_among_its_flags(plan):
     flags = plan(["--gpu", "h100"], "vllm serve {}")[1]["flags"]
     assert flags["--max-num-seqs"] == 1024 and "--gpu-memory-utilization" in flags
+
+
+def test_sglang_on_the_cpu_takes_its_default_fraction_of_the_hosts_memory(plan):
+    small = {**LLAMA_8B, "num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 512, "vocab_size": 1000}
+    found = plan([], "sglang serve --model-path {} --device cpu --max-total-tokens 1024", small)[1]
+    assert found["plan"]["verdict"] != "unknown" and "--mem-fraction-static" in found["flags"]

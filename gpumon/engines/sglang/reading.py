@@ -39,7 +39,9 @@ _MEDIA_PROCESS = 0.05  # of the GPU; the server's own process holds less while i
 def read(evidence: Evidence) -> Reading:
     launch, ranks = evidence.launch, read_ranks(evidence)
     logged_total = gpu_total(launch.named("oom", "gpu_total"))
-    settings = read_settings(evidence, _card(evidence, logged_total or evidence.platform.total))
+    on_cpu = evidence.command_flags("sglang").get("--device") == "cpu"
+    platform = evidence.platform.on_host() if on_cpu else evidence.platform
+    settings = read_settings(evidence, _card(evidence, logged_total or platform.total))
     tokens = _tokens(evidence)
     model = _model(evidence, settings, ranks, logged_total, tokens)
     if _reserved_for_every_request(evidence, model):
