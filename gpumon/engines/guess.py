@@ -42,7 +42,10 @@ class Guess(NamedTuple):
         return Guess(likely, doubt)
 
     def minus(self, *others: "Guess") -> "Guess":
-        return self.plus(*(other.times(-1) for other in others))
+        likely, doubt = self
+        for other in others:
+            likely, doubt = likely - other.likely, math.hypot(doubt, other.doubt)
+        return Guess(likely, doubt)
 
     def times(self, factor: float) -> "Guess":
         return Guess(self.likely * factor, self.doubt * abs(factor))
