@@ -175,8 +175,6 @@ LEVERS: tuple[Lever[Any], ...] = (
     replace(
         _NO_PREFILL_GRAPHS,
         relieves={"fault": ANY},
-        since=(0,),
-        until=(999,),
         odds=0.9,
         note="The engine suggests this itself.",
     ),

@@ -7,30 +7,28 @@ from gpumon.decode.event import Event
 from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
 from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, most, size_of
-from gpumon.engines.reading import Reading, Refusal, capacity_finding
+from gpumon.engines.reading import Reading, capacity_finding
 from gpumon.engines.sglang.cache import cell_bytes, slot_bytes
 from gpumon.engines.sglang.defaults import Era, media_reserve
 from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.ledger import logged_ledger
 from gpumon.engines.sglang.pools import requests_asked
 from gpumon.engines.sglang.ranks import Rank, read_ranks
+from gpumon.engines.sglang.refusals import is_unbalanced_at_draft, read_refusal
 from gpumon.engines.sglang.settings import (
     BEAR_ON_MEMORY,
     CONTEXT,
     DRAFT_TOKENS,
     SPECULATION,
     TOKENS,
-    WINDOW_RATIO,
     Settings,
     read_settings,
 )
-from gpumon.engines.shortage import Shortage
 from gpumon.model.cards import CARDS, Card, card_of_size
 from gpumon.schema import Facts, Finding, Site
 from gpumon.units import GIB, gib
 
 _PRECISE_ENOUGH = GIB  # a smaller pool's two-place size says little about one token's
-_REFUSED_BELOW_LIMIT = 8  # requests are refused a few tokens short of the limit
 _LONG_CONTEXT = 131_072
 _LARGE_TABLE = 2 * GIB  # nothing else is allocated between the weights and the pools
 _MEDIA_PROCESS = 0.05  # of the GPU; the server's own process holds less while it is idle
@@ -70,7 +68,7 @@ def read(evidence: Evidence) -> Reading:
         budget=int(model.start.size * share) if model.start and share > 0 else None,
         levels=_levels(tightest, capacity) if tightest and capacity else (),
         rank_figures=tuple(rank.readings[-1] for rank in sorted(ranks, key=_least_free) if rank.readings),
-        refusal=_refusal(evidence, model),
+        refusal=read_refusal(evidence, model),
         findings=_findings(evidence, model, tokens),
         cache_makes_room=not (unbacked or loading),
         suspect=_suspect(evidence, model),
@@ -180,7 +178,7 @@ def _model(
 
 def _has_pools(evidence: Evidence, settings: Settings) -> bool:
     launch = evidence.launch
-    at_draft = not settings.draft_loads_first and (evidence.phase == "draft" or _is_unbalanced_at_draft(evidence))
+    at_draft = not settings.draft_loads_first and (evidence.phase == "draft" or is_unbalanced_at_draft(evidence))
     allocating = evidence.phase == "kv_cache" and evidence.oom is not None
     later = evidence.phase in ("graphs", "warmup", "serving", "sleep")
     return (
@@ -213,17 +211,10 @@ def _tokens_in_use(evidence: Evidence) -> int | None:
     return int(fullest.tokens / usage) if fullest and fullest.tokens and usage and usage > 0.5 else None
 
 
-def _is_unbalanced_at_draft(evidence: Evidence) -> bool:
-    """The check runs again for the draft's worker, on what the pools have left."""
-    launch = evidence.launch
-    in_frames = evidence.mentions("speculat|eagle|draft_worker") or launch.saw("pools_end", "weights_end")
-    return launch.saw("unbalanced") and in_frames
-
-
 def _has_unequal_cards(evidence: Evidence) -> bool:
     """Two figures that are each what an empty desktop card has free are likelier that than a neighbour."""
     launch = evidence.launch
-    if not launch.saw("unbalanced") or _is_unbalanced_at_draft(evidence):
+    if not launch.saw("unbalanced") or is_unbalanced_at_draft(evidence):
         return False
     if launch.saw("unequal_gpus"):
         return True
@@ -285,62 +276,6 @@ def _sized_after_capture(evidence: Evidence, ranks: list[Rank]) -> bool:
         if loaded and done and pool > GIB and loaded.values["free"] - done.values["free"] < pool / 2:
             return True
     return False
-
-
-def _refusal(evidence: Evidence, model: SglangModel) -> Refusal | None:
-    event = model.refusal
-    shortage = _refused(evidence, model, event) if event else None
-    if event is None or shortage is None:
-        return None
-    lines = {figure.line for figure in (model.start, model.weights) if figure}
-    return Refusal(shortage, (*(each for each in evidence.launch.events if each.line in lines), event))
-
-
-def _refused(evidence: Evidence, model: SglangModel, event: Event) -> Shortage | None:
-    logged = (model.left is not None and model.settings.fraction is not None) or event.values.keys() & {"rest", "floor"}
-    budget = model.own_budget.likely if logged else None
-    adapters = model.flags.get("--enable-lora") or model.flags.get("--lora-paths")
-    state = Shortage("state_cache_too_large", "state")
-    no_room = Shortage("no_room_for_kv", "budget", suspect="adapters" if adapters else None)
-    match event.name:
-        case "unbalanced" if _is_unbalanced_at_draft(evidence):
-            gap = 10 * (event.values.get("local", 0) * 0.9 - event.values.get("poorest", 0))
-            return Shortage(
-                "draft_oom", "headroom", "draft", asked=int(gap + GIB if gap else 0.04 * model.basis.likely)
-            )
-        case "unbalanced":
-            gap = event.values.get("local", 1) - event.values.get("poorest", 0)
-            return Shortage("gpu_in_use", "balance", neighbours=0 if model.unequal_cards else gap)
-        case "window_pool_too_large":
-            return Shortage("no_room_for_kv", "windows")
-        case "no_pool" if "window" in event.values:
-            return Shortage("no_room_for_kv", "windows")
-        case "no_pool" | "no_budget":
-            # With no figures, speculative state is the likelier eater: it is charged for every request at once.
-            eats_budget = model.flags.get(SPECULATION) and event.name == "no_pool" if budget is None else budget > 0
-            return state if model.hybrid and eats_budget else no_room
-        case "no_slots":
-            return state if budget is None or budget > 0 else no_room
-        case "few_slots" if model.hybrid or "slots" in event.values or not model.complete:
-            return state
-        case "request_refused" if _is_limit(event, (count(model.flags, TOKENS) or 0) * model.number(WINDOW_RATIO)):
-            return Shortage("context_too_long", "windows")
-        case "request_refused" if _is_limit(event, count(model.flags, TOKENS) or 0):
-            return Shortage("context_too_long", "cache")
-        case "request_refused" if _pool_sets_limit(event, count(model.flags, CONTEXT)):
-            return Shortage("context_too_long", "cache")
-    return None
-
-
-def _is_limit(event: Event, tokens: float) -> bool:
-    return bool(0 < tokens - event.values.get("limit", 0) <= _REFUSED_BELOW_LIMIT)
-
-
-def _pool_sets_limit(event: Event, context: int | None) -> bool:
-    limit = event.values.get("limit", 0)
-    if context:
-        return bool(limit + _REFUSED_BELOW_LIMIT < context and event.values.get("length", 0) <= context)
-    return all(-limit % round_size > _REFUSED_BELOW_LIMIT for round_size in (1000, 1024))
 
 
 def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:

@@ -144,6 +144,8 @@ def _installed(evidence: Evidence) -> Release:
 
 
 def _releases(evidence: Evidence, dump: dict[str, Value], era: Era | None) -> tuple[Release, Release]:
+    if evidence.launch.saw("prefill_graphs_broke"):
+        return (0, 5, 10), (0, 5, 13)
     if era is None:
         return EARLIEST, LATEST
     if era_of(installed := _installed(evidence)) == era:
