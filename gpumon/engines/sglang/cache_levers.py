@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpumon.engines.figures import count
+from gpumon.engines.forward import LATEST
 from gpumon.engines.levers import (
     ANY,
     FRACTIONS,
@@ -292,7 +293,7 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         note="A decode server keeps this much room for each request to grow.",
     ),
     _NO_BUFFER,
-    replace(_NO_BUFFER, flag="--mamba-radix-cache-strategy", since=RENAMED, until=(999,)),
+    replace(_NO_BUFFER, flag="--mamba-radix-cache-strategy", since=RENAMED, until=LATEST),
     Lever[SglangModel](
         flag=STATE_DTYPE,
         direction="set",

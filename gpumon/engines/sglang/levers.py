@@ -5,6 +5,7 @@ from typing import Any
 
 from gpumon.engines.common_levers import less_of_the_host, more_ranks
 from gpumon.engines.figures import number
+from gpumon.engines.forward import LATEST
 from gpumon.engines.levers import (
     ANY,
     BATCH_SIZES,
@@ -120,9 +121,9 @@ LEVERS: tuple[Lever[Any], ...] = (
         cost="slower prefill",
     ),
     _SMALLER_GRAPHS,
-    replace(_SMALLER_GRAPHS, flag="--cuda-graph-max-bs-decode", since=RENAMED, until=(999,)),
+    replace(_SMALLER_GRAPHS, flag="--cuda-graph-max-bs-decode", since=RENAMED, until=LATEST),
     _NO_PREFILL_GRAPHS,
-    replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=RENAMED, until=(999,)),
+    replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=RENAMED, until=LATEST),
     replace(
         _NO_PREFILL_GRAPHS, flag="--enable-piecewise-cuda-graph", direction="unset", since=(0, 5, 4), until=(0, 5, 10)
     ),

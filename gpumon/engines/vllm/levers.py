@@ -97,6 +97,15 @@ _NO_VIDEO = Lever[VllmModel](
     price=Price.MEDIA,
     cost="no video",
 )
+_LESS_SWAP = Lever[VllmModel](
+    flag="--swap-space",
+    direction="lower",
+    relieves={"host": ("host_cache",)},
+    when=lambda model: "--kv-offloading-size" not in model.flags and not model.since(0, 17),
+    odds=0.9,
+    price=Price.NOTHING,
+    cost="a smaller cache in host memory",
+)
 
 LEVERS: tuple[Lever[Any], ...] = (
     *CACHE_LEVERS,
@@ -235,26 +244,8 @@ LEVERS: tuple[Lever[Any], ...] = (
     ),
     more_ranks(TENSOR_PARALLEL),
     less_of_the_host(UTILIZATION),
-    *(
-        Lever[VllmModel](
-            flag=flag,
-            direction="lower",
-            relieves={"host": ("host_cache",)},
-            since=since,
-            until=until,
-            when=when,
-            odds=0.9,
-            price=Price.NOTHING,
-            cost="a smaller cache in host memory",
-        )
-        for flag, since, until, when in (
-            (
-                "--swap-space",
-                (0,),
-                (999,),
-                lambda model: "--kv-offloading-size" not in model.flags and not model.since(0, 17),
-            ),
-            ("--kv-offloading-size", (0, 12), (999,), lambda model: "--kv-offloading-size" in model.flags),
-        )
+    _LESS_SWAP,
+    replace(
+        _LESS_SWAP, flag="--kv-offloading-size", since=(0, 12), when=lambda model: "--kv-offloading-size" in model.flags
     ),
 )
