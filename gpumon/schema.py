@@ -120,6 +120,7 @@ class Fix(Struct, frozen=True):
     note: str | None = None  # what the fix rests on, or what it leaves open
     patch: str | None = None  # a unified diff of the file that defines the launch
     neighbour: NeighbourFix | None = None
+    heading: str | None = None  # where the changes' names alone would mislead
 
 
 class Avoid(Struct, frozen=True):
@@ -170,6 +171,7 @@ class ProcessPeak(Struct, frozen=True):
 class Rank(Struct, frozen=True):
     node: str | None
     rank: str | None
+    ran_out: bool = False  # an allocation failed there, whichever rank had logged the least
 
 
 class EarlierLaunch(Struct, frozen=True):
@@ -231,6 +233,7 @@ class Report(Struct, frozen=True, kw_only=True):
     flags: dict[str, Value] = {}  # those in effect that bear on memory, as far as they are known
     phases: tuple[Phase, ...] = ()
     facts: Facts = Facts()
+    on_cpu: bool = False  # the engine runs without a GPU, so the sizes are of the host's memory
     capacity_gib: float | None = None  # of one GPU
     budget_gib: float | None = None  # what the engine's memory fraction allows it
     tightest: Rank | None = None  # where several ranks logged

@@ -32,6 +32,11 @@ def size_text(size: float) -> str:
     return f"{size / GIB:.2f} GiB"
 
 
+def rounded(figure: float) -> str:
+    """To two digits, for one that is no better known: `130,000`."""
+    return f"{float(f'{figure:.2g}'):,.0f}"
+
+
 def duration_text(seconds: float) -> str:
     """`4.2 s`, `42 s`, `3 min 5 s`, `2 h 10 min` or `3 d 4 h`."""
     if seconds < 9.95:

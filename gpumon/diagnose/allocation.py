@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpumon.diagnose.neighbours import with_neighbours
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines.evidence import Evidence
+from gpumon.engines.forward import ForwardModel
 from gpumon.engines.margins import WORTH_FREEING
 from gpumon.engines.oom import OOM_CAUSES, Oom
 from gpumon.engines.reading import Reading
@@ -19,16 +20,22 @@ _HAD_ROOM = (
     "These figures do not add up, as the GPU had room. Under WSL2 or in a virtual machine, the limit may be the host's "
     "memory; else it is a fault of the driver or the engine."
 )
+_HAD_ROOM_IN_WSL = (
+    "These figures do not add up, as the GPU had room. This is WSL2, so most likely the limit was the host's memory, "
+    "which .wslconfig sets."
+)
 
 
 def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
     oom = evidence.oom or Oom()
     ran_out = f"The GPU ran out of memory{_when(evidence)}{figures_text(oom)}."
     if oom.had_room and not (oom.capped or evidence.platform.unified):
+        why = _HAD_ROOM_IN_WSL if evidence.platform.wsl else _HAD_ROOM
         return Verdict(
             "host_oom" if evidence.platform.wsl else "unknown",
-            f"An allocation failed{_when(evidence)}{figures_text(oom)}. {_HAD_ROOM}",
+            f"An allocation failed{_when(evidence)}{figures_text(oom)}. {why}",
             error=evidence.root,
+            heading=None if evidence.platform.wsl else "An allocation failed with memory to spare",
         )
     shortage = _shortage(evidence, oom, reading)
     missing = [_NEED_EARLIER_LINES] if shortage.cause == "unknown" else []
@@ -79,7 +86,7 @@ def _resource(evidence: Evidence, oom: Oom, reading: Reading | None) -> Resource
 def _explanation(shortage: Shortage, reading: Reading | None) -> str:
     if shortage.cause == "gpu_in_use":
         return "It had loaded nothing yet, so the GPU was already full."
-    culprit = DESCRIPTIONS.get(shortage.culprit, "") if shortage.culprit else ""
+    culprit = DESCRIPTIONS.get(shortage.culprit, "") if shortage.culprit and shortage.cause != "draft_oom" else ""
     if culprit and shortage.suspect and shortage.site != "graphs":
         culprit = f"Most likely {culprit[0].lower()}{culprit[1:]}"
     if reading is None or shortage.culprit in ("wake", "trainer", "media"):
@@ -88,11 +95,28 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
     card = reading.capacity or float("inf")
     if shortage.resource == "peak" and sizes.get("weights", 0) > _WEIGHTS_FILL * card:
         return f"The weights alone take {size_text(sizes['weights'])} of it, so they have to shrink."
+    if shortage.resource == "weights":
+        return f"{culprit} {_size_of_weights(reading.model.facing(shortage))}".strip()
     if shortage.resource != "headroom" or (reading.capped_by and sizes.get("kv", 0) < WORTH_FREEING * card):
         return culprit
     if shortage.cause == "kv_allocation_oom":
-        return culprit or "The budget is more than the GPU could give."
+        return culprit or _overdrawn(reading)
     return f"{culprit} The cache had taken {size_text(sizes['kv'])}.".strip() if "kv" in sizes else culprit
+
+
+def _size_of_weights(model: ForwardModel) -> str:
+    oom = model.oom
+    if oom and oom.total and oom.held > oom.total:
+        return f"It had loaded {size_text(oom.held - oom.unallocated)} by then, as Windows lets the GPU spill into the host's memory."
+    return model.too_large_by_name(oom.total - oom.neighbours) if oom and oom.total else ""
+
+
+def _overdrawn(reading: Reading) -> str:
+    counted, total = reading.facts.free_at_start_gib, reading.facts.gpu_total_gib
+    if counted and total and counted > total:
+        return f"The engine sized it from {size_text(counted * GIB)} of free memory, more than the GPU can allocate."
+    shared = ", as the host shares its memory" if reading.model.platform.unified else ""
+    return f"The budget is more than the GPU could give{shared}."
 
 
 def _when(evidence: Evidence) -> str:

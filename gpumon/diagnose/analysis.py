@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpumon.diagnose.earlier_launches import earlier_launches
 from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.findings import ALARMS, sampled_findings
-from gpumon.diagnose.picture import failed_at, ledger, logged_memory, phases
+from gpumon.diagnose.picture import failed_at, logged_memory, phases
 from gpumon.diagnose.remarks import capacity_findings, logged_findings
 from gpumon.diagnose.sampled_ledger import follow_samples
 from gpumon.diagnose.split import with_split
@@ -39,7 +39,7 @@ def analyse(run: Run, number: int | None = None) -> Analysis:
     report = describe(run, picked, exam)
     if number is None and picked > 1:
         report = replace(report, earlier=earlier_launches(run, report, lambda each: analyse(run, each).report))
-    return Analysis(report, logged_memory(exam), failed_at(exam), ledger(exam))
+    return Analysis(report, logged_memory(exam), failed_at(exam), exam.ledger)
 
 
 def pick_launch(run: Run, number: int | None) -> tuple[int, Examination]:
@@ -72,10 +72,11 @@ def describe(run: Run, number: int, exam: Examination) -> Report:
         flags=dict(sorted(reading.flags.items())) if reading else {},
         phases=tuple(phases(exam)),
         facts=reading.facts if reading else _torch_facts(exam.evidence.oom or Oom()),
+        on_cpu=exam.model.platform.cpu,
         capacity_gib=_gib(capacity),
         budget_gib=_gib(reading.budget) if reading else None,
         tightest=_tightest(exam),
-        ledger=follow_samples(run, launch, ledger(exam)),
+        ledger=follow_samples(run, launch, exam.ledger),
         findings=findings,
         gpus=tuple(_gpus(run, launch)),
         processes=tuple(_processes(run, launch)),
@@ -117,7 +118,9 @@ def _tightest(exam: Examination) -> Rank | None:
     several = len({(each.node, each.rank) for each in ranks}) > 1
     if event is None or not several:
         return None
-    return Rank(event.node if len({each.node for each in ranks}) > 1 else None, event.rank or None)
+    node = event.node if len({each.node for each in ranks}) > 1 else None
+    numbered = any(map(str.isdigit, event.rank))  # V0's workers all go by one name
+    return Rank(node, event.rank if numbered else None, event is failed) if node or numbered else None
 
 
 def _span(run: Run, launch: Launch) -> tuple[float, float]:

@@ -20,6 +20,12 @@ from gpumon.units import size_text
 
 _PRESSURE_FADES_S = 600
 _LINES_APART = 16
+_LOOK_ALIKES = {
+    "on_chip": "A kernel wants more on-chip memory than this GPU has: try another backend or a newer release.",
+    "bad_access": "A kernel used an address that is not its own, which is a fault in the kernel or the engine.",
+    "leak": "The engine's count of its cache slots went wrong, which is a fault of its own: try a newer release.",
+    "hang": "A step hung, and the engine's watchdog ended it.",
+}
 
 
 def find_cause(
@@ -78,13 +84,16 @@ def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
                 summary,
                 Shortage("runtime_oom", "workspace", "workspace", asked=asked),
                 root,
+                heading="A workspace is too small",
             )
         case "no_room_to_update":
             summary = "The cache took all that was free, and left no room to receive new weights."
             shortage_to_wake = Shortage("runtime_oom", "headroom", "wake", asked=root.values.get("asked"))
             return Verdict("runtime_oom", summary, shortage_to_wake, root)
         case "look_alike":
-            return Verdict("not_memory", "This error is no shortage of GPU memory, so more would not help.", error=root)
+            meaning = next((text for kind, text in _LOOK_ALIKES.items() if kind in root.values), "")
+            summary = f"{meaning} This error is no shortage of GPU memory, so more would not help."
+            return Verdict("not_memory", summary.strip(), error=root)
     if reading is None or ending.is_echo(root) or root.name != "exception" or ending.may_be_memory(root):
         return Verdict("unknown", f"{failed}, on an error that gpumon cannot place.", error=root)
     if evidence.launch.pressure.felt:
@@ -155,7 +164,9 @@ def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcom
         return Verdict(
             "unknown", f"{summary} If it went no further, the host may be short.", missing=["the host's free memory"]
         )
-    if outcome == "starting" and launch.saw("engine_ready", "listening", "kv_extended"):
+    if outcome == "starting" and (
+        launch.saw("engine_ready", "listening", "kv_extended") or launch.value("summary", "activations")
+    ):
         return Verdict("none", "The engine has its memory, and is about to serve.")
     if ending.is_running(launch):
         return Verdict("unknown", "The engine is starting.", comfort="Nothing has gone wrong so far.")

@@ -8,6 +8,10 @@ from gpumon.run.run import Run
 from gpumon.schema import Change, Direction, EarlierLaunch, Report, Value
 
 _LATEST = 7  # of a restart loop, besides its first launch
+_RACED = (
+    "It found no room for a cache, although the next launch did in the same budget. If no flag was changed, most "
+    "likely it was charged for memory that another process took while it measured: start them one at a time."
+)
 
 
 def earlier_launches(run: Run, last: Report, report_of: Callable[[int], Report]) -> tuple[EarlierLaunch, ...]:
@@ -24,9 +28,19 @@ def earlier_launches(run: Run, last: Report, report_of: Callable[[int], Report])
         made = {(change.flag, change.new) for change in changes}
         fix = next((fix for fix in diagnosis.fixes if made == {(each.flag, each.new) for each in fix.changes}), None)
         if changes or report.outcome == "failed":
-            ending = (number, report.outcome, diagnosis.cause, diagnosis.summary, diagnosis.error, report.command)
+            summary = _RACED if not changes and _lost_a_race(report, reports[following]) else diagnosis.summary
+            ending = (number, report.outcome, diagnosis.cause, summary, diagnosis.error, report.command)
             told.append(EarlierLaunch(*ending, *((fix.changes, fix.cost or None) if fix and made else (changes, None))))
     return tuple(told)
+
+
+def _lost_a_race(report: Report, next_report: Report) -> bool:
+    """With the same budget, the same model had a cache after all."""
+    same = report.budget_gib is not None and (report.budget_gib, report.model) == (
+        next_report.budget_gib,
+        next_report.model,
+    )
+    return same and report.diagnosis.cause == "no_room_for_kv" and (next_report.facts.kv_available_gib or 0) > 0
 
 
 def changes_between(run: Run, report: Report, next_report: Report) -> Iterator[Change]:

@@ -9,6 +9,7 @@ from gpumon.diagnose import ending
 from gpumon.diagnose.causes import find_cause
 from gpumon.diagnose.fixes import warnings, write_fix
 from gpumon.diagnose.gathering import command_of, dialect_of, gather_evidence
+from gpumon.diagnose.ledgers import Ledger, as_run
 from gpumon.diagnose.solver import MOST_FIXES, Search
 from gpumon.diagnose.verdict import Verdict
 from gpumon.engines.common_levers import COMMON_LEVERS
@@ -49,6 +50,10 @@ class Examination:
         model = self.reading.model if self.reading else bare
         return replace(model, shortage=self.verdict.shortage, load=load, kept=hints.keep)
 
+    @cached_property
+    def ledger(self) -> Ledger:
+        return as_run(self.reading.ledger if self.reading else (), self.evidence, self.verdict.shortage)
+
     @property
     def levers(self) -> Sequence[Lever[Any]]:
         return (*(levers_of(self.dialect.name) if self.dialect else ()), *COMMON_LEVERS)
@@ -72,7 +77,7 @@ class Examination:
         search = Search(
             model, [lever for lever in self.levers if lever.flag not in model.kept and only(lever)], earlier
         )
-        return [write_fix(search, each, self.evidence, self.dialect) for each in search.best()[:most]]
+        return [write_fix(search, each, self.evidence, self.dialect, self.ledger) for each in search.best()[:most]]
 
     def warnings(self, fixes: Sequence[Fix], model: ForwardModel | None = None) -> tuple[Avoid, ...]:
         model = model or self.model
@@ -84,8 +89,9 @@ class Examination:
         return self.engine.describe(model) if self.engine else ""
 
     def missing(self) -> tuple[str, ...]:
-        sharper = self.engine.missing(self.model) if self.engine and self.verdict.shortage else []
-        sharper = self.trainer.missing(sharper, self.verdict.shortage) if self.trainer else sharper
+        shortage = self.verdict.shortage
+        sharper = self.engine.missing(self.model) if self.engine and shortage and not shortage.blames_neighbours else []
+        sharper = self.trainer.missing(sharper, shortage) if self.trainer else sharper
         return tuple(dict.fromkeys((*self.verdict.missing, *sharper)))
 
 

@@ -5,20 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gpumon.command.keywords import keyword_arguments
+from gpumon.diagnose.ledgers import Ledger, after_fix
 from gpumon.diagnose.solver import Candidate, Move, Search
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import ForwardModel, Prediction
-from gpumon.engines.levers import Lever, of
+from gpumon.engines.levers import FRACTIONS, Lever, of
 from gpumon.engines.margins import ROOMY_TOKENS
 from gpumon.engines.registry import syntax_of
 from gpumon.model.settings import Flags
-from gpumon.schema import Avoid, Basis, Change, Entry, Fix, Item, Value
-from gpumon.units import gib
+from gpumon.schema import Avoid, Basis, Change, Fix, Value
+from gpumon.units import rounded, size_text
 
 _LONG_SHOT = 0.7  # a risk of one in two
-_NOTABLE = 0.06  # of a GPU; the model's own errors are smaller
-_ITS_ROOM: tuple[Item, ...] = ("overhead", "free")
 
 
 def has_values(changes: Iterable[Change]) -> bool:
@@ -31,7 +30,9 @@ def as_changed(changes: Iterable[Change]) -> Flags:
     return {change.flag: change.new for change in changes if change.kind != "action" and change.new != change.old}
 
 
-def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect: Dialect | None) -> Fix:
+def write_fix(
+    search: Search, candidate: Candidate, evidence: Evidence, dialect: Dialect | None, ran: Ledger = ()
+) -> Fix:
     model, moves = search.model, candidate.moves
     own = [_change(model, move, valued=search.has_value(move)) for move in moves]
     exact, changed = has_values(own), search.changed(moves)
@@ -45,8 +46,9 @@ def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect:
         *prediction.unmet.values(),
     ]
     if model.oom and not prediction.unmet and 0 < (prediction.kv_tokens or 0) < ROOMY_TOKENS / 2:
-        costs.append(f"the cache then holds about {float(f'{prediction.kv_tokens:.2g}'):,.0f} tokens")
-    notes = [of(move.lever.note, model) for move in moves]
+        costs.append(f"the cache then holds about {rounded(prediction.kv_tokens or 0)} tokens")
+    notes = [_step(model, move) for move in moves if not search.has_value(move)]
+    notes += [of(move.lever.note, model) for move in moves]
     if modelled and prediction.assumptions:
         notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
     if candidate.weakest and candidate.weakest.least_chance > math.exp(-candidate.weakest.spare.risk):
@@ -54,31 +56,19 @@ def write_fix(search: Search, candidate: Candidate, evidence: Evidence, dialect:
     elif modelled and candidate.risk > _LONG_SHOT:
         notes.insert(0, "It may not be enough.")
     command = _command(changes, evidence, dialect) if exact else None
-    ledger = _with_unforeseen(model, candidate, prediction.ledger)
-    return Fix(changes, basis, "; ".join(costs), ledger, command, " ".join(filter(None, notes)) or None)
+    ledger = after_fix(ran, model, prediction.ledger, shrinks_culprit=bool(candidate.costly))
+    note, heading = " ".join(filter(None, notes)) or None, of(moves[0].lever.heading, model)
+    return Fix(changes, basis, "; ".join(costs), ledger, command, note, heading=heading)
 
 
-def _with_unforeseen(model: ForwardModel, candidate: Candidate, ledger: tuple[Entry, ...]) -> tuple[Entry, ...]:
-    """Memory that was in use at a crash, and that the model does not know of, stays. Where a fix is meant to shrink
-    it, nobody can say by how much."""
-    oom = model.oom
-    if not (ledger and oom and oom.total and oom.free is not None) or model.lacks("weights"):
-        return ledger
-    spare: tuple[Item, ...] = ("free",) if model.has_cache else ("free", "kv", "graphs")
-    unforeseen = sum(entry.gib for entry in model.predict({}).ledger if entry.item in spare) - gib(oom.free)
-    unforeseen += 0 if model.has_cache else gib(oom.request or 0)
-    if unforeseen > _NOTABLE * gib(oom.total) and (candidate.costly or not model.has_cache):
-        return ()
-    if unforeseen <= 0 or not model.has_cache or "free" not in (entry.item for entry in ledger):
-        return ledger
-    entries = {entry.item: entry for entry in ledger}
-    overhead, free = (entries.pop(item).gib if item in entries else 0 for item in _ITS_ROOM)
-    moved = min(unforeseen, free)
-    return (
-        *entries.values(),
-        Entry("overhead", round(overhead + moved, 4), "derived"),
-        Entry("free", round(free - moved, 4), "derived"),
-    )
+def _step(model: ForwardModel, move: Move) -> str | None:
+    """A fraction whose present value is unknown still has to move by a share of the GPU that is known."""
+    measured = (model.oom and model.oom.request) or (model.failed("budget", "cache") and model.has_shortfall)
+    if not (move.lever.values is FRACTIONS and isinstance(move.value, float) and model.total and measured):
+        return None
+    step = round(abs(move.value - model.present(move.lever.flag)), 2)
+    limit = "" if move.lever.direction == "lower" else ", if that stays below 0.97"
+    return f"By about {step:g}, which is {size_text(step * model.total.size)}{limit}."
 
 
 def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[Fix]) -> Iterator[Avoid]:
@@ -121,7 +111,7 @@ def _cost(model: ForwardModel, lever: Lever[Any], change: Change) -> str:
         cost = cost.partition(", not {old")[0]
     if "{new" in cost and change.new is None:
         return lever.vague_cost or cost
-    return cost.format(new=change.new, old=change.old).replace("at most 1 requests run", "one request runs")
+    return cost.format(new=change.new, old=change.old)
 
 
 def _command(changes: tuple[Change, ...], evidence: Evidence, dialect: Dialect | None) -> str | None:

@@ -10,6 +10,7 @@ from gpumon.engines import names, registry
 from gpumon.engines.dialect import Dialect
 from gpumon.engines.estimate import read_model
 from gpumon.engines.evidence import Evidence, Figure, Platform
+from gpumon.engines.levers import PREFILL_SITES
 from gpumon.engines.oom import Oom, read_oom
 from gpumon.engines.reading import engine_named
 from gpumon.engines.registry import parse_command
@@ -24,6 +25,7 @@ from gpumon.schema import Site
 from gpumon.units import GIB
 
 _OUT_OF_MEMORY = ("oom", "driver_oom", "sampler_oom", "weights_oom")
+_NOT_AVAILABLE = 1 << 63
 _MOST_GPUS = 4096
 _IDLE_BELOW = GIB
 _IMPORTS_TAKE_S = 3  # no engine reaches the GPU sooner
@@ -87,6 +89,8 @@ def _site(evidence: Evidence, dialect: Dialect | None) -> Site | None:
     site = next(
         (site for site in framed if site not in WHILE_LOADING), "sampler" if launch.saw("sampler_oom") else None
     )
+    if phase == "warmup" and site in PREFILL_SITES and launch.saw("listening"):
+        return None  # the server's own request has a handful of tokens, so the need cannot have grown with them
     # A capture runs the whole model, so whatever it was in at the time is not to blame.
     return "graphs" if phase == "graphs" and site not in ("workspace", "prefill_graphs") else site
 
@@ -125,7 +129,9 @@ def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]
     if hints.gpu_memory:
         size = card_of_size(hints.gpu_memory)
         card = Card(card.name, size.total, card.unified, card.compute, card.vendor) if card else size
+    wsl = hardware.machine.wsl or _shows_wsl(launch)
     if card:
+        card = _under_wsl(card) if wsl and not hints.gpu_memory else card
         total = Figure(card.total, "assumed")
     elif gpus and (gpu := gpus[free.index(min(free))]).total:
         known = _find_card(gpu.name)
@@ -139,10 +145,20 @@ def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]
         total = Figure(gpu.total, "sampled")
         in_use, idle = _before(hardware.used[gpu.index], launch), _idle_gpus(run, gpus)
     host_in_use = _before(hardware.host_used, launch)
-    machine = hardware.machine
-    return Platform(
-        card, total, in_use, idle, machine.wsl or launch.saw("wsl"), env, machine.host_total, host_in_use, free
+    return Platform(card, total, in_use, idle, wsl, env, hardware.machine.host_total, host_in_use, free)
+
+
+def _shows_wsl(launch: Launch) -> bool:
+    """NVML has no figure for a process there, and torch prints its "not available" as a size."""
+    sizes = (
+        size for each in launch.named("oom") for size in (each.values.get("own", 0), *each.values.get("shares", ()))
     )
+    return launch.saw("wsl") or any(size >= _NOT_AVAILABLE for size in sizes)
+
+
+def _under_wsl(card: Card) -> Card:
+    """There the driver's reserve is counted in the total: 15.99 GiB for an RTX 4080, against 15.5 under Linux."""
+    return replace(card, total=int(max(min(card.total + GIB / 2, card.nominal_gb * GIB), card.total)))
 
 
 def _named_card(launch: Launch, name: str | None) -> Card | None:

@@ -18,6 +18,7 @@ from gpumon.units import duration_text, size_text
 _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
 _HOST_FULL, _LAST_MOMENTS_S = 0.95, 10
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_SILENTLY = "died without a word"
 _KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
 
 
@@ -26,7 +27,7 @@ def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verd
     name = root.name if root else None
     if name == "shm" or (root and "No space left" in root.message and evidence.mentions("shared_memory|shm_")):
         summary = f"/dev/shm is too small for the ranks' shared memory{_sizes(root)}. The GPU is not short."
-        return Verdict("host_oom", summary, Shortage("host_oom", "shm"), root)
+        return Verdict("host_oom", summary, Shortage("host_oom", "shm"), root, heading="Shared memory ran out")
     site: Site | None = None
     missing = []
     if name in ("swap_too_large", "host_cache_too_large"):
@@ -118,7 +119,9 @@ def ended_from_outside(evidence: Evidence) -> Verdict | None:
     elif not launch.ready and not how.endswith("SIGINT"):
         summary += " If a probe or a time limit ended it, allow the start more time."
     stop = launch.stop if isinstance(launch.stop, Event) else None
-    return Verdict("killed", summary, error=launch.latest("time_limit") or stop or _death(launch), missing=missing)
+    error = launch.latest("time_limit") or stop or _death(launch)
+    heading = "A process vanished" if how.endswith(_SILENTLY) else None
+    return Verdict("killed", summary, error=error, missing=missing, heading=heading)
 
 
 def _how(launch: Launch, number: int | None) -> str | None:
@@ -135,7 +138,7 @@ def _how(launch: Launch, number: int | None) -> str | None:
     if number:
         return f"{launch.value('child_died', 'process') or 'It'} was killed by {_signal_name(number)}"
     if launch.fatal and launch.fatal.name in ("child_died", "core_lost") and launch.ready and launch.saw("arguments"):
-        return f"{launch.value('child_died', 'process') or 'The engine'} died without a word"
+        return f"{launch.value('child_died', 'process') or 'The engine'} {_SILENTLY}"
     return "It was restarted" if launch.succeeded and not launch.fatal else None
 
 

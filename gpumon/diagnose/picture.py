@@ -6,11 +6,10 @@ from gpumon.decode.event import Event
 from gpumon.diagnose.examination import Examination
 from gpumon.run.launch import Launch
 from gpumon.run.series import Series
-from gpumon.schema import Entry, Item, Phase, PhaseName
-from gpumon.units import gib
+from gpumon.schema import Entry, Phase, PhaseName
 
 _Span = tuple[PhaseName, float | None]
-_TIMED: dict[str, PhaseName] = {"compile_end": "compile", "graphs_end": "graphs"}
+_TIMED: dict[str, PhaseName] = {"weights_end": "weights", "compile_end": "compile", "graphs_end": "graphs"}
 
 
 def phases(exam: Examination) -> Iterator[Phase]:
@@ -24,7 +23,9 @@ def phases(exam: Examination) -> Iterator[Phase]:
         end = failure.t if failure else end
         # The frames may show that it had gone on to a phase which prints nothing.
         phase = exam.evidence.phase
-        if phase and not launch.ready and not launch.stop and (not spans or spans[-1][0] != phase):
+        if phase == "draft" and spans and spans[-1][0] == "weights" and not launch.saw("weights_end", "weights_read"):
+            spans[-1] = phase, spans[-1][1]  # the one load in this paste is the draft's
+        elif phase and not launch.ready and not launch.stop and (not spans or spans[-1][0] != phase):
             spans.append((phase, end))
     elif exam.outcome in ("starting", "serving"):
         end = None
@@ -51,28 +52,6 @@ def _seconds(t: float | None) -> float | None:
     return None if t is None else round(t, 2)
 
 
-def ledger(exam: Examination) -> tuple[Entry, ...]:
-    """After a failed allocation, torch's figures say how much was in use that no line accounts for."""
-    entries, oom = exam.reading.ledger if exam.reading else (), exam.evidence.oom
-    if oom is None:
-        return entries
-    parts: dict[Item, Entry] = {entry.item: entry for entry in entries if entry.item != "free"}
-    loading = exam.evidence.phase == "weights"
-    if not oom.total or oom.free is None or not (loading or parts.keys() & {"weights", "kv"}):
-        return tuple(parts.values()) if "weights" in parts else ()
-    shortage = exam.verdict.shortage
-    if shortage and shortage.neighbours and gib(oom.neighbours) > (parts["others"].gib if "others" in parts else 0):
-        parts["others"] = Entry("others", gib(oom.neighbours), "derived")
-    rest = gib(oom.total - oom.free) - sum(entry.gib for entry in parts.values())
-    if loading and 0 < (torch := gib(oom.held - oom.unallocated)) < rest and "weights" not in parts:
-        parts["weights"], rest, loading = Entry("weights", torch, "derived"), rest - torch, False
-    item: Item = "weights" if loading else "draft" if exam.evidence.phase == "draft" else "overhead"
-    size = round(rest + (parts.pop(item).gib if item in parts else 0), 4)
-    if size > 0:
-        parts[item] = Entry(item, size, "derived")
-    return (*parts.values(), Entry("free", gib(oom.free), "logged"))
-
-
 def _position(event: Event) -> float:
     """A log with no times is drawn by line number."""
     return event.line if event.t is None else event.t
@@ -97,3 +76,7 @@ def failed_at(exam: Examination) -> float | None:
     if event and (event.t is not None or launch.last_logged_at is None):
         return _position(event)
     return launch.ended_at or launch.last_logged_at
+
+
+def ledger(exam: Examination) -> tuple[Entry, ...]:
+    return exam.ledger

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpumon.command.command import Command
 from gpumon.engines.dialect import Clues, Dialect
+from gpumon.engines.margins import ROOM_TO_SERVE
 from gpumon.engines.names import named_weights
 from gpumon.engines.oom import Oom
 from gpumon.run.errors import Error
@@ -47,6 +48,8 @@ def place(
         return framed if framed == "sleep" else logged
     if framed and not (framed == "serving" and _is_starting(launch)):
         return _reconciled(launch, frames, framed, logged)
+    if _is_quoted(root) and _had_room_to_profile(launch, oom):
+        return None
     if logged not in (None, "start"):
         return _moved_on(launch, frames, logged, oom)
     # A paste, or a quiet log level, may skip from the banner to the error.
@@ -58,12 +61,22 @@ def place(
 
 def is_guess(launch: Launch, dialect: Dialect | None, root: Error) -> bool:
     """Whether the phase rests on hints alone, so that it is only the likeliest."""
-    # Two lines with neither times nor frames may have had any number between them.
-    quoted = root.phase == "profile" and root.event.t is None and not root.frames
-    if launch.ready or root.is_refusal or not (root.phase in (None, "start") or quoted):
+    if launch.ready or root.is_refusal or not (root.phase in (None, "start") or _is_quoted(root)):
         return False
     names = [event.name for event in launch.events]
     return not (dialect and _first(dialect.phase_clues, root.frames + root.later_frames, names))
+
+
+def _is_quoted(root: Error) -> bool:
+    """Two lines with neither times nor frames may have had any number between them."""
+    return root.phase == "profile" and root.event.t is None and not root.frames
+
+
+def _had_room_to_profile(launch: Launch, oom: Oom | None) -> bool:
+    """So the profile run is no likelier than any phase after it."""
+    weights = launch.value("weights_end", "weights")
+    beside = oom.total - (oom.free or 0) - weights if oom and oom.total and weights else 0
+    return beside > 2 * ROOM_TO_SERVE and not launch.saw("encoder_profile")
 
 
 def least_weights(command: Command | None, checkpoint: int | None, gpus: int) -> int | None:

@@ -6,7 +6,7 @@ from gpumon.engines.evidence import Evidence
 from gpumon.engines.reading import Engine, Reading
 from gpumon.engines.shortage import Resource, Shortage
 from gpumon.run.pressure import NEARLY_FULL, Backlog, Pressure
-from gpumon.units import GIB, size_text
+from gpumon.units import GIB, rounded, size_text
 
 _UNEVEN = 0.6  # the usage of the other ranks, below which one rank's full cache is its own affair
 _POOLS: dict[Resource, str] = {
@@ -103,20 +103,21 @@ def _number(shortage: Shortage, reading: Reading) -> str | None:
     if backlog is None or not backlog.waiting:
         return None
     came = backlog.running + backlog.waiting
-    ran = f"{backlog.running:,} ran at once"
+    ran = f"At the busiest, {backlog.running:,} ran while {backlog.waiting:,} waited"
     if shortage.resource != "load":
-        return f"{ran}, of {came:,}."
+        return f"{ran}."
     times = came / backlog.running
-    counted = backlog.tokens and backlog.usage and float(f"{backlog.tokens / backlog.usage:.2g}")
+    counted = backlog.tokens and backlog.usage and backlog.tokens / backlog.usage
     tokens = reading.facts.kv_tokens or counted
     cache = next((entry.gib * GIB for entry in reading.ledger if entry.item == "kv"), None)
     if not tokens:
         more = f"{times:.1f} times the".replace(".0 ", " ") if times >= 1.5 else f"{times - 1:.0%} more"
         return f"{ran}; all {came:,} would take about {more} cache."
     size = f" ({size_text(cache * times)})" if cache else ""
-    needed = float(f"{tokens * times:.2g}")
-    holds = f"{tokens:,.0f}" if reading.facts.kv_tokens else f"about {tokens:,.0f}"
-    return f"{ran}; all {came:,} would take about {needed:,.0f} tokens of cache{size}, and it holds {holds}."
+    holds = f"{tokens:,.0f}" if reading.facts.kv_tokens else f"about {rounded(tokens)}"
+    return (
+        f"{ran}; all {came:,} would take about {rounded(tokens * times)} tokens of cache{size}, and it holds {holds}."
+    )
 
 
 def _ranks(pressure: Pressure) -> str | None:

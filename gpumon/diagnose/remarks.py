@@ -15,6 +15,7 @@ from gpumon.schema import Change, Finding
 from gpumon.units import GIB, size_text
 
 _WORTH_USING = 4 * GIB
+_USUAL_SLACK = 0.12  # of a GPU, which the engines' defaults leave for activations
 
 
 def logged_findings(exam: Examination) -> Iterator[Finding]:
@@ -38,14 +39,14 @@ def capacity_findings(exam: Examination) -> Iterator[Finding]:
     free = next((entry.gib * GIB for entry in reading.ledger if entry.item == "free"), 0)
     if (
         launch.pressure.filled_up
-        and free > _WORTH_USING
+        and free > max(_WORTH_USING, _USUAL_SLACK * (reading.capacity or 0))
         and exam.outcome != "failed"
         and (changes := _larger_cache(exam))
     ):
         already_said = exam.verdict.cause == "kv_pressure"
         yield Finding(
             "unused_memory",
-            f"The cache filled up while at least {size_text(free)} lay unused.",
+            f"The cache filled up, although the start had left {size_text(free)} free.",
             () if already_said else changes,
         )
 

@@ -116,7 +116,11 @@ class Search:
     def _sizers(self) -> list[Lever[Any]]:
         """The cache's size moves against the shortage only for a check that rests on sure figures."""
         wanted = {shortage_of(self.model).resource, *(check.resource for check in self._own.checks if check.firm)}
-        return [lever for lever in self._usable if lever.sizes_cache and wanted & lever.relieves.keys()]
+        return [
+            lever
+            for lever in self._usable
+            if lever.sizes_cache and lever.odds is None and wanted & lever.relieves.keys()
+        ]
 
     @cached_property
     def _own(self) -> Trial:
@@ -242,7 +246,7 @@ class Search:
             if lever.price_of_halving and isinstance(value, int | float):
                 present = max(self.model.present(lever.flag), lever.from_nothing or 0.01)
                 price += lever.price_of_halving * abs(math.log2(value / present))
-            on_suspicion = bool(lever.relieves.get(shortage.resource)) and shortage.site is None
+            on_suspicion = bool(lever.relieves.get(shortage.resource)) and shortage.is_usual_suspect
             self._prices[move] = price + Price.WRONG_SUSPECT * on_suspicion
         return self._prices[move]
 
@@ -258,7 +262,9 @@ class Search:
         shortage = shortage_of(self.model)
         touches = any(move.lever.touches(shortage.resource, shortage.culprit) for move in candidate.moves)
         helps = candidate.weakest is None or candidate.risk < self._judge(()).risk - _SURE
-        return touches and helps and candidate.risk < -math.log(LEAST_CHANCE)
+        # A fix is not made unusable by a second lever whose value the user would have to find.
+        muddled = any(map(self.has_value, candidate.moves)) and not all(map(self.has_value, candidate.costly))
+        return touches and helps and not muddled and candidate.risk < -math.log(LEAST_CHANCE)
 
 
 def _rank(candidate: Candidate) -> float:

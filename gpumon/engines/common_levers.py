@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from gpumon.engines import margins, names
+from gpumon.engines.figures import size_of
 from gpumon.engines.forward import ForwardModel
 from gpumon.engines.levers import ANY, Lever, Price, shortage_of
 from gpumon.engines.shortage import Resource
@@ -89,7 +90,7 @@ def _price_of_freeing(model: ForwardModel) -> float:
 def _neighbours_note(model: ForwardModel) -> str | None:
     shortage = shortage_of(model)
     if shortage.resource == "balance":
-        return "It is the GPU with the least free, which is not that of the rank that complains."
+        return "The one with the least free memory, that is, and not that of the rank that complains."
     cached = " Here the system and its page cache count among them." if model.platform.unified else ""
     return f"Others hold {size_text(shortage.neighbours)}.{cached}" if shortage.resource == "free" else None
 
@@ -103,23 +104,39 @@ def _price_of_another_model(model: ForwardModel) -> float:
     return Price.MODEL + (0.45 if unknown else 0.3 if model.has_cache else 0)
 
 
+def _weights_are_in_the_way(model: ForwardModel) -> bool:
+    if model.lacks("host"):
+        return model.platform.unified
+    if model.oom and not model.lacks("weights") and (model.oom.request or 0) > (size_of(model.total) or 128 * GIB) / 2:
+        return False
+    if model.lacks("headroom"):
+        return bool(model.weights and model.total and model.weights.size > model.total.size / 2)
+    return not model.failed_as("kv_pressure")
+
+
 def _smaller_model_note(model: ForwardModel) -> str | None:
     if model.lacks("host"):
         return "The GPU and the host share this memory."
     at_load = model.flags.get("--quantization") in ("fp8", "bitsandbytes") and not model.quantization
     if at_load and model.lacks("weights"):
         return "One that is quantized already: in many releases, --quantization builds the 16-bit model first."
-    kinds = {4: "One with fewer parameters, as this has 4 bits already", 8: "One with 4 bits, or fewer parameters"}
-    kind = kinds.get(model.bits or 0, "A quantized one, or one with fewer parameters")
+    kind = "One with fewer bits or fewer parameters"
+    if model.bits == 4:
+        kind = "One with fewer parameters, as this has 4 bits already"
+    elif model.total and (named := model.named_weights) and named.likely * 4.5 / (model.bits or 16) > model.total.size:
+        kind = "One with fewer parameters, as this would not fit in 4 bits either"
     # What the card holds beside its context, the usual overhead and a cramped cache.
     room = 0.85 * model.total.size - shortage_of(model).neighbours - 2.5 * GIB if model.total else 0
     fits = min(room, 0.85 * model.weights.size) if model.weights and model.lacks("budget") else 0
     return f"{kind}: under {fits // GIB:.0f} GiB a GPU." if fits > GIB else f"{kind}."
 
 
+def _is_soldered(model: ForwardModel) -> bool:
+    return model.platform.unified and not model.platform.cpu
+
+
 def _cost_of_host_memory(model: ForwardModel) -> str:
-    soldered = model.platform.unified and not model.platform.cpu
-    return f"{'' if soldered else 'more RAM, '}less else running, or a higher limit on the container or job"
+    return f"{'' if _is_soldered(model) else 'more RAM, '}less else running, or a higher limit on the container or job"
 
 
 def _has_integer_weights(model: ForwardModel) -> bool:
@@ -175,15 +192,15 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         relieves={"calm": ANY},
         odds=0.95,
         price=Price.NOTHING,
+        heading="start again with the same flags, once the other process is steady or gone",
         cost="engines on this GPU start one at a time",
-        note="Start again with the same flags, once the other process is steady or gone.",
     ),
     Lever(
         flag="smaller-model",
         direction="set",
         kind="action",
         relieves={**_ON_THE_GPU, "host": ANY, "headroom": ANY},
-        when=lambda model: model.platform.unified if model.lacks("host") else not model.failed_as("kv_pressure"),
+        when=_weights_are_in_the_way,
         odds=lambda model: 0.5 if model.culprit == "transformers_fallback" else 0.9,
         price=_price_of_another_model,
         cost="some quality",
@@ -270,7 +287,7 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         flag="--cpu-offload-gb",
         direction="lower",
         relieves={"host": ("offload",)},
-        odds=0.5,
+        odds=0.6,
         price=Price.NOTHING,
         cost="more of the weights stay on the GPU",
     ),
@@ -279,7 +296,8 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         direction="set",
         kind="action",
         relieves={"host": ANY, "free": ANY},
-        when=lambda model: model.lacks("host") or model.platform.unified,
+        when=lambda model: model.lacks("host") or (model.platform.unified and not _has_neighbours(model)),
+        heading=lambda model: "free the memory that the GPU shares with the host" if _is_soldered(model) else None,
         odds=0.9,
         price=Price.HARDWARE - 0.2,
         cost=_cost_of_host_memory,

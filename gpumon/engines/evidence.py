@@ -1,16 +1,18 @@
 """All that is known around one launch, from the log, the samples, the files and the user."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpumon.command.command import Command
 from gpumon.decode.event import Event
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.oom import Oom
-from gpumon.model.cards import Card
+from gpumon.model.cards import Card, find_card
 from gpumon.run.launch import Launch
 from gpumon.schema import Origin, PhaseName, Site, Value
+
+_SPARKS_DIFFER = 0.025  # by firmware: 119.6 to 121.7 GiB
 
 
 class Figure(NamedTuple):
@@ -40,6 +42,12 @@ class Platform:
             return Platform(env=self.env, cpu=True)
         card = Card("host", self.host_total, unified=True)
         return Platform(card, Figure(self.host_total, "sampled"), self.host_in_use_at_start, env=self.env, cpu=True)
+
+    def of_size(self, total: int | None) -> "Platform":
+        """For a GPU known only by its size. No card with memory of its own comes near a GB10's."""
+        spark = find_card("GB10")
+        is_spark = self.card is None and total and spark and abs(total / spark.total - 1) < _SPARKS_DIFFER
+        return replace(self, card=spark) if is_spark else self
 
     @property
     def unified(self) -> bool:

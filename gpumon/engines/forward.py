@@ -22,7 +22,7 @@ from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
 from gpumon.run.pressure import Backlog
 from gpumon.schema import Cause, Entry, Site, Value
-from gpumon.units import GIB, size_text
+from gpumon.units import GIB, rounded, size_text
 
 Release = tuple[int, ...]
 End = Literal["floor", "low", "likely", "high"]  # of the range of the memory that is not measured
@@ -127,10 +127,20 @@ class ForwardModel:
         """The weights and the GPU's size are known or can be estimated, so a prediction is more than a guess."""
         return False
 
+    @property
+    def has_shortfall(self) -> bool:
+        """The log says how much the engine had for its cache."""
+        return False
+
     @cached_property
     def sized_by(self) -> str | None:
         """The flag that sets the cache's size, if there is an engine."""
         return None
+
+    @property
+    def ranks(self) -> int:
+        """That share one copy of the weights."""
+        return 1
 
     @property
     def request_limit(self) -> int | None:
@@ -210,22 +220,32 @@ class ForwardModel:
         """The checkpoint's own."""
         return self.on.shape.quantization if self.on.shape else None
 
+    @cached_property
+    def named_weights(self) -> Guess | None:
+        """On one GPU, by the model's name, where the number of GPUs is known."""
+        named = names.named_weights(self.name, self.flags.get("--quantization") or self.quantization)
+        return named.times(1 / self.ranks) if named and (self.complete or self.ranks > 1) else None
+
+    def too_large_by_name(self, room: float) -> str:
+        """A sentence, if the name leaves no doubt of it."""
+        named = None if self.weights or self.flags.get("--cpu-offload-gb") else self.named_weights
+        if named is None or named.likely - named.doubt / 2 < room:
+            return ""
+        each = " a GPU" if self.ranks > 1 else ""
+        return f"Going by the model's name, its weights take about {rounded(named.likely / GIB)} GiB{each}."
+
     def _at_end(self, estimate: Estimate) -> Guess:
         # At an end of the range, most of the doubt is spent already.
         return Guess(getattr(estimate, self.end), Guess.of(estimate).doubt / (1 if self.end == "likely" else 4))
-
-    def _named_weights(self, ranks: int) -> Guess | None:
-        named = names.named_weights(self.name, self.flags.get("--quantization") or self.quantization)
-        return named.times(1 / ranks) if named and (self.complete or ranks > 1) else None
 
     def _unknown_card(self, held: float) -> Guess:
         """For a card that is only known to hold so much."""
         return Guess.roughly(max(1.5 * held, _USUAL_CARD / 2) if held else _USUAL_CARD, 0.4)
 
-    def _guess_weights(self, estimate: Estimate | None, named: Guess | None, card: float) -> Guess:
+    def _guess_weights(self, estimate: Estimate | None, card: float) -> Guess:
         if self.weights:
             return Guess(self.weights.size)
-        known = self._at_end(estimate) if estimate else named
+        known = self._at_end(estimate) if estimate else self.named_weights
         oom = self.oom
         if self.failed("weights") and not self.failed_beside_weights:
             return (known or Guess(1.2 * card, 0.6 * card)).above(max(oom.held if oom else 0, 0.9 * card))
@@ -242,17 +262,18 @@ class ForwardModel:
         shortage = self.shortage
         assert shortage
         if shortage.oom is None:
-            return Check(shortage.resource, shortage.cause, freed.minus(Guess(shortage.asked or 0, margins.ROUNDING)))
+            short = Guess(shortage.asked or 0, margins.ROUNDING) if shrink else Guess(-card)
+            return Check(shortage.resource, shortage.cause, freed.minus(short))
         request = shortage.oom.request or (0.1 if shortage.site == "wake" else 0.01) * card
         # More may have been free than was asked for, but evidently not in one piece.
         free = min(shortage.oom.free or 0, request)
         serving = shortage.cause == "runtime_oom"
         share = margins.STILL_TO_COME_SERVING_SHARE if serving else margins.STILL_TO_COME_SHARE
-        to_come = max(margins.STILL_TO_COME, share * card, min(request / 2, 2 * share * card), due)
+        to_come = max(margins.STILL_TO_COME, share * card, min(request / 2, 2 * share * card))
         if shortage.culprit not in _ONE_PIECE:
             held = max(held, min(margins.COPIES_HELD * request, 2 * share * card))
         # Part of what is to come is not the culprit's.
-        to_come *= 0.25 + 0.75 * shrink
+        to_come = max(to_come, due if shrink else 0) * (0.25 + 0.75 * shrink)
         given_back = Guess.roughly((1 - shrink) * held, margins.SAVING_DOUBT)
         spare = freed.plus(given_back, Guess(free - shrink * request)).minus(Guess.roughly(to_come, 0.5))
         return Check(shortage.resource, shortage.cause, spare)
@@ -284,7 +305,13 @@ class ForwardModel:
 
     def _card_assumption(self, card: Guess, *, alone: bool) -> Iterator[str]:
         known = self.total and self.total.origin in ("logged", "sampled")
-        size = None if known else size_text(card.likely) if self.total else f"about {card.likely / GIB:.0f} GiB"
+        size = (
+            None
+            if known
+            else size_text(card.likely)
+            if self.total
+            else f"roughly {card.likely / GIB:.0f} GiB, as the log suggests"
+        )
         if card.is_vague:
             yield "this step is large enough on your GPU, whose size is unknown"
         elif size:

@@ -40,6 +40,7 @@ REQUEST_COUNTS = (
     1024,
     2048,
 )
+ROUND_COUNTS = tuple(1 << power for power in range(12))
 BATCH_SIZES = tuple(1 << power for power in range(9, 18))
 LENGTHS = (*range(16, 8192, 16), *range(8192, 65536, 128), *range(65536, 1 << 21, 1024))
 CACHE_SIZES = tuple(
@@ -105,6 +106,7 @@ class Lever(Generic[Model]):
     price_of_halving: float = 0.0  # or of doubling
     cost: str | Callable[[Model], str]
     vague_cost: str | None = None
+    heading: str | Callable[[Model], str | None] | None = None  # where the action's own name would mislead
     note: str | Callable[[Model], str | None] | None = None
     why_not: Callable[[Model], str | None] | None = None  # for a move that the log advises or the reader would guess
 

@@ -1,4 +1,4 @@
-"""What a model's name gives away, for a log that comes without its files. It ranks fixes, and is never reported."""
+"""What a model's name gives away, for a log that comes without its files. A report says when it goes by that."""
 
 import re
 

@@ -63,10 +63,10 @@ def levers_of(name: str) -> Sequence[Lever[Any]]:
 
 def capacity_finding(tokens: int, context: int | None, concurrency: float | None, limit: int | None) -> Finding:
     summary = f"The cache holds {tokens:,} tokens"
-    if context:
-        at_once = concurrency or tokens / context
-        longest = context if at_once >= 1 else tokens
-        at_once = min(at_once, limit or at_once)
-        fit = f"{int(at_once):,} of that length can run" if at_once >= 2 else "one of that length can run"
-        summary += f". A request may have {longest:,} tokens, and {fit} at once"
+    if context and (at_once := concurrency or tokens / context) >= 1:
+        # Windows and state take no more as a request grows, which the count of tokens does not show.
+        by_engine = "by the engine's count " if at_once > 1.2 * tokens / context else ""
+        running = int(min(at_once, limit or at_once))
+        fit = f"{by_engine}{running:,}" if running > 1 else "one"
+        summary += f". A request may have {context:,} tokens, and {fit} of that length can run at once"
     return Finding("capacity", f"{summary}.")

@@ -50,6 +50,11 @@ class Shortage:
     def culprit(self) -> Site | None:
         return self.suspect or self.site
 
+    @property
+    def is_usual_suspect(self) -> bool:
+        """Nothing but the phase points to the culprit."""
+        return self.site is None and self.suspect in (None, "forward", "sampler", "graphs", "compiler", "encoder")
+
 
 @dataclass(frozen=True)
 class Load:

@@ -8,6 +8,7 @@ from gpumon.run.run import Run
 from gpumon.schema import Report
 
 _LONGEST_QUOTE = 420  # enough for every figure in torch's out-of-memory message
+_OPENING = 20  # characters
 _COMPARED = 60  # characters; a message may go on over the next lines
 
 
@@ -17,8 +18,10 @@ def evidence(report: Report, run: Run | None) -> Iterator[Block]:
     by_file: dict[str, list[tuple[int | None, str]]] = {}
     for line in quotes:
         file = line.source if _is_one_of_several_files(line) else ""
-        by_file.setdefault(file, []).append((line.number, _shortened(line.text)))
-    if diagnosis.error and not any(diagnosis.error[:_COMPARED] in line.text for line in quotes):
+        by_file.setdefault(file, []).append((line.number, _shortened(_completed(line.text, diagnosis.error))))
+    if diagnosis.error and not any(
+        diagnosis.error[:_COMPARED] in _completed(line.text, diagnosis.error) for line in quotes
+    ):
         by_file.setdefault("", []).append((None, _shortened(diagnosis.error)))
     for file, lines in by_file.items():
         yield Excerpt(lines, file)
@@ -37,6 +40,12 @@ def _quotes(report: Report, run: Run) -> list[Line]:
     found = {line.number for line in sure}
     others = {line.number: line for line in candidates if not _is_one_of_several_files(line)}
     return sorted([*sure, *(line for at, line in others.items() if at not in found)], key=lambda line: line.number)
+
+
+def _completed(text: str, error: str | None) -> str:
+    """With the rest of the error, if this line ends in its beginning."""
+    at = text.find(error[:_OPENING]) if error else -1
+    return text[:at] + error if error and at >= 0 and error.startswith(text[at:].rstrip()) else text
 
 
 def _is_one_of_several_files(line: Line) -> bool:

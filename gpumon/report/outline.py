@@ -1,7 +1,7 @@
 """A report as a document: what every format for people says, and in which order."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from gpumon.report import words
 from gpumon.report.document import (
@@ -23,11 +23,15 @@ from gpumon.report.palette import ITEM_COLORS
 from gpumon.report.plan_outline import plan_sections
 from gpumon.report.totals import has_proportions, ledger_sizes, overflow_gib, stacked
 from gpumon.run.run import Run
-from gpumon.schema import EarlierLaunch, Finding, Fix, Phase, Report
+from gpumon.schema import EarlierLaunch, Finding, Fix, Phase, PhaseName, Report
 
 _MOST_PHASES = 16
 _MOST_PROCESSES = 12
 
+_FOLLOWED_BY: dict[PhaseName, tuple[PhaseName, ...]] = {
+    "start": ("weights", "shutdown"),
+    "weights": ("draft", "profile", "compile", "kv_cache", "shutdown"),
+}
 _TONES: dict[str, Tone] = {
     "serving": "good",
     "failed": "bad",
@@ -40,7 +44,9 @@ _TONES: dict[str, Tone] = {
 
 def outline(report: Report, run: Run | None = None) -> list[Block]:
     """With the run, evidence is quoted and not only numbered, and the run's notices are told."""
-    memory = Section("Memory per GPU", _ledger(report) + ledger_remarks(report), aside=words.limits_text(report))
+    memory = Section(
+        words.memory_title(report), _ledger(report) + ledger_remarks(report), aside=words.limits_text(report)
+    )
     if report.plan:
         return [*opening(report, run, memory), *answer(report, run)]
     return [*opening(report), phases(report), memory, *answer(report, run)]
@@ -55,7 +61,7 @@ def opening(report: Report, run: Run | None = None, memory: Section | None = Non
 
 
 def phases(report: Report) -> Section:
-    steps = [words.phase_text(phase) for phase in report.phases if not _is_a_moment(phase, report)]
+    steps = list(_steps([phase for phase in report.phases if not _is_a_moment(phase, report)]))
     if len(steps) > _MOST_PHASES:
         steps[_MOST_PHASES - 4 : -3] = [f"({len(steps) - _MOST_PHASES + 1} more)"]
     # All that a fragment of a log shows is the phase that it failed in, and the title says that.
@@ -63,14 +69,29 @@ def phases(report: Report) -> Section:
     return Section("Phases", [Steps(steps)] if steps and not told else [])
 
 
+def _steps(phases: Sequence[Phase]) -> Iterator[str]:
+    """Where a paste leaves out a phase that every start has, the time up to the next line is nobody's."""
+    for phase, following in zip_longest(phases, phases[1:]):
+        if following and following.name not in _FOLLOWED_BY.get(phase.name, (following.name,)):
+            yield from (words.PHASE_LABELS[phase.name], "…")
+        else:
+            yield words.phase_text(phase)
+
+
 def ledger_remarks(report: Report) -> list[Block]:
     remarks: list[Block] = []
     if excess := overflow_gib(report):
         remarks.append(Paragraph(f"That is {words.gib_text(excess)} more than the GPU has.", "bad"))
+    if (
+        report.diagnosis.phase == "weights"
+        and ("weights", "derived") in ((e.item, e.origin) for e in report.ledger)
+        and not report.plan
+    ):
+        remarks.append(Paragraph("The weights are those that had loaded by then.", "muted"))
     if logged := _figures(report):
         remarks.append(Paragraph(words.sentence("; ".join(logged)), "muted"))
     if report.tightest and (rank := words.rank_text(report.tightest)):
-        remarks.append(Paragraph(f"Tightest: {rank}."))
+        remarks.append(Paragraph(f"It ran out on {rank}." if report.tightest.ran_out else f"Tightest: {rank}."))
     return remarks
 
 
@@ -107,7 +128,7 @@ def _figures(report: Report) -> list[str]:
         ("one full-length request needs {}", facts.kv_needed_gib, None),
         ("graphs take {}", facts.graphs_gib, booked.get("graphs")),
         ("the GPU has {}", facts.gpu_total_gib, report.capacity_gib),
-        ("{} was free at the start", facts.free_at_start_gib, None),
+        ("{} was free at the start", facts.free_at_start_gib, report.capacity_gib),
         ("the allocation that failed was {}", facts.oom_request_gib, None),
     )
     tokens = [] if facts.kv_tokens is None else [f"the cache holds {facts.kv_tokens:,} tokens"]

@@ -106,6 +106,7 @@ _UNBREAKABLE = re.compile(r"(?:--\S+ (?=\d))?\S+(?: (?:[KMG]iB|s|min)\b\S*| (?:â
 _ACTIONS = {
     "free-gpu": "free the GPU",
     "smaller-model": "use a smaller checkpoint",
+    "smaller-media": "send fewer or smaller images and videos",
     "more-gpu-memory": "use more GPU memory",
     "more-host-memory": "give it more host memory",
     "more-shm": "enlarge /dev/shm",
@@ -123,7 +124,8 @@ def status_text(report: Report) -> str:
         return f"{status} while {step}"
     if report.outcome == "failed" and report.diagnosis.phase:
         likely = ", most likely" if report.diagnosis.phase_is_guess else ""
-        return f"{status}{likely} while {PHASE_ACTIVITIES[report.diagnosis.phase]}"
+        activity = "waking" if report.diagnosis.phase == "sleep" and report.diagnosis.site and not likely else None
+        return f"{status}{likely} while {activity or PHASE_ACTIVITIES[report.diagnosis.phase]}"
     if report.outcome == "starting" and latest and latest != "start":
         return f"{status}: {PHASE_ACTIVITIES[latest]}"
     if report.outcome == "starting" and report.trainer:
@@ -219,7 +221,7 @@ def changes_text(changes: Iterable[Change]) -> str:
 def fix_text(fix: Fix) -> str:
     """Its changes in the order in which they are to be made: a neighbour's come first."""
     if fix.neighbour is None:
-        return changes_text(fix.changes)
+        return fix.heading or changes_text(fix.changes)
     own = f"; then {changes_text(fix.changes)} here" if fix.changes else ""
     first = (
         f"restart pid {fix.neighbour.pid}" if fix.neighbour.pid else "start the other engine"
@@ -264,10 +266,15 @@ def origin_text(entry: Entry) -> str:
     return entry.origin + (f", line {entry.line}" if entry.line else "")
 
 
+def memory_title(report: Report) -> str:
+    return "Host memory" if report.on_cpu else "Memory per GPU"
+
+
 def limits_text(report: Report) -> str:
     """`capacity 79.18 GiB, budget 71.26 GiB`, as far as they are known."""
     measured = report.facts.gpu_total_gib or report.gpus
-    limits = {"capacity" if measured else "capacity about": report.capacity_gib, "budget": report.budget_gib}
+    unmeasured = "free at the start" if report.capacity_gib == report.facts.free_at_start_gib else "capacity about"
+    limits = {"capacity" if measured else unmeasured: report.capacity_gib, "budget": report.budget_gib}
     return ", ".join(f"{name} {gib_text(size)}" for name, size in limits.items() if size is not None)
 
 

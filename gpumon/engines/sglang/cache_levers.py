@@ -57,6 +57,11 @@ def _scale_note(model: SglangModel) -> str | None:
     return f"The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else None
 
 
+def _above_stated_minimum(model: SglangModel) -> list[Value]:
+    least = ((model.refused_with("floor") or 1) + 0.02) / model.settings.scale
+    return [fraction for fraction in FRACTIONS if least < fraction <= _highest_fraction(model)]
+
+
 def _why_not_higher(model: SglangModel) -> str | None:
     start = model.own_start
     if model.lacks("load", "cache") and model.is_capped:
@@ -125,7 +130,7 @@ _FEWER = Lever[SglangModel](
     along=pin_fraction,
     price=Price.CONCURRENCY,
     price_of_halving=0.05,
-    cost="at most {new:,} requests run at once, not {old:,}",
+    cost="concurrency is at most {new:,}, not {old:,}",
     vague_cost="fewer requests at once",
     why_not=_why_not_fewer,
 )
@@ -160,8 +165,21 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
     ),
     Lever[SglangModel](
         flag=FRACTION,
+        direction="raise",
+        relieves={"budget": ANY},
+        values=_above_stated_minimum,
+        when=lambda model: model.left is None and _above_stated_minimum(model),
+        sizes_cache=True,
+        odds=0.5,
+        price=Price.HEADROOM,
+        cost="less room for graphs and activations",
+        note="The engine's minimum leaves no pool, and may itself be 0.02 too low.",
+    ),
+    Lever[SglangModel](
+        flag=FRACTION,
         direction="lower",
         relieves={"headroom": ANY},
+        when=lambda model: not (model.culprit == "draft" and model.loads_target_twice),
         values=FRACTIONS,
         sizes_cache=True,
         price=Price.HEADROOM,

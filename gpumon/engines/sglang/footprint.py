@@ -92,7 +92,8 @@ class Footprint:
             case "graphs":
                 return decode_graphs()
             case "prefill_graphs":
-                return float(all(bool(flags.get(flag)) == bool(self.flags.get(flag)) for flag in NO_PREFILL_GRAPHS))
+                kept = all(bool(flags.get(flag)) == bool(self.flags.get(flag)) for flag in NO_PREFILL_GRAPHS)
+                return math.sqrt(share(CHUNK)) if kept else 0.0  # the largest is one chunk, and the others stay
             case "workspace" | "request_table":
                 return share(CONTEXT)
             case "sampler":

@@ -16,7 +16,7 @@ from gpumon.engines.sglang.settings import CONTEXT, FRACTION, REQUESTS, SLOTS, S
 from gpumon.engines.sglang.startup import SglangStartup, Start
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
-from gpumon.units import size_text
+from gpumon.units import rounded, size_text
 
 _LEAST_TOKENS = 2048  # a pool that is worth starting with
 _SLOT_DOUBT = 0.25  # of a slot's size, where it is guessed
@@ -87,6 +87,7 @@ class SglangModel(SglangStartup):
             held = max(oom.graphs, self.graphs_so_far, own.held.graphs.likely / 2)
             due = held / 2
         elif oom and self.culprit == "draft":
+            held = max((self.free_for_draft or 0) - (oom.free or 0), 0)
             due = max(own.held.draft_peak.likely, self.free_for_draft or 0) / 2
         elif oom and self.culprit == "request_table":
             held, due = max(oom.held - self.own_weights.likely - own.pools.kv, 0), own.pools.kv / 2
@@ -148,7 +149,7 @@ class SglangModel(SglangStartup):
         start = self.run(changed)
         assumptions = (*([] if self._draft_starved else self._assumptions()), *self._assumed_of_flags(changed, start))
         guessed = not (self.has_figures and (self.weights or self.weights_estimate)) or (self.hybrid and not self.slot)
-        if guessed or self.unlogged > margins.ROUNDING:
+        if guessed or self.overflowed or self.unlogged > margins.ROUNDING:
             return Prediction(assumptions=assumptions)
         tokens = (start.pools.tokens or 0) if self.cell else None
         context, running = count(start.flags, CONTEXT), start.pools.running
@@ -176,11 +177,13 @@ class SglangModel(SglangStartup):
             yield "the pools can spare that much"
         elif self.left is None and FRACTION in changed and not self.start:
             yield from self._card_assumption(self.card, alone=True)
-        if self.hybrid and not self.slot and self.lacks("state", "budget") and self.slots is None:
+        if self.hybrid and not self.slot and self.lacks("state", "budget") and self.slots is None and self.left:
             yield f"a state slot takes about {size_text(own.held.slot)}"
-        if held.weights_saved.doubt > margins.ROUNDING and not (self.oom or self.culprit == "adapters"):
+        if held.weights_saved.doubt > margins.ROUNDING and not (
+            self.oom or self.overflowed or self.culprit == "adapters"
+        ):
             yield f"each GPU then holds about {size_text(held.weights_saved.likely)} less"
-        if self.unlogged > margins.ROUNDING or (self.culprit == "adapters" and not self.oom):
+        if self.overflowed or self.unlogged > margins.ROUNDING or (self.culprit == "adapters" and not self.oom):
             yield "this frees enough, as the log does not show how much is short"
         if start.spare < own.spare - margins.ROUNDING and (held.graphs.doubt or self.has_cache):
             left = size_text(start.spare + held.graphs.likely) if self.has_figures else "what is left"
@@ -212,7 +215,7 @@ class SglangModel(SglangStartup):
 def _unmet(flags: Flags, tokens: int | None, context: int | None, running: int | None) -> dict[str, str]:
     unmet = {}
     if tokens and context and tokens < context:
-        unmet[CONTEXT] = f"requests of over {tokens:,} tokens are refused"
+        unmet[CONTEXT] = f"requests of over about {rounded(tokens)} tokens are refused"
     if running and running < (asked := requests_asked(flags)):
         unmet[REQUESTS] = f"only {running} of {asked} requests run at once"
     return unmet

@@ -28,16 +28,13 @@ from gpumon.engines.sglang.settings import (
     TENSOR_PARALLEL,
 )
 from gpumon.schema import Value
-from gpumon.units import GIB, MIB
-
-_LARGER_THAN_ANY_DRAFT = 20 * GIB
+from gpumon.units import MIB
 
 
-def _has_no_draft(model: SglangModel) -> bool:
-    """With no draft path and no draft head, the whole target loads a second time."""
-    shape = model.on.shape
-    implicit = model.flags.get(SPECULATION) and not model.flags.get(DRAFT_PATH) and not (shape and shape.has_draft_head)
-    return bool(implicit and (model.free_for_draft or 0) > _LARGER_THAN_ANY_DRAFT)
+def _can_skip_balance_check(model: SglangModel) -> bool:
+    """The switch came with the figures in the error, in 0.4.6, and had another name up to 0.5.9."""
+    unbalanced = model.refusal is not None and model.refusal.name == "unbalanced"
+    return unbalanced and (model.since(0, 5, 10) or model.refused_with("poorest") is not None)
 
 
 def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
@@ -49,6 +46,12 @@ def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
         new = int(0.9 * old * shortage.available / shortage.asked / unit) * unit
         return [round(new, 1)] if new > 1 else []
 
+    def share_that_fits(model: SglangModel) -> str | None:
+        shortage = shortage_of(model)
+        if fitting(model) or not (shortage.asked and shortage.available):
+            return None
+        return f"To less than {shortage.available / shortage.asked:.0%} of its value."
+
     return Lever(
         flag=flag,
         direction="lower",
@@ -58,6 +61,7 @@ def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
         odds=0.8,
         price=Price.NOTHING,
         cost="a smaller cache in host memory",
+        note=share_that_fits,
     )
 
 
@@ -111,7 +115,7 @@ LEVERS: tuple[Lever[Any], ...] = (
     Lever[SglangModel](
         flag=CHUNK,
         direction="lower",
-        relieves={"headroom": PREFILL_SITES, "peak": PREFILL_SITES},
+        relieves=dict.fromkeys(("headroom", "peak"), (*PREFILL_SITES, "prefill_graphs")),
         when=lambda model: not model.only_decodes,
         values=BATCH_SIZES,
         floor=lambda model: 1024 * attention_replicas(model.flags),
@@ -122,6 +126,17 @@ LEVERS: tuple[Lever[Any], ...] = (
     ),
     _SMALLER_GRAPHS,
     replace(_SMALLER_GRAPHS, flag="--cuda-graph-max-bs-decode", since=RENAMED, until=LATEST),
+    Lever[SglangModel](
+        flag="--cuda-graph-bs",
+        direction="set",
+        relieves={"headroom": ("graphs",), "peak": ("graphs",)},
+        when=lambda model: model.flags.get("--cuda-graph-bs"),
+        odds=0.6,
+        price=Price.CONCURRENCY,
+        cost="large batches decode more slowly",
+        heading="give --cuda-graph-bs fewer and smaller sizes",
+        note="Beside this list, --cuda-graph-max-bs is ignored.",
+    ),
     _NO_PREFILL_GRAPHS,
     replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=RENAMED, until=LATEST),
     replace(
@@ -161,7 +176,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         flag=DRAFT_PATH,
         direction="set",
         relieves={"weights": ("draft",), "headroom": ("draft",)},
-        when=_has_no_draft,
+        when=lambda model: model.loads_target_twice,
         odds=0.95,
         price=0,
         cost="a draft checkpoint trained for this model",
@@ -196,15 +211,35 @@ LEVERS: tuple[Lever[Any], ...] = (
         direction="set",
         kind="env",
         relieves={"balance": ANY, "headroom": ("draft",)},
-        since=(0, 5, 10),
-        when=lambda model: model.refusal and model.refusal.name == "unbalanced",
+        when=_can_skip_balance_check,
         values=("0",),
+        along=lambda model, value: {} if model.since(0, 5, 10) else {"SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK": "1"},
         odds=lambda model: 0.8 if model.unequal_cards or model.lacks("headroom") else 0.3,
         price=Price.PREFILL_SPEED,
         cost="every GPU is used only as far as the fullest",
     ),
     replace(_MEDIA_ON_CPU, when=lambda model: not model.since(1, 0)),
     replace(_MEDIA_ON_CPU, flag="--image-processor-backend", values=("pil",), since=(1, 0)),
+    Lever[SglangModel](
+        flag="--mm-attention-backend",
+        direction="set",
+        relieves={"headroom": ("encoder",), "peak": ("encoder",)},
+        when=lambda model: model.in_vision_attention and model.flags.get("--mm-attention-backend") in (None, "sdpa"),
+        values=("triton_attn",),
+        odds=0.75,
+        price=Price.NOTHING,
+        cost="none to speak of",
+        note="The default on many GPUs, sdpa, builds a table whose size is the square of the number of patches.",
+    ),
+    Lever[SglangModel](
+        flag="smaller-media",
+        direction="set",
+        kind="action",
+        relieves={"headroom": ("encoder",), "peak": ("encoder",)},
+        odds=0.85,
+        price=Price.MEDIA + Price.NO_VALUE,
+        cost="less detail",
+    ),
     Lever[SglangModel](
         flag="--moe-runner-backend",
         direction="set",

@@ -19,6 +19,7 @@ from gpumon.engines.sglang.settings import (
     BEAR_ON_MEMORY,
     CONTEXT,
     DRAFT_TOKENS,
+    FRACTION,
     SPECULATION,
     TOKENS,
     Settings,
@@ -46,13 +47,14 @@ def read(evidence: Evidence) -> Reading:
         model = replace(model, settings=replace(settings, era=Era.V0_5_10))
     tightest = min(ranks, key=_least_free, default=None)
     facts = Facts(
-        weights_gib=gib_of(model.weights),
+        weights_gib=gib_of(model.weights) if model.weights and model.weights.origin == "logged" else None,
         kv_tokens=tokens,
         graphs_gib=gib_of(model.graphs),
         gpu_total_gib=gib_of(logged_total),
         free_at_start_gib=gib_of(model.start) if model.start and model.start.origin == "logged" else None,
         oom_request_gib=gib(evidence.oom.request) if evidence.oom and evidence.oom.request else None,
     )
+    guessed = FRACTION in settings.guessed and launch.events
     capacity = size_of(model.total or model.start)
     share = (settings.fraction or 0) * settings.scale
     backed_later = _sized_after_capture(evidence, ranks)
@@ -65,7 +67,7 @@ def read(evidence: Evidence) -> Reading:
         facts=facts,
         ledger=logged_ledger(evidence, model, tightest, backed_later=backed_later) if tightest else (),
         capacity=capacity,
-        budget=int(model.start.size * share) if model.start and share > 0 else None,
+        budget=int(model.start.size * share) if model.start and share > 0 and not guessed else None,
         levels=_levels(tightest, capacity) if tightest and capacity else (),
         rank_figures=tuple(rank.readings[-1] for rank in sorted(ranks, key=_least_free) if rank.readings),
         refusal=read_refusal(evidence, model),
@@ -121,6 +123,8 @@ def _model(
     start, weights, left = least(_firsts(ranks, "weights_begin"), "free"), most(loaded, "size"), least(loaded, "free")
     if start is None and weights and left:
         start = derived(left.size + weights.size)
+    if weights is None and start and left and start.size > left.size:  # the earliest releases do not say
+        weights = derived(start.size - left.size)
     if drafted and not settings.draft_loads_last:
         left = least(drafted, "free")
     if start and left and (floor := launch.value("no_budget", "floor")):
@@ -142,7 +146,7 @@ def _model(
     before_graphs = launch.value("graphs_begin", "free") if evidence.phase == "graphs" else None
     oom = evidence.oom
     return SglangModel(
-        platform=platform,
+        platform=platform.of_size(size_of(total)),
         on=on,
         name=name,
         flags={**flags, **({CONTEXT: context} if context else {})},
@@ -172,6 +176,7 @@ def _model(
         free_for_draft=size_of(least(_firsts(ranks, "weights_begin", draft=True), "free")),
         only_decodes=flags.get("--disaggregation-mode") == "decode"
         or evidence.mentions("disagg_decode|disaggregation/decode"),
+        in_vision_attention=any("/attention/vision.py" in frame for frame in evidence.clues[-1:]),
         unequal_cards=_has_unequal_cards(evidence),
     )
 
@@ -230,13 +235,17 @@ def _suspect(evidence: Evidence, model: SglangModel) -> Site | None:
     if oom and oom.total and takes_media and oom.neighbours > _MEDIA_PROCESS * oom.total:
         return "media"
     if evidence.phase == "graphs":
-        by_tokens = any("num" in event.message[:20] for event in launch.named("graphs_progress")[-1:])
+        by_tokens = any(
+            "num" in event.message.partition("avail_mem")[0] for event in launch.named("graphs_progress")[-1:]
+        )
         return "prefill_graphs" if "prefill" in graph or "piecewise" in graph or by_tokens else "graphs"
     if evidence.phase == "serving" and evidence.mentions(r"logits_processor\.py") and oom and (oom.request or 0) > GIB:
         return "prompt_logprobs"
     long_context = (count(model.flags, CONTEXT) or 0) > _LONG_CONTEXT
     if evidence.phase == "kv_cache" and oom and model.has_figures and CONTEXT not in model.flags:
         long_context = oom.held > model.own_weights.likely + model.own_budget.likely + _LARGE_TABLE
+    if evidence.phase == "warmup" and launch.saw("listening"):
+        return None  # the server's own request has a handful of tokens
     if evidence.phase in ("kv_cache", "warmup") and long_context:
         return "request_table" if evidence.phase == "kv_cache" else "workspace"
     return "forward" if evidence.phase in ("warmup", "serving") else None
@@ -255,7 +264,8 @@ def _cell(evidence: Evidence, settings: Settings, ranks: list[Rank], tokens: int
     sized_for = size_of(most(evidence.launch.named("kv_pool"), "tokens")) or tokens
     if pool and sized_for and (pool.size >= _PRECISE_ENOUGH or (evidence.on.shape is None and pool.size)):
         return max(pool.size // sized_for, 1)
-    return cell_bytes(evidence.on.shape, settings.flags, settings.era) if evidence.on.shape else None
+    era = Era.V1_0 if evidence.launch.saw("window_pools") else settings.era  # in which any model may have such a pool
+    return cell_bytes(evidence.on.shape, settings.flags, era) if evidence.on.shape else None
 
 
 def _logged_slot(evidence: Evidence) -> int | None:

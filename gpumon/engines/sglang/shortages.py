@@ -78,7 +78,9 @@ def _no_pool(model: SglangModel) -> str:
             f"a fraction of {fraction}{scaled} gives it {size_text(gives)} of the {size_text(model.basis.likely)} free"
         )
         if needs >= model.basis.likely - ROUNDING:
-            return f"The weights take all of the {size_text(model.basis.likely)} that is free, so no pool fits."
+            return (
+                f"The weights take all of the {size_text(model.basis.likely)} that is free, or more, so no pool fits."
+            )
         return f"Even with no pool the engine needs {size_text(needs)}, and {has}.{adapters}"
     if (rest := model.refused_with("rest")) is not None and rest < 0:
         return f"The weights overrun the budget by about {size_text(-rest)}, before any state or pool is reserved."

@@ -24,6 +24,7 @@ from gpumon.engines.sglang.pools import Pools, requests_asked, size_pools, slots
 from gpumon.engines.sglang.settings import (
     ADAPTER_SLOTS,
     CHUNK,
+    DRAFT_PATH,
     FRACTION,
     NO_OVERLAP,
     REQUESTS,
@@ -45,6 +46,7 @@ _WORKSPACES = GIB // 10  # cuBLAS and attention, fitted from one H100 run
 _USUAL: dict[str, Value] = {CHUNK: 8192, TENSOR_PARALLEL: 1, STATE_RATIO: 0.9, WINDOW_RATIO: 0.8}
 _SPECULATIVE: Flags = {SPECULATION: "EAGLE", REQUESTS: SPECULATIVE_REQUESTS}
 _USUAL_FRACTION = 0.85
+_LARGER_THAN_ANY_DRAFT = 20 * GIB
 _USUAL_SLOT = 0.12 * GIB
 _USUAL_WEIGHTS = 54 * GIB  # a GPU; it stands for a card of 80 GB
 
@@ -80,6 +82,7 @@ class SglangStartup(ForwardModel):
     running: int | None = None  # the most requests at once
     refusal: Event | None = None
     unequal_cards: bool = False
+    in_vision_attention: bool = False  # where an allocation failed
     only_decodes: bool = False  # another server prefills for it
 
     @cached_property
@@ -116,8 +119,17 @@ class SglangStartup(ForwardModel):
         """The weights did load, so a large overrun shows a low fraction."""
         if self.left is not None and self.failed("budget"):
             return max(min(_USUAL_FRACTION, round(0.98 - self.left / self.basis.likely, 2)), 0.05)
+        if self._evident_fraction:
+            return self._evident_fraction
         overrun = -min(self.refused_with("rest") or 0, 0) / self.basis.likely
         return max(round(_USUAL_FRACTION - 2 * overrun, 2), 0.05)
+
+    @property
+    def _evident_fraction(self) -> float | None:
+        """Where more was counted as free than the GPU has, the budget that fits is at most what torch had got."""
+        oom = self.oom if self.failed_as("kv_allocation_oom") else None
+        overcounted = oom and oom.held and oom.total and self.start and self.start.size > oom.total
+        return round(oom.held / self.start.size, 2) if oom and self.start and overcounted else None
 
     def present(self, flag: str) -> float:
         pools = self.own_start.pools
@@ -127,6 +139,10 @@ class SglangStartup(ForwardModel):
     def knows(self, flag: str) -> bool:
         if flag == REQUESTS and self.has_cache and self.failed("load", "state", "windows"):
             return self.backlog is not None
+        if flag == FRACTION and self.failed("cache") and not (self.cell or self.left):
+            return False  # what a step of it adds in tokens
+        if flag == FRACTION and self._evident_fraction:
+            return True
         if flag == TOKENS:
             return flag in self.flags or bool(self.tokens or (self.left and self.cell))
         by_default = flag in (STATE_RATIO, *ADAPTER_SLOTS) and (self.complete or self.slots is not None)
@@ -136,7 +152,9 @@ class SglangStartup(ForwardModel):
     def card(self) -> Guess:
         if self.total or self.start:
             return Guess(size_of(self.total) or size_of(self.start) or 0)
-        return self._unknown_card(size_of(self.weights) or (self._named.likely if self._named else _USUAL_WEIGHTS))
+        return self._unknown_card(
+            size_of(self.weights) or (self.named_weights.likely if self.named_weights else _USUAL_WEIGHTS)
+        )
 
     @cached_property
     def basis(self) -> Guess:
@@ -151,18 +169,29 @@ class SglangStartup(ForwardModel):
     def weights_estimate(self) -> estimate.Estimate | None:
         return estimates.weights(self.on, self.working)
 
-    @cached_property
-    def _named(self) -> Guess | None:
-        return self._named_weights(ranks_of(self.flags))
+    @property
+    def ranks(self) -> int:
+        return ranks_of(self.flags)
+
+    @property
+    def overflowed(self) -> bool:
+        """Nothing was free after the weights, so their logged size is only a floor: Windows keeps the rest in RAM."""
+        return self.left == 0
 
     @cached_property
     def own_weights(self) -> Guess:
-        return self._guess_weights(self.weights_estimate, self._named, self.basis.likely)
+        if self.weights and self.overflowed:
+            return Guess.roughly(1.5 * self.weights.size, 0.3).above(self.weights.size)
+        return self._guess_weights(self.weights_estimate, self.basis.likely)
 
     @property
     def has_figures(self) -> bool:
         known = self.left is not None or (self.total and self.weights_estimate)
         return self.settings.fraction is not None and bool(known)
+
+    @property
+    def has_shortfall(self) -> bool:
+        return self.refused_with("rest") is not None
 
     @cached_property
     def footprint(self) -> Footprint:
@@ -190,7 +219,8 @@ class SglangStartup(ForwardModel):
             return budget
         least = self._budget_for(lambda pools: pools.viable)
         if refused and budget.likely >= least:
-            return Guess(least, 0.03 * self.basis.likely).below(least)
+            # The more that was taken unseen, the less it says that the rest would have sufficed.
+            return Guess(least, max(0.03 * self.basis.likely, (budget.likely - least) / 2)).below(least)
         if refused:
             return self._logged_budget or budget.below(least)
         return budget.above(least + 0.02 * self.basis.likely) if self.has_cache else budget
@@ -206,13 +236,15 @@ class SglangStartup(ForwardModel):
     def _logged_budget(self) -> Guess | None:
         """Many lines give it away, if the memory left after the weights is not in the paste."""
         slots, tokens = self.slots, self.tokens
+        if self.overflowed:
+            return None
         if self.left is not None:
             return Guess(self.left - self._slack(self.working), 2 * margins.ROUNDING)
         if (rest := self.refused_with("rest")) is not None:
             return Guess(rest, margins.ROUNDING)
         if (floor := self.refused_with("floor")) is not None:
             # The engine's minimum is known to be up to 0.02 too low.
-            share = Guess(self.number(FRACTION) * self.settings.scale - floor - 0.009, 0.008)
+            share = Guess(self.number(FRACTION) * self.settings.scale - floor - 0.014, 0.008)
             return share.times(self.basis.likely)
         if slots is not None and not count(self.flags, SLOTS):
             return Guess(self._budget_for(lambda pools: pools.slots >= slots) + self.footprint.slot / 2)
@@ -231,6 +263,14 @@ class SglangStartup(ForwardModel):
             return suffices(self._pools(self.working, budget, self.footprint.cell, self.footprint.slot))
 
         return MIB * bisect_left(range(0, 1 << 42, MIB), True, key=is_enough)
+
+    @property
+    def loads_target_twice(self) -> bool:
+        """With no draft path and no draft head, the whole target loads again as its own draft."""
+        has_draft = self.flags.get(DRAFT_PATH) or (self.on.shape and self.on.shape.has_draft_head)
+        return bool(
+            self.flags.get(SPECULATION) and not has_draft and (self.free_for_draft or 0) > _LARGER_THAN_ANY_DRAFT
+        )
 
     @cached_property
     def own_start(self) -> Start:

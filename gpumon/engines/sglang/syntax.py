@@ -38,7 +38,8 @@ SYNTAX = Syntax(
         text="""
             --attention-backend --config --cuda-graph-backend-decode --cuda-graph-backend-prefill --device
             --download-dir --dtype --host --image-processor-backend --kt-weight-path --kv-cache-dtype --load-format
-            --mamba-radix-cache-strategy --mamba-scheduler-strategy --mamba-ssm-dtype --mm-feature-transport
+            --mamba-radix-cache-strategy --mamba-scheduler-strategy --mamba-ssm-dtype --mm-attention-backend
+            --mm-feature-transport
             --model-path --moe-a2a-backend --moe-runner-backend --quantization --revision --served-model-name
             --speculative-algorithm --speculative-draft-model-path --tokenizer-path
         """,

@@ -54,6 +54,8 @@ def _why_not_higher(model: VllmModel) -> str | None:
         measured = model.total and model.total.origin != "assumed"
         by = f"{size_text(-left)} " if measured else ""
         return f"Even all of the GPU is {by}too little{' for this context' if need else ''}."
+    if left <= 0:
+        return "Even all of the GPU is most likely too little."
     return (
         "By itself it would leave next to nothing for graphs and warm-up." if left < 0.025 * model.card.likely else None
     )
@@ -76,9 +78,9 @@ def _why_not_shorter(model: VllmModel) -> str | None:
         model.lacks("headroom")
         and model.settings.chunked
         and model.since(0, 8)
-        and model.culprit not in ("workspace", "indexer")
+        and model.culprit not in ("workspace", "indexer", "wake")
     )
-    return "It frees nothing: the cache takes the same at any length." if frees_nothing else None
+    return "Alone it frees nothing: the cache takes the same at any length." if frees_nothing else None
 
 
 def _batch_follows(model: VllmModel, length: Value) -> Flags:

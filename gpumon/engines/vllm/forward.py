@@ -173,8 +173,11 @@ class VllmModel(VllmStartup):
     def predict(self, changed: Flags) -> Prediction:
         flags, saving = {**self.working, **changed}, self.saving(changed)
         growth = self._growth(flags, saving)
-        known = (self.available or self.has_figures) and not (UTILIZATION in changed and self.card.is_vague)
-        cache = int(self.own_cache.likely + growth.likely) if known else None
+        size = self.own_cache.plus(growth)
+        known = self.has_figures or (
+            self.available and not (size.is_vague or self.failed("free")) and (self.total or UTILIZATION not in changed)
+        )
+        cache = int(size.likely) if known else None
         prediction = Prediction(
             ledger=predicted_ledger(self, cache, saving),
             assumptions=(*self._assumptions(), *self._assumed_of_flags(changed, growth, saving)),
@@ -198,7 +201,7 @@ class VllmModel(VllmStartup):
         if UTILIZATION in changed and not self.free:
             yield from self._card_assumption(self.card, alone=grows)
         elif grows and not self.free:
-            yield "that much more memory is free"
+            yield "there is free memory for the larger cache"
         elif grows and (last := self.trial(changed).checks[-1]).resource == "headroom" and last.risk > 0.01:
             yield "graphs and warm-up fit in what is left outside the cache"
         saved = saving.weights.plus(saving.overhead)

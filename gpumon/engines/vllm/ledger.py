@@ -9,7 +9,10 @@ from gpumon.schema import Entry, Item
 
 
 def logged_ledger(startup: VllmStartup) -> tuple[Entry, ...]:
-    return _ledger(startup, size_of(startup.available), startup.saving({}), guessed=False)
+    is_a_wish = (
+        startup.available is not None and startup.available.line is None and not startup.has_cache
+    )  # a mere flag
+    return _ledger(startup, None if is_a_wish else size_of(startup.available), startup.saving({}), guessed=False)
 
 
 def predicted_ledger(startup: VllmStartup, cache: int | None, saving: Saving) -> tuple[Entry, ...]:

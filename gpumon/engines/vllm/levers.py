@@ -10,6 +10,7 @@ from gpumon.engines.levers import (
     BATCH_SIZES,
     PREFILL_SITES,
     REQUEST_COUNTS,
+    ROUND_COUNTS,
     Lever,
     Price,
     fewest_requests,
@@ -77,14 +78,14 @@ _FEWER = Lever[VllmModel](
     flag=SEQUENCES,
     direction="lower",
     relieves={**_LESS_OVERHEAD, "state": ANY, **after_the_weights("sampler", "graphs", "state")},
-    values=REQUEST_COUNTS,
+    values=lambda model: REQUEST_COUNTS if model.load or model.lacks("state", "load") else ROUND_COUNTS,
     floor=lambda model: max(
         fewest_requests(model), 1 if "state" in (model.culprit, shortage_of(model).resource) else 8
     ),
     ceiling=lambda model: model.present(SEQUENCES) / (1 if model.lacks("state", "load") else 2),
     price=Price.CONCURRENCY,
     price_of_halving=0.03,
-    cost="at most {new:,} requests run at once, not {old:,}",
+    cost="concurrency is at most {new:,}, not {old:,}",
     vague_cost="fewer requests at once",
 )
 _NO_VIDEO = Lever[VllmModel](

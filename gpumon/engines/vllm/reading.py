@@ -19,6 +19,7 @@ from gpumon.engines.vllm.settings import (
     PINNED,
     SEQUENCES,
     SPECULATION,
+    UTILIZATION,
     Settings,
     on_card,
     read_settings,
@@ -61,6 +62,7 @@ def read(evidence: Evidence) -> Reading:
         free_at_start_gib=gib_of(logged_free),
         oom_request_gib=gib(evidence.oom.request) if evidence.oom and evidence.oom.request else None,
     )
+    has_budget = settings.utilization and not (model.pinned or (UTILIZATION in settings.guessed and launch.events))
     return Reading(
         model=model,
         version=settings.version,
@@ -68,7 +70,7 @@ def read(evidence: Evidence) -> Reading:
         facts=facts,
         ledger=logged_ledger(model),
         capacity=size_of(model.total),
-        budget=int(model.own_budget) if model.total and settings.utilization and not model.pinned else None,
+        budget=int(model.own_budget) if model.total and has_budget else None,
         levels=_levels(evidence, model),
         rank_figures=_rank_figures(evidence),
         refusal=_refusal(evidence, model),
@@ -100,7 +102,7 @@ def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: F
     on = on_card(evidence, settings.release or _likely_release(evidence, releases), size_of(total))
     name = launch.model or (evidence.command.model if evidence.command else None)
     return VllmModel(
-        platform=replace(platform, wsl=platform.wsl or launch.saw("wsl")),
+        platform=platform.of_size(size_of(total)),
         on=replace(on, checkpoint=on.checkpoint or launch.value("checkpoint", "checkpoint")),
         name=name,
         flags=settings.flags,
@@ -265,7 +267,10 @@ def _implied_need(evidence: Evidence, settings: Settings, available: int | None)
 def _refusal(evidence: Evidence, model: VllmModel) -> Refusal | None:
     launch = evidence.launch
     sized = sorted(launch.named(*_FIRST_PASS), key=lambda event: event.values["available"])[:1]
-    lines = (*launch.named("weights_end")[:1], *sized)
+    if model.available and launch.saw("too_long"):  # a paste may hold another run's figure too
+        sized = [event for event in sized if abs(event.values["available"] - model.available.size) < 4 * ROUNDING]
+    poorest = sorted(having(launch.named("free_check"), "free"), key=lambda event: event.values["free"])[:1]
+    lines = (*launch.named("weights_end")[:1], *sized, *poorest)
     if evidence.root and evidence.root.name in _REFUSALS:
         cause, resource = _REFUSALS[evidence.root.name]
         return Refusal(Shortage("host_oom" if resource == "free" and model.settings.cpu else cause, resource), lines)

@@ -48,9 +48,11 @@ _SHOW_UTILIZATION = (
     "v0_profile",
     "debug_budget",
     "cache_capped",
+    "no_kv",
 )
 
 
+_TAKES_ALL = "The extensible KV cache"  # the errors say so only at a utilization of 1
 _CHUNKED_ABOVE = 32_768  # tokens, from which V0 turns chunked prefill on by itself
 
 
@@ -130,8 +132,9 @@ def _logged(evidence: Evidence, given: Flags) -> dict[str, Value]:
     if given.get(LENGTH) in ("auto", -1):
         first_context = None  # that line comes before the length is fitted
     lengths = (launch.value(name, "length") for name in ("too_long", "concurrency", "context_fitted"))
+    whole = 1.0 if any(launch.value(name, "extensible") == _TAKES_ALL for name in ("no_kv", "too_long")) else None
     logged = {
-        UTILIZATION: next(filter(None, (launch.value(name, "utilization") for name in _SHOW_UTILIZATION)), None),
+        UTILIZATION: next(filter(None, (launch.value(name, "utilization") for name in _SHOW_UTILIZATION)), whole),
         LENGTH: next(filter(None, lengths), first_context and first_context.values["length"]),
         SEQUENCES: launch.value("state_blocks", "requests") or launch.value("sampler_oom", "requests"),
         BATCH: launch.value("batch_below_media", "tokens") or launch.value("batch_size", "tokens"),
@@ -149,7 +152,11 @@ def _regime(evidence: Evidence, release: tuple[int, int] | None, flags: Flags, c
     old_worker = evidence.mentions(r"vllm/worker/(worker|\w*model_runner|cache_engine)\.py")
     if generation == "V0" or old_worker or launch.saw("v0_profile", "v0_blocks") or launch.value("too_long", "tokens"):
         return "v0"
-    if launch.saw("kv_measured", "kv_extended") or launch.value("too_long", "extensible"):
+    if (
+        launch.saw("kv_measured", "kv_extended")
+        or launch.value("too_long", "extensible")
+        or launch.value("no_kv", "extensible")
+    ):
         return "extensible"
     if release is None and not (launch.events or cpu):
         release = LATEST_RELEASE  # nothing has run yet

@@ -53,10 +53,11 @@ def _too_little_free(model: VllmModel) -> str:
         return "Less of the GPU is free than vLLM asked for."
     memory = ", which the host shares," if model.platform.unified and not model.settings.cpu else ""
     limit = int((free - ROUNDING) / (total + ROUNDING) * 100) / 100
+    passes = f"At most {limit} passes this check." if free > 2 * GIB else ""
     return (
         f"Only {size_text(free)} of {size_text(total)}{memory} is free, and a utilization of {asked} asks for "
-        f"{size_text(asked * total)}." + (f" At most {limit} passes this check." if free > 2 * GIB else "")
-    )
+        f"{size_text(asked * total)}. {model.too_large_by_name(free) or passes}"
+    ).strip()
 
 
 def _no_cache(model: VllmModel) -> str:

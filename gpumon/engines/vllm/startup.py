@@ -111,7 +111,9 @@ class VllmStartup(ForwardModel):
         weights, cache = size_of(self.weights), size_of(self.available)
         if weights and cache is not None and not self.pinned:
             return Guess.roughly(max(weights + cache + _USUAL_OVERHEAD, weights) / self.number(UTILIZATION), 0.1)
-        return self._unknown_card((weights or (self._named.likely if self._named else 0)) + max(cache or 0, 0))
+        return self._unknown_card(
+            (weights or (self.named_weights.likely if self.named_weights else 0)) + max(cache or 0, 0)
+        )
 
     @cached_property
     def usable(self) -> float:
@@ -129,24 +131,30 @@ class VllmStartup(ForwardModel):
 
     @cached_property
     def own_weights(self) -> Guess:
-        return self._guess_weights(self.weights_estimate, self._named, self.card.likely)
+        return self._guess_weights(self.weights_estimate, self.card.likely)
 
     @cached_property
     def weights_estimate(self) -> estimate.Estimate | None:
         return estimates.weights(self.on, self.working)
 
-    @cached_property
-    def _named(self) -> Guess | None:
-        return self._named_weights(ranks_of(self.flags))
+    @property
+    def ranks(self) -> int:
+        return ranks_of(self.flags)
 
     @property
     def target_would_fit(self) -> bool:
         """By its name, as an estimate counts the draft too."""
-        return bool(self._named and self.total and self._named.likely < self.usable - margins.ROOM_TO_SERVE)
+        return bool(
+            self.named_weights and self.total and self.named_weights.likely < self.usable - margins.ROOM_TO_SERVE
+        )
 
     @property
     def has_figures(self) -> bool:
         return self.total is not None and bool(self.weights or self.weights_estimate)
+
+    @property
+    def has_shortfall(self) -> bool:
+        return self.available is not None
 
     @cached_property
     def not_cache(self) -> float | None:
@@ -182,7 +190,7 @@ class VllmStartup(ForwardModel):
         weights, charged = self.own_weights.likely, self.charged.likely
         measured: float | None = size_of(self.activations)
         # An overrun that the estimates do not foresee is the overhead's, as that is the less certain.
-        overrun = self.failed("budget") and self.total and (self.weights or self._named) and not self.available
+        overrun = self.failed("budget") and self.total and (self.weights or self.named_weights) and not self.available
         if (self.not_cache is not None and self.weights) or overrun:
             measured = self.own_budget - self.own_cache.likely - weights - charged
         return Footprint(self.settings, self.working, self.on, weights, measured, charged, self.encodes)
@@ -205,7 +213,7 @@ class VllmStartup(ForwardModel):
             return cache.above(0.02 * card) if self.has_cache or self.failed("cache", "state") else cache
         # The weights loaded, so they overrun the budget by less than what it leaves of the card.
         overrun = Guess(0, (card - self.own_budget) / 2 + 0.4 * self.charged.likely).below(0)
-        foreseen = (self.weights or self.weights_estimate or self._named) and cache.likely < 0
+        foreseen = (self.weights or self.weights_estimate or self.named_weights) and cache.likely < 0
         return cache.below(0) if foreseen else overrun
 
     @cached_property

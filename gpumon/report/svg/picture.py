@@ -20,7 +20,7 @@ def render_run(run: Run, analysis: Analysis) -> str:
         draw_blocks(canvas, [outline.phases(report)])
     remarks = outline.ledger_remarks(report)
     if report.ledger or remarks:
-        with canvas.panel("Memory per GPU", words.limits_text(report)):
+        with canvas.panel(words.memory_title(report), words.limits_text(report)):
             if has_proportions(report):
                 _draw_bar(canvas, report)
             if report.ledger:
