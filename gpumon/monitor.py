@@ -1,9 +1,10 @@
 """Joins a source to a run. The screen and the plain wrapper both turn this crank."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
+
+from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import Analysis, analyse
 from gpumon.engines.registry import new_run

@@ -1,8 +1,8 @@
 """Puts every launch of a run through the checks that were asked for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.check.baseline import judge_baseline
@@ -19,8 +19,7 @@ from gpumon.run.run import Run
 from gpumon.schema import Report
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True):
     max_peak: int | None
     min_headroom: int | None
     min_kv_tokens: int | None

@@ -4,10 +4,9 @@ import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from gpumon.cli.inputs import refuse_stdin_twice
 from gpumon.command.command import Command
@@ -114,8 +113,8 @@ def with_patches(file: "FlagFile | None", analysis: Analysis) -> Analysis:
 def checked_with_patches(file: "FlagFile | None", launch: "CheckedLaunch") -> "CheckedLaunch":
     if file is None:
         return launch
-    judgements = (structs.replace(each, fixes=tuple(map(file.patched_fix, each.fixes))) for each in launch.judgements)
-    return structs.replace(launch, judgements=tuple(judgements), report=file.patched(launch.report))
+    judgements = (replace(each, fixes=tuple(map(file.patched_fix, each.fixes))) for each in launch.judgements)
+    return replace(launch, judgements=tuple(judgements), report=file.patched(launch.report))
 
 
 def write_fix(args: Namespace, file: "FlagFile | None", report: Report) -> None:

@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
-from dataclasses import replace
 from difflib import get_close_matches
+
+from msgspec.structs import replace
 
 from gpumon.cli.file_options import add_file_options
 from gpumon.cli.fitting import Fitting, Rules

@@ -4,8 +4,8 @@ import copy
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.command.command import Command
@@ -26,8 +26,7 @@ from gpumon.sources.printable import bug_text, printable
 _HANG = 30.0  # an engine that has announced its failure sometimes never exits
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(Struct, frozen=True):
     keep: Collection[str]
     allow: Collection[str]
     max_tries: int

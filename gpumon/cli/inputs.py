@@ -4,7 +4,8 @@ import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpumon.decode.text import plain
 from gpumon.diagnose.analysis import analyse

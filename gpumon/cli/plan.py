@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from gpumon.cli.file_options import add_file_options, command_to_plan, open_flag_file, with_patches, write_fix
 from gpumon.cli.inputs import add_load_options, warn, with_load

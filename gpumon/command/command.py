@@ -1,9 +1,10 @@
 """The user's command: what it tells the engine, and the same command with changes made."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
+
+from msgspec import Struct
 
 from gpumon.command import shell
 from gpumon.command.containers import Container
@@ -14,15 +15,17 @@ from gpumon.command.syntax import Kind, Syntax
 from gpumon.schema import Change, Value
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     argv: tuple[str, ...]
-    invocation: Invocation = field(repr=False, compare=False)
-    flags: dict[str, Value] = field(default_factory=dict, hash=False)  # by long name, the --config file's included
+    invocation: Invocation
+    flags: dict[str, Value] = {}  # by long name, the --config file's included
     model: str | None = None
     config_file: str | None = None
-    _config_flags: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
-    _editor: FlagEditor | None = field(default=None, repr=False, compare=False)
+    _config_flags: Mapping[str, Any] | None = None
+    _editor: FlagEditor | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.argv)
 
     @classmethod
     def parse(

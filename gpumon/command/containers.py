@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 CLIENTS = ("docker", "podman", "nerdctl")
 
@@ -15,8 +16,7 @@ _SWITCHES = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     """One option, in `words[start:stop]`. Its value ends the last of those words."""
 
     name: str
@@ -25,8 +25,7 @@ class Option:
     stop: int
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(Struct, frozen=True):
     client: str  # the program, as typed
     client_argv: tuple[str, ...]  # the same with any `sudo` and global options, to ask it for something else
     image: str

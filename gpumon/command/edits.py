@@ -1,8 +1,8 @@
 """The fewest edits to a command's words that make one change."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.command.flags import Arguments, Mention
@@ -12,8 +12,7 @@ from gpumon.command.values import as_text, json_like, json_object, key_value, wi
 from gpumon.schema import Change, Value
 
 
-@dataclass(frozen=True)
-class Splice:
+class Splice(Struct, frozen=True):
     """`words[start:stop] = new`"""
 
     start: int
@@ -49,8 +48,7 @@ def variable_edits(invocation: Invocation, name: str, value: Value) -> list[Spli
     return [Splice(at, at, (*option, f"{name}={text}"))]
 
 
-@dataclass(frozen=True)
-class FlagEditor:
+class FlagEditor(Struct, frozen=True):
     syntax: Syntax
     arguments: Arguments
     in_file: dict[str, Value]  # from --config, which the command line overrides

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
+
+from msgspec import Struct
 
 from gpumon.command.syntax import Kind, Syntax
 from gpumon.command.values import as_text, json_object, key_value, typed, with_key
@@ -16,8 +17,7 @@ _SWITCH_PREFIXES = ("--enable-", "--disable-", "--no-", "--skip-", "--allow-")
 _MAX_KEY_DEPTH = 16
 
 
-@dataclass(frozen=True)
-class Mention:
+class Mention(Struct, frozen=True):
     """One appearance of a flag, in `words[start:stop]`."""
 
     flag: str  # the long name
@@ -38,8 +38,7 @@ class Mention:
         return bool(self.key) and "." in self.spelling
 
 
-@dataclass(frozen=True)
-class Arguments:
+class Arguments(Struct, frozen=True):
     mentions: tuple[Mention, ...] = ()
     positional: str | None = None  # the first word that is no flag's value: after `serve`, the model
     end: int = 0  # where a new flag goes

@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.command.containers import CLIENTS, Container, read_container
 from gpumon.command.shell import ASSIGNMENT, Word, simple_commands
@@ -27,8 +28,7 @@ _CHDIR = re.compile(r"(--chdir|--cwd|--directory)(=.*)?|-[CD]")
 _SCRIPT_CHDIR = re.compile(r"(^|[\s;&|])(cd|pushd)\s")
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(Struct, frozen=True):
     """An environment variable set in `words[start:stop]`. Its value ends the last of those words."""
 
     value: str
@@ -36,16 +36,14 @@ class Variable:
     stop: int
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(Struct, frozen=True):
     """The argument of `sh -c`, and the words of the engine's command in it."""
 
     at: int
     words: tuple[Word, ...]
 
 
-@dataclass
-class Invocation:
+class Invocation(Struct):
     """What a command runs. Indexes count `words`: the command's own, with a script replaced by the engine's command."""
 
     words: tuple[str, ...]
@@ -53,8 +51,8 @@ class Invocation:
     syntax: Syntax | None = None
     arguments_at: int = 0
     program: str | None = None  # the engine's own, or the Python that runs it
-    wrappers: list[str] = field(default_factory=list)
-    variables: dict[str, Variable] = field(default_factory=dict)  # those that reach the engine
+    wrappers: list[str] = []
+    variables: dict[str, Variable] = {}  # those that reach the engine
     variables_at: int = 0  # where a new one goes
     container: Container | None = None
     script: Script | None = None

@@ -3,7 +3,8 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL | re.ASCII)
 
@@ -22,8 +23,7 @@ _INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\[\\"])*"|\\[^\n]""")
 _EXPANDS = re.compile(r"""["\\$`*?\[{]""")
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(Struct, frozen=True):
     text: str
     start: int
     stop: int

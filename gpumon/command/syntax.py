@@ -1,8 +1,9 @@
 """How an engine is launched and how it spells its flags."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from enum import Enum, auto
+
+from msgspec import Struct
 
 
 class Kind(Enum):
@@ -17,8 +18,7 @@ class Kind(Enum):
     JSON = auto()
 
 
-@dataclass(frozen=True)
-class Syntax:
+class Syntax(Struct, frozen=True):
     engine: str  # also the name of its program and of its Python distribution
     subcommands: tuple[tuple[str, ...], ...]  # those of the program that take the engine's flags
     main_module: str  # what the program runs
@@ -30,8 +30,8 @@ class Syntax:
     flags: Mapping[str, Kind]
     aliases: Mapping[str, str]
     suffixes: Mapping[str, int]  # of amounts
-    shorthands: Mapping[str, str] = field(default_factory=dict)  # flags that stand for one key of a JSON flag
-    dependents: Mapping[str, str] = field(default_factory=dict)  # a flag, and the prefix of those that need it
+    shorthands: Mapping[str, str] = {}  # flags that stand for one key of a JSON flag
+    dependents: Mapping[str, str] = {}  # a flag, and the prefix of those that need it
     optional: tuple[str, ...] = ()  # flags that the value `None` unsets
     flexible: bool = False  # takes underscores, dotted keys and `--no-x`
 

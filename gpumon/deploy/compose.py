@@ -4,8 +4,9 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gpumon.command.containers import CLIENTS, memory_size
 from gpumon.deploy import tree_edits
@@ -28,17 +29,16 @@ _VALUED = re.compile(
 _DEEPEST = 8
 
 
-@dataclass
-class Call:
+class Call(Struct):
     """A command such as `docker compose -f a.yaml up llm`."""
 
     subcommand: str = ""
     at: int = 0  # of the subcommand
-    files: list[str] = field(default_factory=list)
-    env_files: list[str] = field(default_factory=list)
+    files: list[str] = []
+    env_files: list[str] = []
     folder: str | None = None
-    profiles: list[str] = field(default_factory=list)
-    services: list[str] = field(default_factory=list)
+    profiles: list[str] = []
+    services: list[str] = []
     detached: bool = False
 
 
@@ -162,8 +162,7 @@ def _extended(reader: Reader, top: Node, node: Node, folder: str, depth: int = 0
     return [*_extended(reader, top, base, base_folder, depth + 1), (node, folder)]
 
 
-@dataclass
-class _Definition:
+class _Definition(Struct):
     reader: Reader
     name: str
     layers: list[tuple[Node, str]]

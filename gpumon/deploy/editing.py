@@ -5,8 +5,9 @@ No edit is trusted. Each is read back, and stands only if the service has the wa
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, islice, product
+
+from msgspec import Struct
 
 from gpumon.command.edits import FlagEditor, Splice, variable_text
 from gpumon.command.flags import Arguments, Mention, read_arguments
@@ -29,14 +30,13 @@ class NotEditableError(Exception):
         self.change, self.where = change, where
 
 
-@dataclass
-class Editor:
+class Editor(Struct):
     read: Callable[[Drafts], Project]
     project: Project
     index: int  # of the service
     # For a trial in a private copy: the files that can be copied. A flag may then be overridden, not just changed.
     private: Collection[str] | None = None
-    drafts: Drafts = field(default_factory=dict)
+    drafts: Drafts = {}
 
     @property
     def service(self) -> Service:

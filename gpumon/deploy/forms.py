@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.command.containers import memory_size
 from gpumon.command.syntax import Syntax
@@ -31,8 +32,7 @@ _SBATCH = re.compile(r"^#SBATCH\s+--(mem|gres|gpus|gpus-per-node)[= ]\s*(\S+)", 
 _NO_ENGINE = "no vLLM or SGLang command is in it"
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Struct, frozen=True):
     """Where reading begins: a file, or a command that leads to files."""
 
     disk: Disk
@@ -40,7 +40,7 @@ class Start:
     environ: Mapping[str, str]
     directory: str
     path: str | None = None
-    argv: Sequence[str] = field(default=())
+    argv: Sequence[str] = ()
 
     def reader(self, drafts: Mapping[str, str]) -> Reader:
         return Reader(self.disk, self.known, compose.follow, drafts)

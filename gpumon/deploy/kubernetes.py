@@ -3,8 +3,9 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from gpumon.deploy import tree_edits
 from gpumon.deploy.keys import key_words, whose_flags
@@ -74,8 +75,7 @@ def _containers(reader: Reader, resource: Node, config: Mapping[str, Node]) -> I
             yield Container(reader, node, name, nodes, config)
 
 
-@dataclass
-class Container:
+class Container(Struct, dict=True):
     reader: Reader
     node: Node
     name: str

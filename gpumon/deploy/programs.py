@@ -4,7 +4,9 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.command.containers import CLIENTS, Container, read_container
 from gpumon.command.flags import read_arguments
@@ -31,8 +33,7 @@ _KEPT_OPTIONS = ("--gpus", "--device", "-m", "--memory", "--shm-size", "--ipc")
 _DEEPEST = 6
 
 
-@dataclass(frozen=True)
-class Programs:
+class Programs(Struct, frozen=True):
     reader: Reader
     run_script: Callable[["Programs", Text, Scope], list[Service]]  # handed in, since a script runs commands in turn
     image: Image | None = None

@@ -2,8 +2,9 @@
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from gpumon.command.syntax import Syntax
 from gpumon.deploy.service import Service, Word
@@ -23,19 +24,18 @@ class Disk(Protocol):
     def names(self, folder: str) -> list[str]: ...
 
 
-@dataclass
-class Reader:
+class Reader(Struct):
     disk: Disk
     known: Sequence[Syntax]
     # Reads what a `docker compose` command would run. Handed in, since compose's services run scripts in turn.
     follow: Callable[["Reader", Sequence[Word], Mapping[str, Text], str], list[Service]]
     drafts: Mapping[str, str]  # edited contents, which stand in for the disk's
-    contents: dict[str, str] = field(default_factory=dict)
-    parts: dict[str, object] = field(default_factory=dict)
-    conditional: list[Span] = field(default_factory=list)
-    variable_files: set[str] = field(default_factory=set)
+    contents: dict[str, str] = {}
+    parts: dict[str, object] = {}
+    conditional: list[Span] = []
+    variable_files: set[str] = set()
     mistyped: int = 0
-    dead_ends: list[str] = field(default_factory=list)  # why an engine may have been missed
+    dead_ends: list[str] = []  # why an engine may have been missed
     beside: str = ""  # the folder of a script that was named, from where it may be meant to run
     _steps: int = 0
 

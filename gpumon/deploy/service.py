@@ -2,9 +2,10 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct
 
 from gpumon.command.command import Command
 from gpumon.command.shell import Unexpanded
@@ -19,24 +20,21 @@ _HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OF
 Ways = Iterable[Sequence[Edit]]  # to make one change, the likeliest first; reading back tells which one is right
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     """One of a YAML list."""
 
     sequence: Node
     node: Node
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Struct, frozen=True):
     """A flag that is a key of a YAML mapping."""
 
     mapping: Node
     name: str
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(Struct, frozen=True):
     text: Text
     place: Text | Item | Key | None = None  # a Text is the word as written, quotes included, among blanks
 
@@ -53,14 +51,13 @@ def strings(words: Iterable[Word]) -> tuple[str, ...]:
     return tuple(word.__str__() for word in words)  # str() would drop the mark of an unexpanded word
 
 
-@dataclass
-class Image:
+class Image(Struct):
     """The container around an engine."""
 
     name: str
-    options: list[str] = field(default_factory=list)  # as `docker run` would take them
-    mounts: dict[str, str] = field(default_factory=dict)  # the host's path for each path in the container
-    texts: dict[str, Text] = field(default_factory=dict)  # files that the manifest itself holds, by their path
+    options: list[str] = []  # as `docker run` would take them
+    mounts: dict[str, str] = {}  # the host's path for each path in the container
+    texts: dict[str, Text] = {}  # files that the manifest itself holds, by their path
 
     def host_path(self, path: str) -> str | None:
         for target, source in sorted(self.mounts.items(), reverse=True):
@@ -69,15 +66,14 @@ class Image:
         return None
 
 
-@dataclass(eq=False)
-class Service:
+class Service(Struct, eq=False, dict=True):
     words: list[Word]  # the engine's own command
     env: dict[str, Text]
     known: Sequence[Syntax]
     directory: str  # where it runs, in its container if it has one
     image: Image | None = None
     name: str = ""
-    aliases: list[str] = field(default_factory=list)  # what --service takes too
+    aliases: list[str] = []  # what --service takes too
     part: str = ""  # of the project
     machine: str | None = None  # services with the same one run side by side
     gpu: str | None = None
@@ -87,9 +83,9 @@ class Service:
     idle: bool = False  # the command that was given does not start it
     lock: str = ""  # why nothing of it is edited
     # Where the words themselves offer no place. Each takes the new words, or the variable's name and value.
-    flag_places: list[Callable[[Sequence[str]], Ways]] = field(default_factory=list)
-    variable_places: list[Callable[[str, str], Ways]] = field(default_factory=list)
-    key_places: list[Callable[[str], Key | None]] = field(default_factory=list)  # the key that a new flag would be
+    flag_places: list[Callable[[Sequence[str]], Ways]] = []
+    variable_places: list[Callable[[str, str], Ways]] = []
+    key_places: list[Callable[[str], Key | None]] = []  # the key that a new flag would be
     override: dict[str, Any] | None = None  # of compose: the fields that make another file run it the same way
 
     @cached_property
@@ -122,8 +118,7 @@ class Service:
         return ("docker", "run", *options, "--entrypoint=", self.image.name or "image", *own)
 
 
-@dataclass
-class Project:
+class Project(Struct):
     """All that was read, from one file and those that it names."""
 
     services: list[Service]

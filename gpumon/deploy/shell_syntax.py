@@ -5,7 +5,8 @@ file names, and fails on the `# comment` in backticks that people put between fl
 """
 
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.deploy.text import Text
 from gpumon.errors import InputError
@@ -21,22 +22,19 @@ _CLOSERS = {"(": ")", "{": "}"}
 _ENDS = ("then", "elif", "else", "fi", "do", "done", "esac", "}", ")", ";;", ";&", ";;&", "")
 
 
-@dataclass
-class Simple:
+class Simple(Struct):
     words: list[Text]  # as written
-    arrays: dict[int, list[Text]] = field(default_factory=dict)  # by the index of the word `NAME=`
+    arrays: dict[int, list[Text]] = {}  # by the index of the word `NAME=`
 
 
-@dataclass
-class Group:
+class Group(Struct):
     body: "list[Statement]"
     subshell: bool = False
     background: bool = False
     negated: bool = False
 
 
-@dataclass
-class If:
+class If(Struct):
     """Also `a && b` and `a || b`, whose status is that of `a` where `b` is not run."""
 
     condition: "list[Statement]"
@@ -44,21 +42,18 @@ class If:
     otherwise: "list[Statement]"
 
 
-@dataclass
-class Loop:
+class Loop(Struct):
     head: Text  # what follows `for` or `while`
     variable: Text | None
     body: "list[Statement]"
 
 
-@dataclass
-class Case:
+class Case(Struct):
     word: Text
     branches: "list[tuple[list[Text], list[Statement]]]"
 
 
-@dataclass
-class Function:
+class Function(Struct):
     name: str
     body: "Statement"
 

@@ -3,7 +3,9 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.deploy.service import Word
 from gpumon.deploy.shell_syntax import piece_end
@@ -22,14 +24,13 @@ _OWN_FOLDER = re.compile(
 )
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     variables: dict[str, Value]
     exported: set[str]
     directory: str
     script: str = ""  # its path
     arguments: tuple[Word, ...] = ()
-    conditional: list[Span] = field(default_factory=list)
+    conditional: list[Span] = []
 
     @classmethod
     def of(cls, env: Mapping[str, Text], directory: str) -> "Scope":

@@ -1,8 +1,9 @@
 """Text that knows where each of its characters is written, through any quoting and any variables."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpumon.errors import InputError
 
@@ -34,8 +35,7 @@ class Origin(NamedTuple):
     setting: tuple[str, str] | None = None  # of a default: the file of variables and the name that would override it
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Struct, frozen=True):
     value: str = ""
     origins: tuple[Origin, ...] = ()
 

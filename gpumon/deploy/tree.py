@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.deploy.text import Origin, Span, Text
 from gpumon.errors import InputError
@@ -26,20 +28,19 @@ _MOST_NODES = 300_000  # aliases can multiply without end
 _DEEPEST = 100
 
 
-@dataclass(eq=False)
-class Node:
+class Node(Struct, eq=False, dict=True):
     """A missing node is false, and so is all that is looked up in it."""
 
     kind: Literal["scalar", "list", "map", "missing"] = "missing"
     file: str = ""
-    content: str = field(default="", repr=False)
+    content: str = ""
     start: int = 0
     stop: int = 0
     value: str = ""
     style: str = ""  # of a scalar: its quote, | or >; of a collection in brackets: its bracket
     tag: str = ""
-    items: list["Node"] = field(default_factory=list)
-    pairs: list[tuple["Node", "Node"]] = field(default_factory=list)  # its own, without those merged in
+    items: list["Node"] = []
+    pairs: list[tuple["Node", "Node"]] = []  # its own, without those merged in
     alias: tuple[int, int] | None = None  # where it is used, if it is defined elsewhere
     size: int = 1
 

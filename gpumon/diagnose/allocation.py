@@ -1,6 +1,6 @@
 """A failed allocation, as a shortage."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpumon.diagnose.neighbours import with_neighbours
 from gpumon.diagnose.verdict import Verdict, doing
@@ -107,7 +107,8 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
 def _size_of_weights(model: ForwardModel) -> str:
     oom = model.oom
     if oom and oom.total and oom.held > oom.total:
-        return f"It had loaded {size_text(oom.held - oom.unallocated)} by then, as Windows lets the GPU spill into the host's memory."
+        loaded = size_text(oom.held - oom.unallocated)
+        return f"It had loaded {loaded} by then, as Windows lets the GPU spill into the host's memory."
     return model.too_large_by_name(oom.total - oom.neighbours) if oom and oom.total else ""
 
 

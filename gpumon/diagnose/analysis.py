@@ -1,8 +1,8 @@
 """From a run to its report."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.diagnose.earlier_launches import earlier_launches
@@ -23,8 +23,7 @@ from gpumon.units import gib
 _ERROR_SHOWN = 600  # characters
 
 
-@dataclass(frozen=True)
-class Analysis:
+class Analysis(Struct, frozen=True):
     """One launch's report, and what a picture of it needs besides."""
 
     report: Report

@@ -1,11 +1,11 @@
 """One launch planned on several cards, and on several of each."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.diagnose.plan import Outlook
@@ -28,8 +28,7 @@ _VENDOR_WORDS: dict[Vendor, tuple[str, ...]] = {
 Crowding = Callable[[Rehearsal], Rehearsal]  # puts the other engines of a deployment on the same card
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(Struct, frozen=True, dict=True):
     gpu: str
     outlook: Outlook
     spread: tuple[Change, ...]  # that put the command on so many GPUs
@@ -57,8 +56,8 @@ def plan_cards(rehearsal: Rehearsal, names: Sequence[str], crowd: Crowding) -> t
         smallest = smallest_that_works([row.entry for row in named])
         shown = next((row for row in named if row.entry is smallest), named[-1])
     analysis = shown.outlook.analysis()
-    plan = msgspec.structs.replace(shown.outlook.plan, cards=tuple(row.entry for row in rows.values()))
-    return shown.outlook.rehearsal.run, replace(analysis, report=msgspec.structs.replace(analysis.report, plan=plan))
+    plan = replace(shown.outlook.plan, cards=tuple(row.entry for row in rows.values()))
+    return shown.outlook.rehearsal.run, replace(analysis, report=replace(analysis.report, plan=plan))
 
 
 def _common(rehearsal: Rehearsal, crowd: Crowding) -> Iterator[_Row]:

@@ -1,7 +1,8 @@
 """Names the cause: the engine's own refusal, a failed allocation, an end from outside, a queue, or none."""
 
 import signal
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import failed_allocation

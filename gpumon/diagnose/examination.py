@@ -1,9 +1,11 @@
 """One launch, examined: its evidence, the engine's reading of it, the verdict and the way to its fixes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.causes import find_cause
@@ -30,8 +32,7 @@ if TYPE_CHECKING:
     from gpumon.diagnose.training_fixes import TrainingFixes
 
 
-@dataclass(frozen=True)
-class Examination:
+class Examination(Struct, frozen=True, dict=True):
     dialect: Dialect | None
     engine: Engine | None
     evidence: Evidence

@@ -1,7 +1,8 @@
 """A start-up predicted before its figures are logged: at its likeliest, and at both ends of its range."""
 
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from gpumon.engines.figures import size_of
 from gpumon.engines.forward import Check, End, ForwardModel
@@ -11,8 +12,7 @@ from gpumon.model.settings import Flags
 from gpumon.schema import Verdict
 
 
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(Struct, frozen=True, dict=True):
     model: ForwardModel  # facing no shortage
     by_default: bool = False  # with the engine's own fraction, alone on its GPUs
 

@@ -1,8 +1,9 @@
 """Gathers what is known around a launch."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.diagnose.placing import is_guess, least_weights, pinning_failed, place

@@ -1,6 +1,6 @@
 """Whoever else holds the GPU, and whether they explain the shortage."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpumon.diagnose.verdict import Verdict
 from gpumon.engines import margins

@@ -1,10 +1,10 @@
 """The report of a launch that has not begun."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import Analysis, describe
@@ -27,8 +27,7 @@ _Number = TypeVar("_Number", bound=float)
 _SOLVED_AND_CHECKED_AT: tuple[tuple[End, End], ...] = (("high", "high"), ("high", "likely"), ("likely", "likely"))
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(Struct, frozen=True, dict=True):
     """The verdict and the figures come cheaply. The fixes take a search, which waits until they are asked for."""
 
     rehearsal: Rehearsal

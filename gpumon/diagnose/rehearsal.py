@@ -1,10 +1,10 @@
 """A launch that has not begun, as the records that a run of it would begin with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.diagnose.examination import Examination, examine
@@ -21,12 +21,11 @@ from gpumon.schema import Change
 _MOST_GPUS = 4096
 
 
-@dataclass(frozen=True)
-class Rehearsal:
+class Rehearsal(Struct, frozen=True, dict=True):
     argv: tuple[str, ...]  # an engine's command, without secrets
     setup: Setup
     hints: Hints = field(default_factory=Hints)
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     machine: tuple[Record, ...] = ()  # none where the hints name the card
     count: int | None = None  # of that card, where the user said
     failure: ForwardModel | None = None  # of an earlier run, facing what it ran out of
@@ -63,7 +62,7 @@ class Rehearsal:
         return replace(self, argv=self.command.edited(changes).argv)
 
     def under(self, release: str) -> "Rehearsal":
-        return replace(self, setup=msgspec.structs.replace(self.setup, engine_version=release))
+        return replace(self, setup=replace(self.setup, engine_version=release))
 
     def beside(self, in_use: int, card: Card) -> "Rehearsal":
         """On as many of this card as it takes, of each of which others hold so much."""

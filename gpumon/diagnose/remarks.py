@@ -1,9 +1,8 @@
 """What the log shows that is worth saying besides the cause: a doomed start, a queue, memory left unused."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.fixes import has_values
@@ -35,7 +34,7 @@ def capacity_findings(exam: Examination) -> Iterator[Finding]:
     if reading is None or not (launch.ready or exam.verdict.cause == "none"):
         return
     for finding in reading.findings:
-        yield structs.replace(finding, changes=_larger_cache(exam)) if finding.id == "pool_below_context" else finding
+        yield replace(finding, changes=_larger_cache(exam)) if finding.id == "pool_below_context" else finding
     free = next((entry.gib * GIB for entry in reading.ledger if entry.item == "free"), 0)
     if (
         launch.pressure.filled_up

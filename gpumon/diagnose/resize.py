@@ -1,8 +1,7 @@
 """Fixes for a launch that works but breaks a limit. Its cache is the one thing that can give or take memory."""
 
-from dataclasses import dataclass, replace
-
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.diagnose.examination import Examination
 from gpumon.engines.forward import ForwardModel
@@ -11,14 +10,13 @@ from gpumon.schema import Fix
 from gpumon.units import GIB
 
 
-@dataclass(frozen=True)
-class Resizer:
+class Resizer(Struct, frozen=True):
     exam: Examination
 
     def to_free(self, gib: float) -> tuple[Fix, ...]:
         """With no ledger: that books activations at their most, and the limit is on what was sampled."""
         fixes = self._fixes(self.exam.model.facing(Shortage("runtime_oom", "headroom", asked=int(gib * GIB))))
-        return tuple(structs.replace(fix, ledger=()) for fix in fixes)
+        return tuple(replace(fix, ledger=()) for fix in fixes)
 
     def to_hold(self, tokens: int) -> tuple[Fix, ...]:
         shortage = Shortage("kv_pressure", "load", predicted=True)

@@ -1,8 +1,9 @@
 """Chooses `fit`'s next attempt, from everything that the earlier ones showed."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.fixes import has_values

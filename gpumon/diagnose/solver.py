@@ -7,9 +7,10 @@ same number chooses a lever's value and orders the fixes.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from gpumon.engines.forward import Check, ForwardModel, Trial
 from gpumon.engines.levers import Lever, Price, of, shortage_of
@@ -35,8 +36,7 @@ class Move(NamedTuple):
 Moves = tuple[Move, ...]
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     moves: Moves
     risk: float
     price: float
@@ -59,14 +59,13 @@ class Candidate:
         return frozenset(move.lever.flag for move in self.moves)
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(Struct, frozen=True, dict=True):
     model: ForwardModel  # facing a shortage
     levers: Sequence[Lever[Any]]
     earlier: Sequence[ForwardModel] = ()  # of attempts that failed, each facing its own
-    _judged: dict[Moves, Candidate] = field(default_factory=dict, init=False)
-    _prices: dict[Move, float] = field(default_factory=dict, init=False)
-    _values: dict[Lever[Any], Sequence[Value]] = field(default_factory=dict, init=False)
+    _judged: dict[Moves, Candidate] = {}
+    _prices: dict[Move, float] = {}
+    _values: dict[Lever[Any], Sequence[Value]] = {}
 
     def best(self) -> list[Candidate]:
         shortage = shortage_of(self.model)

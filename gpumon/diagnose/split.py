@@ -7,7 +7,9 @@ the GPU is shared equally.
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.fixes import as_changed
@@ -37,8 +39,7 @@ _RELIEVED: tuple[Resource, ...] = ("free", "context", "weights", "peak", "budget
 _TOO_HIGH = ("free", "headroom")  # the checks that a lower fraction passes
 
 
-@dataclass(frozen=True)
-class _Tenant:
+class _Tenant(Struct, frozen=True):
     """An engine, with its context cut to `length` if that is shorter."""
 
     rehearsal: Rehearsal

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import figures_text
@@ -44,8 +46,7 @@ _STATES: dict[EngineState, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Training:
+class Training(Struct, frozen=True, dict=True):
     run: Run
     job: Job
     found: Evidence  # as it would be for an engine alone

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from gpumon.command import overrides
 from gpumon.diagnose.fixes import has_values, write_fix
@@ -59,7 +59,7 @@ class TrainingFixes:
     def warnings(self, for_the_engine: Sequence[Avoid], fixes: Sequence[Fix]) -> tuple[Avoid, ...]:
         training, root = self.training, self.training.evidence.root
         keys = {} if training.step else {each: self._job.key_for(each.flag) for each in for_the_engine}
-        avoid = [structs.replace(each, flag=key) for each, key in keys.items() if key]
+        avoid = [replace(each, flag=key) for each, key in keys.items() if key]
         if self._framework.fraction and training.step and not training.fraction_helps:
             why = {"apart": "The engine is on other GPUs.", "asleep": "The cache that it sizes was not on the GPU."}
             reason = why.get("asleep" if training.step == "wake_weights" else training.state)
@@ -107,16 +107,16 @@ class TrainingFixes:
             changes += tuple(
                 Change("env", name, "set", None, value) for name, value in self._framework.fraction_in_sleep.items()
             )
-        return structs.replace(fix, changes=changes, command=self._command(changes) if has_values(changes) else None)
+        return replace(fix, changes=changes, command=self._command(changes) if has_values(changes) else None)
 
     def _renamed(self, change: Change) -> Change:
         key = self._job.key_for(change.flag) if change.kind == "flag" else None
-        return structs.replace(change, flag=key or change.flag)
+        return replace(change, flag=key or change.flag)
 
     def _written_out(self, change: Change) -> Change:
         """A key that a file may have turned on is only off once it says so."""
         turns_off = change.direction == "unset" and change.kind == "flag" and self._framework.style != "flags"
-        return structs.replace(change, new=False) if turns_off else change
+        return replace(change, new=False) if turns_off else change
 
     def _command(self, changes: Sequence[Change]) -> str | None:
         framework, words = self._framework, self._job.command

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpumon.diagnose.training import Training
 from gpumon.engines.forward import ForwardModel

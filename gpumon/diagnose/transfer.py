@@ -1,6 +1,6 @@
 """Would this launch fit on another card? An engine fills whatever it gets, so its sizing is run again for that card."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gpumon.diagnose.analysis import pick_launch
 from gpumon.diagnose.examination import Examination
@@ -14,8 +14,7 @@ from gpumon.schema import Change, Entry, Verdict
 from gpumon.units import GIB, size_text
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(Struct, frozen=True):
     verdict: Verdict  # "may_fit" means with `changes`
     summary: str
     kv_tokens: int | None = None

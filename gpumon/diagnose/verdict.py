@@ -1,6 +1,6 @@
 """A cause and its shortage, before any fix is worked out."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from gpumon.decode.event import Event
 from gpumon.engines.shortage import Shortage
@@ -21,14 +21,13 @@ _DOING: dict[PhaseName, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     cause: Cause
     summary: str
     shortage: Shortage | None = None  # None where no flag can be the answer
     error: Event | None = None
-    lines: list[int] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
+    lines: list[int] = []
+    missing: list[str] = []
     heading: str | None = None  # where the cause's own would mislead
     comfort: str = ""  # follows the summary, unless a finding belies it
 

@@ -3,9 +3,7 @@
 The earlier run is planned as if it were yet to come, and the formulas are corrected until they give what it logged.
 """
 
-from dataclasses import replace
-
-import msgspec
+from msgspec.structs import replace
 
 from gpumon.command.syntax import Kind
 from gpumon.command.values import json_object
@@ -81,7 +79,7 @@ def _with_files(rehearsal: Rehearsal, exam: Examination, reading: Reading) -> Re
     earliest = exam.model.releases[0]
     version = reading.version or (".".join(map(str, earliest)) if len(earliest) > 1 else None)
     ranks = count(exam.model.working, planning.tensor_flag) * count(exam.model.working, planning.pipeline_flag)
-    setup = msgspec.structs.replace(
+    setup = replace(
         own,
         model_config=own.model_config or theirs.model_config,
         checkpoint=own.checkpoint or theirs.checkpoint,

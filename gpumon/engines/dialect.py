@@ -1,7 +1,8 @@
 """What an engine's lines and tracebacks mean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.decode.event import Event
 from gpumon.run.launch import Launch
@@ -11,8 +12,7 @@ from gpumon.schema import PhaseName
 Clues = tuple[tuple[PhaseName, str], ...]
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     name: str
     title: str
     signature: str  # a pattern for the frames, prefixes and errors that give the engine away in a fragment

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.model.cards import Card
 from gpumon.model.checkpoint import Checkpoint, read_checkpoint
@@ -19,8 +21,7 @@ _REPEATABLE = 10 * MIB  # two starts with the same flags agree this well
 Formula = Callable[["ModelOnCard", Flags], "Estimate"]
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Struct, frozen=True):
     """In bytes a GPU. The truth lies from `low` to `high` nine times in ten, and never under `floor`."""
 
     floor: int
@@ -51,14 +52,13 @@ def total(estimates: Iterable[Estimate]) -> Estimate:
     return around(sum(part.likely for part in parts), below, above, floor=sum(part.floor for part in parts))
 
 
-@dataclass(frozen=True)
-class ModelOnCard:
+class ModelOnCard(Struct, frozen=True, dict=True):
     shape: Shape | None = None
     checkpoint: int | None = None  # the weights as they lie on disk, for all GPUs together
-    tensors: Mapping[str, int] = field(default_factory=dict)  # as in `Setup`
+    tensors: Mapping[str, int] = {}  # as in `Setup`
     card: Card | None = None
     release: tuple[int, ...] | None = None  # the engine's
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
     measured: Measured | None = None
 

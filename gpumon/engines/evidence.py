@@ -1,8 +1,10 @@
 """All that is known around one launch, from the log, the samples, the files and the user."""
 
 import re
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.command.command import Command
 from gpumon.decode.event import Event
@@ -21,8 +23,7 @@ class Figure(NamedTuple):
     line: int | None = None
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(Struct, frozen=True):
     """The machine, as far as it decides which fixes can work."""
 
     card: Card | None = None
@@ -30,7 +31,7 @@ class Platform:
     in_use_at_start: int | None = None  # sampled
     idle_gpus: int | None = None
     wsl: bool = False
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = {}
     host_total: int | None = None
     host_in_use_at_start: int | None = None
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
@@ -55,8 +56,7 @@ class Platform:
         return self.cpu or (self.card is not None and self.card.unified)
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     launch: Launch
     command: Command | None
     platform: Platform
@@ -67,7 +67,7 @@ class Evidence:
     clues: tuple[str, ...]  # the root error's frames
     phase_is_guess: bool = False
     site: Site | None = None  # as those show it
-    passed_on: dict[str, Value] = field(default_factory=dict)  # the flags that a trainer's keys give the engine
+    passed_on: dict[str, Value] = {}  # the flags that a trainer's keys give the engine
 
     def mentions(self, pattern: str) -> bool:
         return any(re.search(pattern, clue) for clue in self.clues)

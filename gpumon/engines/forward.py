@@ -7,9 +7,11 @@ whole log, for one pasted line and for a plan, each with the confidence that it 
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.engines import margins, names
 from gpumon.engines.estimate import Estimate, ModelOnCard
@@ -67,8 +69,7 @@ class Trial(NamedTuple):
         return next((check for check in self.checks if check.spare.likely < 0), None)
 
 
-@dataclass(frozen=True)
-class Prediction:
+class Prediction(Struct, frozen=True):
     """A start-up as it is reported. A figure that would be a mere guess is None."""
 
     ledger: tuple[Entry, ...] = ()
@@ -76,7 +77,7 @@ class Prediction:
     kv_tokens: int | None = None
     longest: int | None = None  # request, in tokens
     concurrency: float | None = None  # requests of full length at once
-    unmet: Mapping[str, str] = field(default_factory=dict)  # flags that it would start without honouring, and how
+    unmet: Mapping[str, str] = {}  # flags that it would start without honouring, and how
 
 
 class HostUse(NamedTuple):
@@ -88,14 +89,13 @@ class HostUse(NamedTuple):
     ranks: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class ForwardModel:
+class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
     """By itself, the model of a command that is no engine: it checks nothing."""
 
     platform: Platform
     on: ModelOnCard
     name: str | None = None  # the model's
-    flags: Flags = field(default_factory=dict)  # in effect, as far as they are known
+    flags: Flags = {}  # in effect, as far as they are known
     guessed: frozenset[str] = frozenset()  # of those, the ones whose value may be a little off
     complete: bool = False  # every flag that the user gave is known
     releases: tuple[Release, Release] = (EARLIEST, LATEST)  # the earliest and latest that it may be

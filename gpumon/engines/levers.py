@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, Literal
+
+from msgspec import Struct
 
 from gpumon.engines import margins
 from gpumon.engines.forward import EARLIEST, LATEST, ForwardModel, Model, Release
@@ -78,8 +79,7 @@ def _always(model: Any) -> bool:
     return True
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Lever(Generic[Model]):
+class Lever(Struct, Generic[Model], frozen=True, kw_only=True, eq=False):
     flag: str  # or a variable, or an action
     direction: Direction
     kind: Literal["flag", "env", "action"] = "flag"

@@ -1,21 +1,20 @@
 """Flags that an engine refuses for a model, however much memory there is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.model.settings import Flags, count
 
 
-@dataclass(frozen=True)
-class LengthRule:
+class LengthRule(Struct, frozen=True):
     flag: str
     longest: int | None
     waivers: tuple[str, ...]  # the variables and flags that allow more; the first is named to the user
 
 
-@dataclass(frozen=True)
-class Removed:
+class Removed(Struct, frozen=True):
     release: tuple[int, ...]  # the first that is known to lack the flag
     instead: str = "drop it"
 

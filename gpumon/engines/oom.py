@@ -1,7 +1,8 @@
 """The figures in torch's out-of-memory message."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.decode.event import Event
 from gpumon.engines.margins import FRAGMENTED_SHARE
@@ -24,8 +25,7 @@ OOM_CAUSES: dict[PhaseName | None, Cause] = {
 _UNCOUNTED_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class Oom:
+class Oom(Struct, frozen=True):
     request: int | None = None
     total: int | None = None
     free: int | None = None

@@ -1,12 +1,11 @@
 """What a plan has to know of an engine to move its command to other cards, or beside another engine."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gpumon.engines.registry import declared
 
 
-@dataclass(frozen=True)
-class Planning:
+class Planning(Struct, frozen=True):
     tensor_flag: str
     pipeline_flag: str
     fraction_flag: str

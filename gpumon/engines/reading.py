@@ -1,8 +1,9 @@
 """What the solver needs from an engine: its reading of a launch, its sites and its levers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gpumon.decode.event import Event
 from gpumon.engines.evidence import Evidence
@@ -14,16 +15,14 @@ from gpumon.model.settings import Flags
 from gpumon.schema import Entry, Facts, Finding, Site
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     """One of the engine's own checks failed, or is bound to."""
 
     shortage: Shortage
     lines: tuple[Event, ...]
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Struct, frozen=True):
     model: ForwardModel
     version: str | None
     flags: Flags  # those that bear on memory
@@ -42,8 +41,7 @@ class Reading:
     running_at_crash: int | None = None  # where the scheduler died for want of slots, and its error shows that
 
 
-@dataclass(frozen=True)
-class Engine:
+class Engine(Struct, frozen=True):
     gpus: Callable[[Flags], slice]  # which of the visible GPUs these flags take
     read: Callable[[Evidence], Reading]
     describe: Callable[[Any], str]  # the shortage that its model faces, where one of its own checks fails

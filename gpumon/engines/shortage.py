@@ -1,7 +1,8 @@
 """What ran short, by how much, and who asked for it."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from gpumon.engines.oom import Oom
 from gpumon.run.pressure import Backlog
@@ -29,8 +30,7 @@ Resource = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Shortage:
+class Shortage(Struct, frozen=True):
     cause: Cause
     resource: Resource
     site: Site | None = None  # as the log shows it
@@ -56,8 +56,7 @@ class Shortage:
         return self.site is None and self.suspect in (None, "forward", "sampler", "graphs", "compiler", "encoder")
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     """What the user wants to fit at once."""
 
     requests: int

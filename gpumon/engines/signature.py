@@ -1,8 +1,9 @@
 """How an engine looks from outside: its processes, its port, its /metrics page and its images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from gpumon.engines.registry import ENGINES, declared
 
@@ -12,8 +13,7 @@ Figure = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     title: str  # a pattern for the start of the titles that its processes give themselves
     default_port: int
     not_plain_http: tuple[str, ...]  # flags under which there is no /metrics to ask for

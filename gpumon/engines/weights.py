@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.engines.estimate import Estimate, ModelOnCard, around
 from gpumon.model.checkpoint import LAYER_PARTS, Checkpoint
@@ -20,8 +21,7 @@ _ABSORBED = 512 * 256  # elements a head
 _BILLIONS = re.compile(r"(?i)(?<![a-z\d.])(?<!\dx)(\d+(?:\.\d+)?)B(?![a-z\d])")
 
 
-@dataclass(frozen=True)
-class Loading:
+class Loading(Struct, frozen=True):
     """How an engine's flags spread the weights. The sizes are numbers of GPUs."""
 
     tensor: int = 1

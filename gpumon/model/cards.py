@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.model import card_table
 from gpumon.schema import CardPlan
@@ -14,8 +16,7 @@ from gpumon.units import GIB
 Vendor = Literal["nvidia", "amd", "intel", "huawei"]
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     name: str
     total: int
     unified: bool = False

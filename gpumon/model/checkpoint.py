@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.model.parameters import PARTS, Part
 from gpumon.model.shape import Shape
@@ -17,11 +18,10 @@ _UNUSED_SHARE = 0.1  # of a checkpoint whose parts are unknown: heads and towers
 _TABLE_SHARE = 0.5
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Struct, frozen=True):
     """In bytes, with what is stored in 32 bits counted in 16, as both engines load it by default."""
 
-    parts: Mapping[Part, float] = field(hash=False)
+    parts: Mapping[Part, float]
     quantized: bool
     error: float = 0  # of the sum, either way
     doubt: float = 0  # the most by which the sum can be too high

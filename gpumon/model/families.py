@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from gpumon.model.config import Fields
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(Struct, frozen=True):
     state: Literal["gated_delta", "kimi_delta", "mamba2", "convolution"] | None = None
     latent: bool = False  # multi-head latent attention
     # Which tokens a layer attends to is chosen by an indexer, with a cache of its own in this many bits.
     index_bits: Literal[8, 16] | None = None
     mlp_matrices: int = 3
     plain: bool = False  # its weights are laid out plainly enough to be counted to within a percent
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # those of its class in transformers
+    defaults: Mapping[str, Any] = {}  # those of its class in transformers
 
 
 _TIED = {"tie_word_embeddings": True}

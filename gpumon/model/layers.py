@@ -1,6 +1,7 @@
 """What each layer of a model keeps for a request: keys and values, or a recurrent state."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.model.config import Fields, UnsureError
 from gpumon.model.families import Family
@@ -18,8 +19,7 @@ _KINDS = {
 _POOLING = {"sliding_attention": 0, "compressed_sparse_attention": 4, "heavily_compressed_attention": 128}
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(Struct, frozen=True):
     kv_heads: int  # 1 for latent attention, which TP therefore does not divide
     width: int  # the elements that one head keeps for a token, keys and values together
     window: int | None = None
@@ -40,8 +40,7 @@ class Attention:
         return int(max(1, self.kv_heads // tp) * self.width * element_bytes) + self.index_bytes
 
 
-@dataclass(frozen=True)
-class State:
+class State(Struct, frozen=True):
     """Mamba2's. Gated DeltaNet has the same form, with value heads for heads and key heads for groups."""
 
     heads: int
@@ -61,8 +60,7 @@ class State:
         return max(1, self.heads // tp) * self.head_size * self.state_size
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(Struct, frozen=True):
     attention: Attention | None = None
     state: State | None = None
     borrowed: Attention | None = None  # where it reads an earlier layer's cache instead

@@ -1,14 +1,13 @@
 """How an earlier run of the same model differed from what the formulas give for it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
 from gpumon.model.shape import Shape
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     flags: Flags  # of that run
     card: Card
     weights_scale: float = 1

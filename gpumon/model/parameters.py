@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, get_args
+
+from msgspec import Struct
 
 from gpumon.model.config import ENCODER_SECTIONS, Fields, UnsureError
 from gpumon.model.families import Family
@@ -18,15 +19,13 @@ _PATCHES_A_TOKEN = {"gemma3": 16, "gemma4": 9, "llama": 1, "mistral": 1}
 _LARGEST_QWEN_IMAGE = 16384  # tokens
 
 
-@dataclass(frozen=True)
-class Experts:
+class Experts(Struct, frozen=True):
     count: int
     active: int  # for each token
     intermediate: int
 
 
-@dataclass(frozen=True)
-class Vision:
+class Vision(Struct, frozen=True):
     hidden: int
     intermediate: int
     layers: int

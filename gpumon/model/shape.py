@@ -1,9 +1,11 @@
 """A model's sizes, from its config.json."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.model.config import ENCODER_SECTIONS, Fields, UnsureError
 from gpumon.model.families import FAMILIES, Family, architecture, family_name
@@ -16,8 +18,7 @@ _ENCODER_SHARE = 0.04  # of the weights, above which an error in the encoders' s
 _LARGE_ENCODER = 700_000_000  # parameters; the common towers have 400 to 700 million
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """The lengths that a config gives, in tokens."""
 
     stated: int
@@ -28,8 +29,7 @@ class Context:
     positions: int  # in the rotary embedding's table
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True, dict=True):
     family: str
     stack: tuple[Layer, ...]
     vocab: int
@@ -49,7 +49,7 @@ class Shape:
     experts: Experts | None
     vision: Vision | None
     lookup_tables: bool  # of n-grams, which are a large part of the checkpoint and may stay in host memory
-    parts: Mapping[Part, int] = field(hash=False)  # parameters; empty where the config does not give them
+    parts: Mapping[Part, int]  # parameters; empty where the config does not give them
 
     @property
     def embedding_parameters(self) -> int:

@@ -3,10 +3,11 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.diagnose.sampled_ledger import UNLISTED_SLACK
@@ -39,12 +40,11 @@ class Mark(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(Struct, frozen=True):
     """What was measured on one GPU, or on the host."""
 
     total: Series = field(default_factory=Series)
-    listed: dict[Layer, Series] = field(default_factory=dict)  # processes that get a layer of their own, by kind
+    listed: dict[Layer, Series] = {}  # processes that get a layer of their own, by kind
     engine: Series = field(default_factory=Series)  # the processes whose memory the ledger divides
     until: float = 0.0
 

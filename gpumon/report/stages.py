@@ -6,7 +6,8 @@ The driver only gives a total. The ledger says how large each item is, and the p
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.run.series import Series
 from gpumon.schema import Entry, Item, PhaseName
@@ -33,14 +34,13 @@ _THERE_BY: dict[Item, tuple[PhaseName, ...]] = {
 _WHOLE = 0.95
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(Struct, frozen=True, eq=False):
     """One phase. Sizes are bytes."""
 
     start: float
     phase: PhaseName | None
-    held: Mapping[Item, float] = field(default_factory=dict)  # allocated earlier
-    growing: Mapping[Item, float] = field(default_factory=dict)  # being allocated, up to these sizes
+    held: Mapping[Item, float] = {}  # allocated earlier
+    growing: Mapping[Item, float] = {}  # being allocated, up to these sizes
     floor: float = 0.0  # from which they grow
     unaccounted: float = 0.0  # what the ledger cannot name either
     activations: float = 0.0  # at their most
@@ -65,8 +65,7 @@ class Stage:
         return sizes
 
 
-@dataclass(frozen=True)
-class Levels:
+class Levels(Struct, frozen=True):
     """Memory in use on the whole GPU, and the part of it that is not the engine's."""
 
     total: Series

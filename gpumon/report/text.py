@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TextIO
+
+from msgspec import Struct
 
 from gpumon.decode.text import plain
 from gpumon.report.document import Bar, Block, Command, Excerpt, Paragraph, Patch, Point, Section, Steps, Table, Title
@@ -32,8 +33,7 @@ def print_text(blocks: Sequence[Block], file: TextIO) -> None:
     write_text(_Typesetter(min(columns - 1, _WIDEST), color, unicode).page(blocks), file)
 
 
-@dataclass(frozen=True)
-class _Typesetter:
+class _Typesetter(Struct, frozen=True):
     width: int
     color: bool = False
     unicode: bool = True

@@ -3,9 +3,10 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, chain, count, pairwise
+
+from msgspec import Struct
 
 from gpumon.run.phases import AFTER_READY
 from gpumon.run.series import Series
@@ -21,8 +22,7 @@ def round_numbers() -> Iterator[int]:
     return (digit * 10**power for power in count() for digit in (1, 2, 5))
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     """The part of the axis that is in view. Between two knots it has one scale."""
 
     positions: tuple[float, ...]  # of the knots, the two ends among them

@@ -1,7 +1,8 @@
 """Who is using the machine's GPUs at one moment: each engine with its workers, and every other process."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.records import Metrics
 from gpumon.units import GIB
@@ -10,13 +11,12 @@ LONG_IDLE = 600.0  # seconds
 _WORTH_FLAGGING = GIB  # a desktop, or a bare CUDA context, holds less
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True):
     """One process. What cannot be read of it is None."""
 
     pid: int
     name: str
-    held: Mapping[int, int | None] = field(default_factory=dict)  # by GPU index
+    held: Mapping[int, int | None] = {}  # by GPU index
     command: str = ""  # whole, but for its secrets
     summary: str = ""  # the part of it that tells this process from others
     user: str | None = None
@@ -31,8 +31,7 @@ class Program:
         return sum(sizes) if sizes else None
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """An engine with its workers, or any other process alone."""
 
     top: Program
@@ -69,8 +68,7 @@ class Job:
         return sum(program.held.get(gpu) or 0 for program in self.programs)
 
 
-@dataclass(frozen=True)
-class Census:
+class Census(Struct, frozen=True):
     host: str
     jobs: tuple[Job, ...] = ()  # by their first GPU, the largest first
     cpu: float | None = None  # the whole machine's, 0 to 1

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.decode.event import Event
 from gpumon.schema import PhaseName
@@ -20,8 +21,7 @@ def speaker(event: Event) -> Speaker:
     return event.node, event.pid or event.rank
 
 
-@dataclass
-class Error:
+class Error(Struct):
     event: Event
     phase: PhaseName | None  # that its rank was in, by the log
     frames: list[str]  # as "file:function"

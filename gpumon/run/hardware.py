@@ -1,7 +1,8 @@
 """What the samples say: GPUs, host memory and processes over time."""
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.records import Gpu, Host, Machine, Memory, Neighbour, Process, Processes, Sensors
 from gpumon.run.ray import is_trainer_title
@@ -12,8 +13,7 @@ _GAPS_KEPT = 256
 _GAP_S = 5.0  # samples come at least once a second
 
 
-@dataclass
-class ProcessRow:
+class ProcessRow(Struct):
     """A process on one GPU. It keeps its row and its peak after it ends."""
 
     process: Process

@@ -1,14 +1,14 @@
 """What the user adds to a bare log, and asks of its fixes."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from gpumon.decode.secrets import Secrets
 from gpumon.model.measured import Measured
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(Struct, frozen=True):
     command: tuple[str, ...] | None = None  # without secrets
     gpu: str | None = None
     gpu_memory: int | None = None
@@ -19,4 +19,4 @@ class Hints:
     keep: frozenset[str] = frozenset()  # flags that no fix may change
     users: int | None = None  # so many requests must fit at once...
     tokens: int | None = None  # ...of this length
-    secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)  # hidden wherever a line has them
+    secrets: Secrets = field(default_factory=Secrets)  # hidden wherever a line has them

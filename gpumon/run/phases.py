@@ -1,6 +1,6 @@
 """The phases of one launch, in whatever order the engine goes through them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gpumon.schema import PhaseName
 
@@ -10,8 +10,7 @@ _START_UP_KEPT = 64
 _LIMIT = 1_000  # an engine may sleep and wake for weeks
 
 
-@dataclass
-class Span:
+class Span(Struct):
     name: PhaseName
     start: float | None
 

@@ -1,7 +1,8 @@
 """Signs that requests are waiting or being preempted, and how full the cache was then."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 NEARLY_FULL = 0.9
 _FULL = 0.98
@@ -21,8 +22,7 @@ class Backlog(NamedTuple):
     rank: str = ""
 
 
-@dataclass
-class Pressure:
+class Pressure(Struct):
     preemptions: int = 0
     peak_usage: float = 0.0
     most_running: int = 0
@@ -30,9 +30,9 @@ class Pressure:
     fullest: Backlog | None = None  # the reading with the highest usage
     crowded: Backlog | None = None  # the most requests, while some waited beside a full cache
     queued: Backlog | None = None  # the same, however full the cache
-    peak_by_rank: dict[str, float] = field(default_factory=dict)
+    peak_by_rank: dict[str, float] = {}
     last_at: float | None = None
-    lines: list[int] = field(default_factory=list)
+    lines: list[int] = []
     _readings: int = 0
     _crowded_readings: int = 0
     _queued_readings: int = 0

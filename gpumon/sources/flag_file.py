@@ -1,6 +1,5 @@
 """The file that holds an engine's flags: what it adds to a run, and a report's fixes as patches of it."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -94,9 +93,7 @@ class FlagFile:
             return hints
         service = self.service
         gpu = hints.gpu or (service.gpu if service.gpu and find_card(service.gpu) else None)
-        return dataclasses.replace(
-            hints, command=redacted(self.command().argv), gpu=gpu, memory_limit=service.memory_limit
-        )
+        return replace(hints, command=redacted(self.command().argv), gpu=gpu, memory_limit=service.memory_limit)
 
     def reconsider(self) -> None:
         """Forgets which engine the last log was of."""

@@ -1,9 +1,10 @@
 """Reads the header of a GGUF file (versions 2 and 3). The format's own package would bring numpy with it."""
 
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from gpumon.sources.model_folders import read_start
 from gpumon.units import MIB
@@ -14,8 +15,7 @@ _TEXT, _LIST = 8, 9
 _FLOATS = {0: "F32", 1: "F16", 30: "BF16"}
 
 
-@dataclass(frozen=True)
-class Gguf:
+class Gguf(Struct, frozen=True):
     metadata: dict[str, Any]  # a list of text stands as its length, and any other as None
     tensors: list[tuple[str, str, int]]  # name, type and bytes
 

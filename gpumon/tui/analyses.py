@@ -1,6 +1,5 @@
 """Keeps one analysis a launch, and redoes it no more often than it is worth."""
 
-import dataclasses
 import time
 from typing import NamedTuple
 
@@ -81,4 +80,4 @@ class Analyses:
         """The ledger costs little, and has to agree with the timeline above it."""
         number, launch, analysis = self.attempts[-1]
         report = replace(analysis.report, ledger=follow_samples(self._monitor.run, launch, analysis.start_ledger))
-        self.attempts[-1] = Attempt(number, launch, dataclasses.replace(analysis, report=report))
+        self.attempts[-1] = Attempt(number, launch, replace(analysis, report=report))

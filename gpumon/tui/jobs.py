@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
+from msgspec import Struct
 from rich.style import Style
 from textual import events
 
@@ -98,8 +98,7 @@ def _totals(jobs: Sequence[Job]) -> Row:
     )
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Table(Struct, frozen=True):
     width: int
     columns: dict[str, int]  # the width of each that is shown, by its heading
     whole_commands: bool

@@ -1,8 +1,8 @@
 """Shares the terminal's rows among the panels, by what matters most."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from textual.geometry import Region, Size
 
 _ROOMY = 38  # rows from which panels are set apart by a blank one
@@ -11,8 +11,7 @@ _SIDE_WIDTH = 58
 _EDGES = ("header", "notice", "keys")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     order: Sequence[str]  # from top to bottom
     claims: Sequence[str]  # each mention lets that panel grow to its next height, if there is room
     filler: str  # takes what is left

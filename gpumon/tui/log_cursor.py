@@ -3,7 +3,8 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.run.log import Log, LogEntry
 
@@ -12,8 +13,7 @@ _LOOK_BACK = 200  # lines, for the timestamp that a traceback's lines lack
 _POLL = re.compile(r'"GET /metrics/? HTTP/[\d.]+" (?:200|307|404)\b')
 
 
-@dataclass(frozen=True)
-class LogFilter:
+class LogFilter(Struct, frozen=True):
     decoded_only: bool = False
     polls: bool = False
 

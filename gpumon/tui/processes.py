@@ -1,7 +1,6 @@
 """Who holds the memory. A process that has ended keeps its row and its peak."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from rich.segment import Segment
 from rich.style import Style
 
@@ -58,8 +57,7 @@ class Processes(ScrollingPanel):
         return [line for lines in by_gpu.values() for line in lines]
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Table(Struct, frozen=True):
     width: int
     on_gpus: bool
 

@@ -1,9 +1,10 @@
 """Memory over time, stacked by what holds it: a GPU's, else the host's, else what the log says."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
+
+from msgspec import Struct
 
 from gpumon.records import Gpu
 from gpumon.report.layers import Column, MemoryStack, marks
@@ -26,8 +27,7 @@ _TICK_ROOM = 13  # columns
 _WORTH_NAMING = 0.05 * GIB
 
 
-@dataclass(frozen=True)
-class _Subject:
+class _Subject(Struct, frozen=True):
     """The memory that is drawn."""
 
     name: str

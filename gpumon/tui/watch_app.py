@@ -1,10 +1,10 @@
 """The screen of one run: launched, attached to or replayed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar
 
+from msgspec.structs import replace
 from textual.binding import Binding, BindingType
 
 from gpumon.errors import InputError

@@ -2,11 +2,11 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 from functools import cache
 from itertools import compress
 
 import pytest
+from msgspec.structs import replace
 
 from gpumon.diagnose.analysis import analyse
 from gpumon.diagnose.retry import next_fix

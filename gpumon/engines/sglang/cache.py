@@ -4,7 +4,8 @@ With pipeline parallelism, each figure is that of the stage on which it is large
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.engines.sglang.defaults import Era, attention_replicas
 from gpumon.model.layers import Attention, Layer
@@ -22,8 +23,7 @@ _POOLING_STATE_BYTES = 320  # a window token: DeepSeek V4's ring of 8 states, of
 _FP4_BYTES = 1 / 2 + 1 / 16  # with a scale for every 16 elements
 
 
-@dataclass(frozen=True)
-class DraftHead:
+class DraftHead(Struct, frozen=True):
     peak: int  # while loading: its layer, and its own embedding and output head
     kept: int  # once those two are shared with the target
     cell: int  # its KV bytes a token

@@ -1,7 +1,8 @@
 """The changes that size SGLang's pools, or what is asked of them."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon.engines.figures import count
 from gpumon.engines.forward import LATEST

@@ -1,8 +1,9 @@
 """What SGLang holds besides its pools, and what a token and a slot take, for any flags."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.figures import count
@@ -57,8 +58,7 @@ class Held(NamedTuple):
     draft_is_known: bool
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(Struct, frozen=True):
     flags: Flags
     on: ModelOnCard
     era: Era
@@ -68,7 +68,7 @@ class Footprint:
     draft: int | None  # as logged
     graphs: int | None  # as logged
     end: End
-    _held: dict[frozenset[tuple[str, object]], Held] = field(default_factory=dict, init=False)
+    _held: dict[frozenset[tuple[str, object]], Held] = {}
 
     def held(self, changed: Flags) -> Held:
         key = frozenset(item for item in changed.items() if item[0] not in _SIZE_THE_POOLS)

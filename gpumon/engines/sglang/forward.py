@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from gpumon.engines import figures, margins
 from gpumon.engines.evidence import Platform
@@ -22,8 +23,7 @@ _LEAST_TOKENS = 2048  # a pool that is worth starting with
 _SLOT_DOUBT = 0.25  # of a slot's size, where it is guessed
 
 
-@dataclass(frozen=True, kw_only=True)
-class SglangModel(SglangStartup):
+class SglangModel(SglangStartup, frozen=True, kw_only=True):
     def trial(self, changed: Flags) -> Trial:
         start, basis = self.run(changed), self.basis.likely
         shrink = self.footprint.shrink(self.culprit, start.flags) if self.culprit else 1.0

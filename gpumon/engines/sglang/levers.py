@@ -1,7 +1,8 @@
 """All of SGLang's levers. Those here shrink what it holds besides its pools."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon.engines.common_levers import less_of_the_host, more_ranks
 from gpumon.engines.figures import number

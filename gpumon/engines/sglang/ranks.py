@@ -1,7 +1,8 @@
 """What each of SGLang's ranks logged about its memory, in order."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpumon.decode.event import Event
 from gpumon.engines.evidence import Evidence, Figure
@@ -9,8 +10,7 @@ from gpumon.engines.figures import having
 from gpumon.run.errors import Speaker, speaker
 
 
-@dataclass(frozen=True)
-class Rank:
+class Rank(Struct, frozen=True):
     """The target's lines, and the draft's: no line says which it is, only their order does."""
 
     events: list[Event]

@@ -1,7 +1,8 @@
 """From an SGLang launch's events to its figures."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import names

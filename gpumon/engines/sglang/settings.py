@@ -1,7 +1,9 @@
 """The flags in effect for an SGLang launch, and the era of its arithmetic. It logs no version, so lines decide."""
 
 import re
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.figures import as_flags, count, number
@@ -51,8 +53,7 @@ _RELEASES: dict[Era, tuple[Release, Release]] = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     flags: Flags  # the fraction is in the user's terms
     era: Era | None
     scale: float  # what the engine multiplies the user's fraction by

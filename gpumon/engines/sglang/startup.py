@@ -7,9 +7,10 @@ workspaces and activations and, up to 0.5.10, the whole draft model.
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import estimate, margins
@@ -62,8 +63,7 @@ class Start(NamedTuple):
     spare: float  # for activations, once all is loaded
 
 
-@dataclass(frozen=True, kw_only=True)
-class SglangStartup(ForwardModel):
+class SglangStartup(ForwardModel, frozen=True, kw_only=True):
     settings: Settings
     start: Figure | None = None  # free before the weights
     left: int | None = None  # free when the pools are sized

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from gpumon.engines.levers import Price
 from gpumon.engines.trainers.steps import Step
@@ -17,8 +18,7 @@ PASSES: tuple[Trouble, ...] = (*UPDATING, "log_probs", "reference", "critic")
 ENGINES_TURN: tuple[Trouble, ...] = ("wake", "wake_weights", "sync")
 
 
-@dataclass(frozen=True)
-class Remedy:
+class Remedy(Struct, frozen=True):
     """One of the trainer's own keys. It becomes a lever once the job's settings are known."""
 
     key: str
@@ -30,28 +30,27 @@ class Remedy:
     value: Value = None  # to set
     scales: Literal["rows", "tokens"] | None = None  # what it counts, where memory is in proportion to it
     accumulation: str | None = None  # the key that has to grow as it shrinks
-    needs: Mapping[str, Value] = field(default_factory=dict)  # other keys' values, without which it does nothing
-    along: Mapping[str, Value] = field(default_factory=dict)
+    needs: Mapping[str, Value] = {}  # other keys' values, without which it does nothing
+    along: Mapping[str, Value] = {}
     only_in: str = ""  # a pattern that the traceback must show
     instead_of: str | None = None  # the usual key; this one is offered only to those who use it
     note: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Framework:
+class Framework(Struct, frozen=True, kw_only=True):
     title: str
     style: Literal["overrides", "flags", "valued_flags", "keywords"]  # `valued_flags` writes a switch as `--name true`
     fraction: str | None  # its key for the engine's share of the GPU
-    engine_keys: Mapping[str, str] = field(default_factory=dict)  # by the engine's flag; any other is out of reach
+    engine_keys: Mapping[str, str] = {}  # by the engine's flag; any other is out of reach
     flag_prefix: str | None = None  # that passes any other flag on to the engine
     sleep: str | None = None  # the key that puts the engine to sleep for the trainer's turn
     rests: bool = True  # unless a key says otherwise, the engine is then asleep or on other GPUs
-    apart: Mapping[str, Value] = field(default_factory=dict)  # any of these puts the engine on other GPUs
-    defaults: Mapping[str, Value] = field(default_factory=dict)
+    apart: Mapping[str, Value] = {}  # any of these puts the engine on other GPUs
+    defaults: Mapping[str, Value] = {}
     remedies: tuple[Remedy, ...] = ()
-    other_names: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by a mark of that release or backend
-    calls: Mapping[str, str] = field(default_factory=dict)  # that take each keyword; "" stands for any other
-    fraction_in_sleep: Mapping[str, Value] = field(default_factory=dict)  # without these, it is ignored in sleep mode
+    other_names: Mapping[str, Mapping[str, str]] = {}  # by a mark of that release or backend
+    calls: Mapping[str, str] = {}  # that take each keyword; "" stands for any other
+    fraction_in_sleep: Mapping[str, Value] = {}  # without these, it is ignored in sleep mode
 
     @property
     def keys(self) -> set[str]:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+
+from msgspec import Struct
 
 from gpumon.command import overrides
 from gpumon.engines.trainers.framework import Framework
@@ -24,8 +25,7 @@ def framework_named(name: str) -> Framework:
     return framework
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True, dict=True):
     """Keys are named as in the table; `spelled` gives the name in this job's release."""
 
     framework: Framework

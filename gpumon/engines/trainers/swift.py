@@ -1,6 +1,6 @@
 """ms-swift 4.6 (swift/rlhf_trainers/args_mixin.py)."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpumon.engines.levers import Price
 from gpumon.engines.trainers.framework import (

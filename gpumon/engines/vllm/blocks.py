@@ -1,7 +1,8 @@
 """The blocks of vLLM's KV cache that a request takes (max_memory_usage_bytes in v1/kv_cache_interface.py)."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _LONGEST = 1 << 30
 
@@ -10,8 +11,7 @@ def divide_up(amount: int, unit: int) -> int:
     return -(-amount // unit)
 
 
-@dataclass(frozen=True)
-class Pages:
+class Pages(Struct, frozen=True):
     """How one layer uses its pages."""
 
     token_bytes: int  # 0 for a recurrent state
@@ -27,8 +27,7 @@ class Pages:
         return divide_up(held, self.block_tokens) + self.extra_blocks
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     bytes_per_token: int  # of the layers that grow with a request's length
     block_tokens: int
     block_bytes: int

@@ -9,8 +9,9 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon.command.values import json_object
 from gpumon.engines.vllm.blocks import Layout, Pages, divide_up

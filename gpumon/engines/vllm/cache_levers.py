@@ -1,7 +1,8 @@
 """The changes that size vLLM's cache, or what one request takes of it."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon.engines.figures import count
 from gpumon.engines.levers import (

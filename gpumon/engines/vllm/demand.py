@@ -1,7 +1,8 @@
 """How much cache one request needs: from the engine's own figures first, then from the model's shape."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from gpumon.engines.figures import count
 from gpumon.engines.forward import USUAL_TOKEN
@@ -20,8 +21,7 @@ _LAYOUT_FLAGS = (BATCH, KV_DTYPE, TENSOR_PARALLEL, SPECULATION, "--mamba-ssm-cac
 _UNKNOWN_NEED = GIB  # at most: a length is never cut on a guess of what a token takes
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Struct, frozen=True, dict=True):
     settings: Settings
     flags: Flags
     shape: Shape | None
@@ -29,7 +29,7 @@ class Demand:
     needed: float | None = None  # by a request of that length
     longest: int | None = None  # the engine's own limit for...
     available: float | None = None  # ...this much cache
-    _layouts: dict[tuple[Value, ...], Layout | None] = field(default_factory=dict)
+    _layouts: dict[tuple[Value, ...], Layout | None] = {}
 
     @property
     def is_known(self) -> bool:

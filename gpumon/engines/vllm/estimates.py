@@ -5,8 +5,9 @@ highest of their peaks, and for whatever stays allocated.
 """
 
 import re
-from dataclasses import replace
 from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from gpumon.command.values import json_object
 from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, card_doubt, exactly, largest, total

@@ -1,9 +1,11 @@
 """What vLLM holds besides its cache, and what other flags would save of it."""
 
 import json
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.command.values import json_object
 from gpumon.engines.estimate import Estimate, ModelOnCard
@@ -39,8 +41,7 @@ class Saving(NamedTuple):
     graphs: float  # the share that is left of them
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(Struct, frozen=True, dict=True):
     settings: Settings
     flags: Flags
     on: ModelOnCard
@@ -48,7 +49,7 @@ class Footprint:
     measured: float | None  # the overhead without graphs, where the log gives it away
     charged_graphs: float
     encodes: str | None  # the kind of media that the profile run encoded, if any
-    _savings: dict[frozenset[tuple[str, object]], Saving] = field(default_factory=dict)
+    _savings: dict[frozenset[tuple[str, object]], Saving] = {}
 
     def saving(self, changed: Flags) -> Saving:
         key = frozenset(changed.items())

@@ -5,7 +5,8 @@ cache does not depend on the utilization, so one logged cache size predicts ever
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from gpumon.engines import margins
 from gpumon.engines.evidence import Figure, Platform
@@ -26,8 +27,7 @@ from gpumon.schema import Cause
 from gpumon.units import GIB, size_text
 
 
-@dataclass(frozen=True, kw_only=True)
-class VllmModel(VllmStartup):
+class VllmModel(VllmStartup, frozen=True, kw_only=True):
     def trial(self, changed: Flags) -> Trial:
         flags, saving, card = {**self.working, **changed}, self.saving(changed), self.card.likely
         shrink = self.footprint.shrink(self.culprit, flags) if self.culprit else 1.0

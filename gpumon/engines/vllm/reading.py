@@ -1,6 +1,6 @@
 """From a vLLM launch's events to its figures."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpumon.decode.event import Event
 from gpumon.engines import names

@@ -1,8 +1,10 @@
 """The flags in effect for a vLLM launch, and which of its four ways of sizing the cache applies."""
 
 import re
-from dataclasses import dataclass, replace
 from math import prod
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.evidence import Evidence
@@ -56,8 +58,7 @@ _TAKES_ALL = "The extensible KV cache"  # the errors say so only at a utilizatio
 _CHUNKED_ABOVE = 32_768  # tokens, from which V0 turns chunked prefill on by itself
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     flags: Flags
     version: str | None
     release: tuple[int, int] | None

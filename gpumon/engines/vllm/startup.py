@@ -1,6 +1,5 @@
 """One vLLM start-up as it was: each figure as logged, or else the best guess that the outcome leaves."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from gpumon.engines import estimate, margins
@@ -37,8 +36,7 @@ _USUAL_OVERHEAD = 2 * GIB
 _SIZE_THE_CACHE = (UTILIZATION, PINNED, BLOCKS, CPU_CACHE)
 
 
-@dataclass(frozen=True, kw_only=True)
-class VllmStartup(ForwardModel):
+class VllmStartup(ForwardModel, frozen=True, kw_only=True):
     settings: Settings
     free: Figure | None = None  # at start
     activations: Figure | None = None

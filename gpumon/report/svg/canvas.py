@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from html import escape
 from unicodedata import east_asian_width
+
+from msgspec import Struct
 
 from gpumon.report import palette
 from gpumon.report.markup import xml_text
@@ -20,8 +21,7 @@ _SANS = "Inter, 'Segoe UI', Roboto, 'Helvetica Neue', Arial, 'Liberation Sans', 
 _MONO = "ui-monospace, 'JetBrains Mono', Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 
 
-@dataclass(frozen=True)
-class Font:
+class Font(Struct, frozen=True):
     size: float = 14.5
     color: str = palette.TEXT
     bold: bool = False

@@ -1,8 +1,9 @@
 """Draws a launch's memory over time, stacked by what holds it, above its phases."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
+
+from msgspec import Struct
 
 from gpumon.diagnose.analysis import Analysis
 from gpumon.report import palette, words
@@ -25,8 +26,7 @@ _ON_A_LAYER = Font(12, palette.BACKGROUND, bold=True)
 Step = tuple[float, float, float]  # left, right and value
 
 
-@dataclass(frozen=True)
-class _Subject:
+class _Subject(Struct, frozen=True):
     """What the timeline is of."""
 
     heading: str
@@ -36,8 +36,7 @@ class _Subject:
     capacity_gib: float | None = None
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(Struct, frozen=True):
     window: Window
     timed: bool
 

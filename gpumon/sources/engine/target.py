@@ -6,9 +6,9 @@ import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import psutil
+from msgspec import Struct
 
 from gpumon.command.command import Command
 from gpumon.command.containers import CLIENTS
@@ -24,13 +24,12 @@ _EXIT_WAIT = 3.0
 _SHORT_ID = 12  # a container's id may be all digits too, but no mistyped PID is this long
 
 
-@dataclass
-class Target:
+class Target(Struct):
     process: psutil.Process | None  # None for a container whose processes cannot be seen from here
     command: Command
     env: dict[str, str]
     logs: list[Followed]
-    lacks: list[str] = field(default_factory=list)
+    lacks: list[str] = []
     container: "WatchedContainer | None" = None
 
     @property

@@ -4,9 +4,9 @@ import platform
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import psutil
+from msgspec.structs import replace
 
 from gpumon.decode.text import plain
 from gpumon.records import Metrics, Process

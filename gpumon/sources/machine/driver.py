@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal, TypeVar
 
 import pynvml
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.decode.text import plain
@@ -42,15 +42,14 @@ class NoDriverError(Exception):
     """The message says why, in plain words."""
 
 
-@dataclass(eq=False)
-class Device:
+class Device(Struct, eq=False):
     """A card, or a MIG instance of one."""
 
     gpu: Gpu
     handle: Any = None  # None once it has failed: a failed handle must not be used again
     aliases: tuple[str, ...] = ()  # what else CUDA_VISIBLE_DEVICES may call it
     memory_version: int | None = None
-    unsupported: set[Callable[[Any], int]] = field(default_factory=set)  # sensors that are not asked again
+    unsupported: set[Callable[[Any], int]] = set()  # sensors that are not asked again
 
     def used(self) -> int | None:
         if self.handle is None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import psutil
+from msgspec import Struct
 
 from gpumon.command.command import Command
 from gpumon.engines.registry import ENGINES, parse_command
@@ -16,8 +16,7 @@ _DEFAULT_PORTS = {engine: signature.default_port for engine, signature in signat
 _NOT_PLAIN_HTTP = {flag for signature in signatures().values() for flag in signature.not_plain_http}
 
 
-@dataclass(frozen=True)
-class FoundEngine:
+class FoundEngine(Struct, frozen=True):
     engine: str
     model: str | None
     port: int | None

@@ -6,7 +6,8 @@ moved and otherwise rarely, and the time spent is held to a small share of the w
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpumon.sources.machine.devices import DeviceWatch
 from gpumon.sources.machine.driver import Device, Holders, ListKind, merged
@@ -38,13 +39,12 @@ class Allowance:
         return max(0.0, -self._left / _SHARE)
 
 
-@dataclass
-class _Listing:
+class _Listing(Struct):
     at: float = float("-inf")
     sweep: int = 0
     used: int | None = None  # the GPU's figure at that time
     unexplained: int = 0  # the part that no list held, when all were last read
-    lists: dict[ListKind, Holders] = field(default_factory=dict)
+    lists: dict[ListKind, Holders] = {}
 
 
 class HolderWatch:

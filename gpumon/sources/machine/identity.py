@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
 
 import psutil
+from msgspec import Struct
 
 from gpumon.decode.text import plain
 from gpumon.engines.signature import signatures
@@ -23,8 +23,7 @@ _NSPID = re.compile(r"^NSpid:\s*(.+)$", re.MULTILINE)
 _IGNORED = re.compile(r"^SigIgn:\s*([0-9a-f]+)$", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Kin:
+class Kin(Struct, frozen=True):
     """The ids by which a process descends from others. An orphan loses its parent, but keeps the other two."""
 
     parent: int

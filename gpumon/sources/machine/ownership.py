@@ -3,10 +3,10 @@
 import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 
 import psutil
+from msgspec import Struct
 
 from gpumon.records import Role
 from gpumon.sources.machine.cgroup import container_of
@@ -96,8 +96,7 @@ class Family:
             self._lineage -= dead - {leader for kin in kins for leader in (kin.session, kin.group)}
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """The engine to follow."""
 
     top: psutil.Process | None = None  # for a container that gpumon launched, its client

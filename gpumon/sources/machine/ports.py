@@ -6,7 +6,6 @@ Its other ports are for ZMQ, NCCL and torch's store, which a stray request can u
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from ipaddress import ip_address
 from itertools import pairwise
 from pathlib import Path
@@ -82,14 +81,13 @@ def _open_files(pids: Iterable[int]) -> dict[str, Path]:
     return links
 
 
-@dataclass(frozen=True)
-class Clues:
+class Clues(Struct, frozen=True):
     """What is known of the port beyond the processes themselves."""
 
     logged: int | None = None
     is_engine: bool = False  # its log or the user says so, whatever its command line looks like
     serves_http: bool = False  # its log says that the server is up
-    published: Mapping[int, tuple[str, int]] = field(default_factory=dict)  # a container's ports, as the host has them
+    published: Mapping[int, tuple[str, int]] = {}  # a container's ports, as the host has them
 
 
 def find_http(engine: Sequence[psutil.Process], clues: Clues) -> Listener | None:

@@ -1,9 +1,10 @@
 """Turns the driver's lists and the engine's family into the rows of the process table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 
 import psutil
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpumon.records import Process, Processes, Record, Role
 from gpumon.sources.machine.devices import DeviceWatch
@@ -23,8 +24,7 @@ _SMALL_MOVES_PERIOD = 10.0
 _HELPERS_LISTED = 64  # a compiler's children can run to hundreds
 
 
-@dataclass(frozen=True)
-class _Look:
+class _Look(Struct, frozen=True):
     at: float
     name: str
     role: Role

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePath
 from typing import TypeVar
 
 import msgspec
 import psutil
+from msgspec import Struct
 
 from gpumon.command.containers import CLIENTS
 from gpumon.decode.text import plain
@@ -33,10 +33,9 @@ _SHORT_ID = 12
 _SHORTEST_CPU_SPAN = 1.5  # seconds; the kernel counts in hundredths
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(Struct, frozen=True):
     name: str
-    published: Mapping[int, tuple[str, int]] = field(default_factory=dict)
+    published: Mapping[int, tuple[str, int]] = {}
 
 
 class _Named(Inspection, rename="pascal"):

@@ -1,10 +1,10 @@
 import json
 import os
 import sys
-from dataclasses import replace
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from gpumon.records import Process
 from gpumon.run.census import LONG_IDLE
