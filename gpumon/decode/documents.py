@@ -1,25 +1,19 @@
-"""Takes the entries out of a document that a console or a tool exported, whatever its fields are called."""
+"""Takes the entries out of an export in JSON, YAML or markup, whatever its fields are called."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from gpumon.decode.dates import is_date
 
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_PAIR = rf"([\w.@-]+)=({_STRING}|[^\s\"]*)"
+STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _INTRODUCTION = r"(?:(?:(?:```|#|//|\$ )[^\n]*|[A-Za-z ,']*:?\r?)\n){0,5}?"  # a fence, a comment or a prompt
-_COLUMN_NAME = r"[^\W\d][\w .@\[\]()/-]{0,80}|[@_][\w.]+|"
-_MESSAGE_COLUMN = r"(?i)[\w.@]*(?:message|msg|log|line|text|content|raw|body|payload|output)\w*"
-_RETURN = "\x1d"
-_MOST_TITLE_ROWS = 10
-_ROWS_JUDGED = 200
-_MOST = 0.8
+_CAST_EVENTS = ("o", "i", "m", "r", "x")  # of an asciinema recording, in which only the first is output
+_PIECE = "\0piece"  # the field of text that goes on in the next entry
 
 
 class Entry(NamedTuple):
@@ -35,11 +29,7 @@ class Document(NamedTuple):
     rest: str = ""  # plain lines after it
 
 
-def read_document(text: str) -> Document | None:
-    return _json(text) or _markup(text) or _logfmt(text) or _table(text)
-
-
-def _json(text: str) -> Document | None:
+def read_json(text: str) -> Document | None:
     start = re.match(rf'{_INTRODUCTION}\s*(?=(?:\[\s*)*(?:\{{\s*"|\[\s*"|\[\s*\d{{10,}}\s*,))', text)
     if start is None:
         return None
@@ -58,7 +48,7 @@ def _json(text: str) -> Document | None:
             entries += _json_entries(value)
         except json.JSONDecodeError as error:
             if text.startswith(("]", "}", ","), error.pos) and (mended := _without_last_commas(text)) != text:
-                return _json(mended)
+                return read_json(mended)
             following = text[error.pos :].rstrip().partition("\n")[2]
             if not following:
                 return Document("JSON", [*entries, *_json_entries(_closed(text[at:]))], cut=True)
@@ -68,17 +58,19 @@ def _json(text: str) -> Document | None:
         except (ValueError, RecursionError):
             break
         at = gap.end() if (gap := between.match(text, end)) else end
+    if pieces := [str(entry.fields[_PIECE]) for entry in entries if _PIECE in entry.fields]:
+        entries = [Entry({"message": "".join(pieces)})]
     return Document("JSON", entries, rest=text[at:]) if entries and len(text) - at < at else None
 
 
 def _without_last_commas(text: str) -> str:
-    return re.sub(rf"({_STRING})|,(?=\s*[\]}}])", r"\1", text)
+    return re.sub(rf"({STRING})|,(?=\s*[\]}}])", r"\1", text)
 
 
 def _closed(text: str) -> Any:
     """What a document that was cut off holds, up to its last whole value."""
     closers, end, missing = "", 0, ""
-    for token in re.finditer(rf'{_STRING}|[\[\]{{}}]|"', text):
+    for token in re.finditer(rf'{STRING}|[\[\]{{}}]|"', text):
         mark = token[0]
         if mark == '"':
             break
@@ -96,6 +88,8 @@ def _closed(text: str) -> Any:
 def _json_entries(value: Any) -> Iterator[Entry]:
     if isinstance(value, dict) and isinstance(value.get("cells"), list):
         yield Entry({"message": "".join(_notebook_outputs(value["cells"]))})
+    elif isinstance(value, list) and len(value) == 3 and isinstance(value[0], int | float) and value[1] in _CAST_EVENTS:
+        yield Entry({_PIECE: value[2] if value[1] == "o" else ""})
     else:
         yield from _walk(value, "", {})
 
@@ -150,7 +144,7 @@ def _flattened(value: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
             yield path + key, item
 
 
-def _markup(text: str) -> Document | None:
+def read_markup(text: str) -> Document | None:
     start = re.match(r"(?i)\s*<(?:(\?xml|testsuites?\b)|!doctype html|html\b)", text)
     if start is None:
         return None
@@ -162,84 +156,53 @@ def _markup(text: str) -> Document | None:
     return Document("XML" if start[1] else "HTML", [Entry({"page": "".join(pieces)}, line=1)])
 
 
-def _logfmt(text: str) -> Document | None:
-    whole = re.compile(rf"{_PAIR}(?: +{_PAIR})+\s*")
-    judged = [line for line in text.split("\n", _ROWS_JUDGED)[:_ROWS_JUDGED] if line.strip()]
-    if not judged or sum(bool(whole.fullmatch(line)) for line in judged) < _MOST * len(judged):
+def read_yaml(text: str) -> Document | None:
+    """One entry a document, each with its time, as `gcloud logging read` prints them."""
+    if not re.match(rf"{_INTRODUCTION}---\r?\n[\w'@.]+:\s", text):
         return None
-    entries = []
-    for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
-        pairs = re.findall(_PAIR, line) if whole.fullmatch(line) else [("message", json.dumps(line))]
-        entries.append(Entry({key: _unquoted(value) for key, value in pairs}, line=number))
-    return Document("logfmt", entries)
+    import yaml
+
+    entries: list[Entry] = []
+    keys: list[str | None] = []  # of what is open: None in a mapping that awaits its next key, "" in a list
+    cut = False
+    try:  # events, because they expand no alias and need no recursion
+        for event in yaml.parse(text[text.index("---") :], getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            if isinstance(event, yaml.DocumentStartEvent):
+                entries.append(Entry({}))
+            elif isinstance(event, yaml.CollectionStartEvent):
+                keys.append(None if isinstance(event, yaml.MappingStartEvent) else "")
+            elif isinstance(event, yaml.ScalarEvent) and keys[-1:] == [None]:
+                keys[-1] = event.value
+            elif isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
+                if isinstance(event, yaml.ScalarEvent):
+                    entries[-1].fields[".".join(filter(None, keys))] = event.value
+                elif isinstance(event, yaml.CollectionEndEvent):
+                    keys.pop()
+                keys[-1:] = [None if key else key for key in keys[-1:]]
+    except yaml.YAMLError:
+        cut = True
+    dated = sum(any(map(is_date, entry.fields.values())) for entry in entries)
+    return Document("YAML", entries, cut) if dated >= max(1, len(entries) - 1) else None
 
 
-def _unquoted(value: str) -> str:
-    try:
-        return str(json.loads(value.replace("\\x1b", "\\u001b"), strict=False)) if value.startswith('"') else value
+def read_strings(text: str) -> Document | None:
+    """A log in quotes, whole or line by line, as `jq` without -r and Python's repr leave it."""
+    lines = [line.strip() for line in text.strip().split("\n")]
+    if not all(re.fullmatch(rf"{STRING}|b?'[^'\\]*(?:\\.[^'\\]*)*'|b{STRING}", line) for line in lines):
+        return None
+    return Document("quoted text", [Entry({"message": unquoted(line)}, line=at) for at, line in enumerate(lines, 1)])
+
+
+def unquoted(value: str) -> str:
+    quoted = re.fullmatch(r"""(b?)(["'])(.*)\2""", value)
+    if quoted is None:
+        return value
+    with suppress(ValueError):
+        return str(json.loads(value, strict=False))
+    try:  # Go's escapes are Python's
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            text = quoted[3].encode("latin-1", "backslashreplace").decode("unicode_escape")
+        return text.encode("latin-1").decode(errors="replace") if quoted[1] else text
     except ValueError:
-        return value[1:-1].replace('\\"', '"')
-
-
-def _table(text: str) -> Document | None:
-    head = text[: 1 << 18]
-    for delimiter in ",;\t":
-        rows = [row for _, row in zip(range(_ROWS_JUDGED), _rows(head, delimiter), strict=False)]
-        for at, (_, names) in enumerate(rows[:_MOST_TITLE_ROWS]):
-            below = [row for _, row in rows[at + 1 :]]
-            if _is_header(names, below):
-                return _table_document(text, delimiter, [name.strip() for name in names], at + 1)
-        if _is_bare_table([row for _, row in rows]):
-            return _table_document(text, delimiter, [str(at) for at in range(len(rows[0][1]))], 0)
-    return None
-
-
-def _is_header(names: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    if not rows or not all(re.fullmatch(_COLUMN_NAME, name.strip()) for name in names):
-        return False
-    full = [row for row in rows if len(row) == len(names)]
-    if len(full) < _MOST * (len(rows) - 1) or not full or sum(map(bool, names)) < min(2, len(names)):
-        return False
-    named = any(re.fullmatch(_MESSAGE_COLUMN, name.strip()) for name in names)
-    return named or (len(names) > 1 and any(map(is_date, full[0])))
-
-
-def _is_bare_table(rows: Sequence[Sequence[str]]) -> bool:
-    """Without a header, it has a column of times. A comma may also stand before their milliseconds."""
-    if len({len(row) for row in rows[:-1] or rows}) != 1 or len(rows[0]) < 2:
-        return False
-    dated = [at for at, cell in enumerate(rows[0]) if is_date(cell)]
-    return bool(dated) and not all(re.match(r"\d{3}\b", "".join(row[dated[0] + 1 :][:1])) for row in rows)
-
-
-def _table_document(text: str, delimiter: str, names: Sequence[str], skipped: int) -> Document:
-    last = len(names) - 1  # which takes the rest of a row whose delimiters were not quoted
-    rows = [(number, [*row[:last], delimiter.join(row[last:])]) for number, row in _rows(text, delimiter)][skipped:]
-    entries = [Entry(dict(zip(names, row, strict=False)), line=number) for number, row in rows if row != names]
-    cut = not text.endswith("\n") and delimiter != "\t" and text.count('"') % 2 == 1
-    return Document("a table", entries, cut)
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Those that hold anything, each with the number of its first line."""
-    text = re.sub(r"\r(?!\r*\n)", _RETURN, text)  # a bar that redraws; the module takes it for a broken row
-    bare = delimiter == "\t" and not _quotes_its_fields(text)
-    rows = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, quotechar=None if bare else '"')
-    while True:
-        number = rows.line_num + 1
-        try:
-            row = next(rows)
-        except StopIteration:
-            return
-        except csv.Error:  # a field beyond the module's limit, which is that of a line here
-            continue
-        if any(row):
-            yield number, [cell.replace(_RETURN, "\r") for cell in row]
-
-
-def _quotes_its_fields(text: str) -> bool:
-    """Between tabs, a message that opens with a quote mark may be nothing more."""
-    try:
-        return all(row is not None for row in csv.reader(io.StringIO(text, newline="\n"), delimiter="\t", strict=True))
-    except csv.Error:
-        return False
+        return quoted[3].replace('\\"', '"')

@@ -8,9 +8,10 @@ from typing import Any
 
 from gpumon.decode.blocks import GONE_FOR_NOW, as_one_line
 from gpumon.decode.dates import is_date, read_dates
-from gpumon.decode.documents import Document, Entry, read_document
+from gpumon.decode.documents import Document, Entry, read_json, read_markup, read_strings, read_yaml
 from gpumon.decode.envelopes import MESSAGE_KEYS, STAMP_KEYS, entry_lines, unwrap
 from gpumon.decode.learning import has_landmark
+from gpumon.decode.rows import read_journal, read_logfmt, read_markdown, read_table
 from gpumon.decode.tables import bundled_rows
 
 _ENTRIES_JUDGED = 400
@@ -21,7 +22,7 @@ _USUAL = {key.lower() for key in (*MESSAGE_KEYS, "content", "_raw", "logmessage"
 def is_export(head: bytes) -> bool:
     """Whether a file that starts like this must be read whole. JSON lines with the usual keys need not be."""
     text = head.decode("utf-8-sig", errors="replace")
-    document = read_document(text)
+    document = _read_document(text)
     if document is None:
         return False
     if document.entries and unwrap(text.lstrip().partition("\n")[0].rstrip()) and "\n{" in text:
@@ -33,7 +34,7 @@ def is_export(head: bytes) -> bool:
 def read_export(data: bytes) -> tuple[Document, bytes | None]:
     """The document, and the log in it, if there is one."""
     text = data.decode("utf-8-sig", errors="replace")
-    document = read_document(text) or Document("text", [], rest=text)
+    document = _read_document(text) or Document("text", [], rest=text)
     fields = _message_fields(document.entries)
     found = [(entry, field) for entry in document.entries if (field := _field_of(entry, fields)) is not None]
     if not found and not document.rest:
@@ -52,6 +53,11 @@ def read_export(data: bytes) -> tuple[Document, bytes | None]:
         lines += [GONE_FOR_NOW] * (number - 1 - len(lines))
         lines += (as_one_line([line]) for line in each)
     return document, b"".join(line + b"\n" for line in lines) + document.rest.encode(errors="replace")
+
+
+def _read_document(text: str) -> Document | None:
+    readers = (read_json, read_markup, read_yaml, read_journal, read_logfmt, read_markdown, read_table, read_strings)
+    return next(filter(None, (read(text) for read in readers)), None)
 
 
 def _message_fields(entries: Sequence[Entry]) -> list[str]:
@@ -98,7 +104,13 @@ def _by_last_name(fields: dict[str, Any]) -> dict[str, Any]:
 def _dates(entries: Sequence[Entry]) -> list[datetime | None]:
     judged = entries[:: max(1, len(entries) // 20)]
     dated = Counter(field for entry in judged for field, value in entry.fields.items() if is_date(value))
-    field = min(dated, key=lambda each: (-dated[each], each.rpartition(".")[2] not in STAMP_KEYS), default="")
+
+    def merit(field: str) -> tuple[int, int, bool]:
+        """The finest clock is best, since a time in whole seconds leaves the order open."""
+        moments = {str(entry.fields.get(field)) for entry in entries[:_ENTRIES_JUDGED]}
+        return dated[field], len(moments), field.rpartition(".")[2] in STAMP_KEYS
+
+    field = max(dated, key=merit, default="")
     return read_dates([entry.fields.get(field) for entry in entries])
 
 

@@ -5,8 +5,9 @@ A line shows that when a landmark follows the prefix: an engine's header, a fram
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
 
 from gpumon.decode.conventions import LEVEL
 from gpumon.decode.prefix_forms import LONGEST, TOKEN, Form, Sample, kinds_of
@@ -17,6 +18,7 @@ from gpumon.decode.tables import bundled_rows
 _WINDOWS, _WINDOW = 8, 100  # so many runs of so many lines of a block are learnt from
 _CONVINCING = 20  # headers with nothing unknown before them, after which no prefix is looked for
 _MOST_STACKED = 3
+_DRIFT = 16  # characters by which the prefixes of one file may differ in length
 _MOST_LINES = 0.6  # the share of lines that must have a prefix for which the evidence is weak
 _ALL_LINES = 0.9
 
@@ -25,7 +27,7 @@ class PrefixLearner:
     """Takes the blocks of one file in turn."""
 
     def __init__(self) -> None:
-        self._layers: list[list[Form]] = []
+        self._layers: list[Callable[[str], str]] = []
         self._headers = 0
 
     def strip(self, data: bytes) -> bytes:
@@ -35,20 +37,24 @@ class PrefixLearner:
         if not self._layers:
             return data
         lines = data.decode(errors="surrogateescape").split("\n")
-        for forms in self._layers:
-            lines = [_stripped(line, forms) for line in lines]
+        for layer in self._layers:
+            lines = list(map(layer, lines))
         return "\n".join(lines).encode(errors="surrogateescape")
 
     def _learn(self, lines: list[str]) -> None:
         for _ in range(_MOST_STACKED):
-            samples = [sample for line in lines if (sample := _sample(line))]
-            unknown = _line_numbers(lines) or [each for each in samples if each.lead] or _by_keywords(lines, samples)
-            forms = _forms(unknown, lines)
-            self._headers += sum(sample.sure for sample in samples)
-            if not forms:
+            layer = _line_numbers(lines) or self._outermost(lines)
+            if layer is None:
                 return
-            self._layers.append(forms)
-            lines = [_stripped(line, forms) for line in lines]
+            self._layers.append(layer)
+            lines = [text for text in map(layer, lines) if text.strip()] or [""]
+
+    def _outermost(self, lines: list[str]) -> Callable[[str], str] | None:
+        samples = [sample for line in lines if (sample := _sample(line))]
+        self._headers += sum(sample.sure for sample in samples)
+        unknown = [each for each in samples if each.lead] or _by_keywords(lines, samples)
+        forms = _forms([*unknown, *_variants(unknown, lines)], lines)
+        return partial(_stripped, forms) if forms else None
 
 
 def _sampled_lines(data: bytes) -> list[str]:
@@ -81,8 +87,12 @@ def _sample(line: str) -> Sample | None:
     found = _landmarks().search(line, 0, LONGEST)
     if found is None:
         return None
+    if found["process"] and are_known_prefixes(line, found.start()):  # Ray's, say, which may carry another prefix
+        found = _landmarks().search(line, found.end(), LONGEST)
+        if found is None:
+            return None
     sure = bool(found["header"] or found["frame"])
-    if found["header"] and _is_bare_stamp(found[0]):  # which a carrier may have written, too
+    if found["header"] and _is_bare_stamp(found["header"]):  # which a carrier may have written, too
         later = _landmarks().search(line, found.end() - 1, LONGEST)
         if later and (later.start() <= found.end() or later["header"] or later["frame"] or later["process"]):
             found, sure = later, False
@@ -104,11 +114,35 @@ def _may_be_prefix(lead: str) -> bool:
     return not re.search(r"\d%|it/s|s/it|\r", lead) and not {*"'\"{[("}.intersection(kinds_of(lead))
 
 
-def _line_numbers(lines: Sequence[str]) -> list[Sample]:
-    """`grep -n` numbers lines as `srun --label` numbers tasks, but no number comes twice."""
-    numbered = {match[0]: line for line in lines if (match := re.match(r" *\d{1,9}: ?(?!\d\d:)", line))}
-    enough = len(numbered) >= max(3, _ALL_LINES * len(lines))
-    return [Sample(lead, line, sure=True) for lead, line in numbered.items()] if enough else []
+def _line_numbers(lines: Sequence[str]) -> Callable[[str], str] | None:
+    """`grep -n` numbers lines as `srun --label` numbers tasks, but they rise. A file's name may come first."""
+    lines = [line for line in lines if line != "--"]
+    first = next(filter(None, (re.match(r"(?:([^\s:]+):| *)\d{1,9}:(?!\d\d(?!\d))", line) for line in lines)), None)
+    if first is None:
+        return None
+    name = f"{re.escape(first[1])}[:-]" if first[1] else " *"
+    numbered = re.compile(rf"\A\ufeff?{name}(\d{{1,9}})[:-]")
+    matches = [match for line in lines if (match := numbered.match(line))]
+    rises = sum(int(before[1]) < int(after[1]) for before, after in pairwise(matches))
+    spaced = not first[1] and all(match.string.startswith(" ", match.end()) for match in matches)
+    if rises < max(1 + spaced, _ALL_LINES * (len(lines) - 1)):
+        return None
+    return partial(re.compile(numbered.pattern + " ?" * spaced).sub, "")
+
+
+def _variants(samples: Sequence[Sample], lines: Sequence[str]) -> list[Sample]:
+    """Lines with no landmark whose prefix has a field more or less, but ends alike and at about the same place."""
+    if not samples:
+        return []
+    lead, _, sure = samples[0]
+    tokens = list(re.finditer(TOKEN, lead.rstrip()))
+    last = next((token for token in reversed(tokens[1:]) if len(token[0].strip()) > 2), None)
+    if last is None:
+        return []
+    ending, known = lead[last.start() :], {sample.line for sample in samples}
+    ends = {line: line.find(ending, max(0, last.start() - _DRIFT), len(lead) + _DRIFT) for line in lines}
+    found = [Sample(line[: at + len(ending)], line, sure) for line in lines if (at := ends[line]) > 0]
+    return [each for each in found if each.line not in known] if len(found) >= _ALL_LINES * len(lines) else []
 
 
 def _by_keywords(lines: Sequence[str], samples: Sequence[Sample]) -> list[Sample]:
@@ -163,14 +197,14 @@ def _is_borne_out(form: Form, lines: Sequence[str], share_of_all: float) -> bool
     share, (lead, line, _) = form.share(lines), form.samples[0]
     if any(sample.sure for sample in form.samples):
         return share * len(lines) > 1.5 or share_of_all >= _MOST_LINES
-    if header_at(line, 0):
+    if take_apart(line).stamp:
         return share >= _ALL_LINES and len(form.samples) >= min(2, len(lines) / 20)
     if re.fullmatch(r"[A-Z](?:[A-Za-z]+[:,]? +)+", lead) and share * len(lines) < len(form.samples) + 0.5:
         return False  # a sentence that leads up to an error
-    return share_of_all >= _MOST_LINES and share >= _MOST_LINES / 3
+    return share_of_all >= _ALL_LINES or (share_of_all >= _MOST_LINES and share >= _MOST_LINES / 3)
 
 
-def _stripped(line: str, forms: Sequence[Form]) -> str:
+def _stripped(forms: Sequence[Form], line: str) -> str:
     line = line.lstrip("\ufeff")
     for form in forms:
         if (stripped := form.stripped(line)) is not None:

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from gpumon.decode.blocks import GONE, Block
-from gpumon.decode.prefixes import take_apart
+from gpumon.decode.prefixes import take_apart, writers
 from gpumon.decode.quotes import is_exception
 
 _WIDTHS = range(40, 400)
@@ -34,14 +34,16 @@ def unwrapped(block: Block) -> Block:
 
 def _carriers(lines: list[str]) -> list[str]:
     """Each line's, if all have one and so got it after they were wrapped, as in a quotation."""
+    relay = "".join(lines[0][: writer.end()] for writer in writers(lines[0])[:1])  # such as Ray's process
     carriers, streams = [], set()
     for line in lines:
         parts = take_apart(line)
+        carrier = parts.carrier or (relay if line.startswith(relay) else "")
         if line.strip("\0"):
             streams.add(parts.stream)
-            if not parts.carrier or len(streams) > 1:
+            if not carrier or len(streams) > 1:
                 return [""] * len(lines)
-        carriers.append(parts.carrier)
+        carriers.append(carrier)
     return carriers
 
 

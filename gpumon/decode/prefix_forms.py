@@ -1,6 +1,6 @@
 """The form of a learnt prefix: how to know it on another line, and what to keep of it.
 
-What it said of the time, the rank and (where there are several) the replica is put back as `prefixes` knows them.
+What it said of the time, the writer and (where there are several) the replica is put back as `prefixes` knows them.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpumon.decode.conventions import LEVEL, TIME
 from gpumon.decode.envelopes import stamp_text
-from gpumon.decode.prefixes import DATED, NAMED_DAY, RANK
+from gpumon.decode.prefixes import DATED, NAMED_DAY, RANK, writers
 from gpumon.decode.tables import bundled_rows
 
 LONGEST = 1000  # characters of a prefix; Loki's labels may fill hundreds
@@ -21,7 +21,7 @@ _KINDS = {
     "square": r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]",
     "round": r"\([^()]*\)",
     "curly": r'\{(?:[^{}"]|"[^"]*")*\}',
-    "quoted": r'"[^"]*"',
+    "quoted": r'"[^"]*"' r"|'[\w.:-]+'",
     "word": r"\w[\w.@/-]*",
     "blank": r"[ \t]+",
 }
@@ -40,6 +40,7 @@ class _Reading(NamedTuple):
     """What holds for all prefixes that differ only in their digits."""
 
     stamp: slice | None
+    writers: list[slice]
     ranks: list[slice]
 
 
@@ -102,6 +103,8 @@ class Form:
         if self._naming:
             name = "/".join(self._values(match)[at] for at in self._naming)
             kept = re.sub(r"[^\w.-]+", "-", name).strip("-._") + " | " + kept
+        for writer in reading.writers:
+            kept += line[writer].strip() + " "
         if reading.ranks:
             kept += f"[{' '.join(line[rank] for rank in reading.ranks)}]: "
         end = match.end()
@@ -136,7 +139,9 @@ def _name(value: str) -> str:
 def _read(prefix: str) -> _Reading:
     stamps = [slice(*stamp.span()) for stamp in re.finditer(rf"(?<![\w.])(?:{_STAMP})", prefix)]
     ranks = [slice(*rank.span()) for rank in re.finditer(rf"\b{RANK}\b", prefix)]
-    return _Reading(stamps[-1] if stamps else None, ranks)
+    named = [slice(*each.span()) for each in writers(prefix + " ") if each["task"] or _name(each[0])]
+    finest = max(reversed(stamps), key=lambda span: bool(re.search(r"[.,]\d", prefix[span])), default=None)
+    return _Reading(finest, named, ranks)
 
 
 def _known_stamp(stamp: str) -> str:

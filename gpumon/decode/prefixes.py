@@ -1,6 +1,7 @@
 """Takes a line apart: what carried it, who logged it and when, and the message."""
 
 import re
+from collections.abc import Iterator
 from functools import cache, lru_cache
 
 from msgspec import Struct
@@ -54,7 +55,7 @@ _OTHER_HEADER = re.compile(
 )
 _LAYER = re.compile(
     rf"{_PROCESS}"
-    rf"|\[(?P<torch_rank>rank\d+|{RANK}(?: {RANK})*)\]: ?"
+    rf"|\[(?:(?P<torch_rank>rank\d+)|(?P<rank>{RANK}(?: {RANK})*))\]: ?"
     rf"|(?:(?:{LEVEL}|DEFAULT|NOTICE) +)?\[?(?P<dated>{DATED})\]?"
     r"(?: std(?:out|err) [FP](?: |$)| [\w.-]+ (?:[\w.@()/-]+\[\d+\]|kernel): ?|:? |$)"  # CRI, journalctl -o short-iso
     rf"|(?P<syslog>{NAMED_DAY}) [\w.-]+ [\w.@()/-]+(?:\[\d+\])?: ?"
@@ -101,13 +102,19 @@ def header_at(text: str, at: int) -> re.Match[str] | None:
 
 def are_known_prefixes(text: str, end: int) -> bool:
     """Whether all that stands before `end` has a form listed here."""
+    return any(not text[min(at, end) : max(at, end)].strip() for at in (0, *(each.end() for each in _layers(text))))
+
+
+def writers(text: str) -> list[re.Match[str]]:
+    """The known prefixes at the start of `text` that name a container, a task or a process."""
+    return [layer for layer in _layers(text) if any(layer.group("process_id", "compose", "pod", "labelled", "task"))]
+
+
+def _layers(text: str) -> Iterator[re.Match[str]]:
     at = 0
-    while text[at:end].strip():
-        layer = None if header_at(text, at) else _LAYER.match(text, at, end)
-        if layer is None:
-            return False
+    while not header_at(text, at) and (layer := _LAYER.match(text, at)):
+        yield layer
         at = layer.end()
-    return True
 
 
 @lru_cache(maxsize=1024)  # the reader of files and the decoder ask in turn; neither changes the answer
@@ -172,6 +179,8 @@ def _read_layer(layer: re.Match[str], parts: Parts) -> None:
         _read_process(layer, parts)
     elif kind == "torch_rank":
         parts.rank = parts.rank or layer[kind]
+    elif kind == "rank":
+        parts.rank, parts.pid = layer[kind], None
     else:
         if kind in ("dated", "syslog", "bracketed"):
             parts.outer_stamp = layer[kind]

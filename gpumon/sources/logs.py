@@ -34,11 +34,11 @@ _UNREADABLE = {
     rb"SQLite format 3": "is an SQLite database; export it as CSV or JSON",
     rb"LPKSHHRH": "is a systemd journal; pipe in what journalctl --file prints of it",
 }
-# A first look, which spares a plain log the import of the readers: JSON, markup, logfmt, a header or a row of a table.
+# A first look, which spares a plain log the import of the readers: a document's start, a row of a table, or a header.
 _MAY_BE_EXPORT = (
-    rb'(?:\xef\xbb\xbf)?(?:(?:.*\n){0,5}?\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+ )'
-    rb"|.{0,200}?\d\d:\d\d[^\n,;]{0,20}[,;\t]\S"
-    rb"|(?:.*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|[\w.@\"]+\r?)\n)"
+    rb'(?:\xef\xbb\xbf)?(?:(?:.*\n){0,5}?\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+\s|---\s|.{23,50} \[s=)'
+    rb"""|b?["']|.{0,200}?(?:\d\d:\d\d|\b1\d{9})[^\n,;]{0,20}(?:[,;]\S|\t)"""
+    rb"|(?:.*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|\|[-:| ]+\r?|[\w.@\"]+\r?)\n)"
 )
 
 

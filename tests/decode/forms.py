@@ -12,6 +12,8 @@ import zipfile
 from datetime import datetime, timedelta
 from xml.sax.saxutils import escape
 
+import yaml
+
 WHOLE_WORDS = {"break_long_words": False, "break_on_hyphens": False}
 
 
@@ -66,6 +68,9 @@ UNKNOWN_PREFIXES = {
     "a logger": lambda i: f"{moment(i):%Y-%m-%d %H:%M:%S},123 {('INFO', 'ERROR')[i % 2]} ",
     "a harness around compose": lambda i: f"[{moment(i):%Y-%m-%d %H:%M:%S}] [ssh] llm_0  | ",
     "an id for each line": lambda i: f"{i * 2654435761 % 16**8:08x} ",
+    "supervisord": lambda i: f"{moment(i):%Y-%m-%d %H:%M:%S},123 DEBG 'llm' std{('out', 'err')[i % 2]} output: ",
+    "a field that comes and goes": lambda i: f"[{moment(i):%H:%M:%S}]{' W'[i % 2]}:\t [Step 2/3] ",
+    "grep with context": lambda i: f"/var/log/llm/current{':-'[i % 2]}{i + 1}{':-'[i % 2]}",
     "seconds since 1970": lambda i: f"{1750955235 + i / 1000:.3f} ",
 }
 
@@ -134,6 +139,41 @@ def nested(lines):
     return [{"message": "a line", "a": {"seen": iso(i), "b": {"out": line}}} for i, line in enumerate(lines)]
 
 
+def gcloud(lines):
+    return yaml.safe_dump_all(
+        ({"labels": {"ids": [1, {"a": 2}]}} | entry for entry in cloud_entries(lines)[::-1]), explicit_start=True
+    ).encode()
+
+
+def journal_export(lines):
+    """Every other message as if it held a control character."""
+    return b"".join(
+        f"__CURSOR=s=7a;i={i}\n__REALTIME_TIMESTAMP={1750955235000000 + 1000 * i}\nMESSAGE".encode()
+        + (b"=" if i % 2 else b"\n" + len(line).to_bytes(8, "little"))
+        + f"{line}\n_PID=771\n\n".encode()
+        for i, line in enumerate(lines)
+    )
+
+
+def journal_verbose(lines):
+    times = (f"{moment(i):%a %Y-%m-%d %H:%M:%S.%f} UTC [s=7a;i={i}]" for i in range(len(lines)))
+    return joined(f"{time}\n    _PID=771\n    MESSAGE={line}" for time, line in zip(times, lines, strict=True))
+
+
+def asciinema(lines):
+    text = "".join(line + "\r\n" for line in lines)
+    pieces = ([at / 1000, "o", text[at : at + 70]] for at in range(0, len(text), 70))
+    return joined(map(json.dumps, [{"version": 2, "width": 80}, [0, "i", "Killed"], *pieces]))
+
+
+def two_clocks(lines):
+    """Newest first, and only the second clock is fine enough to show it."""
+    file = io.StringIO()
+    rows = [(f"{moment(i):%Y-%m-%d %H:%M:%S}", line, 1750955235000 + i) for i, line in enumerate(lines)]
+    csv.writer(file).writerows([("time", "Line", "tsMs"), *rows[::-1]])
+    return file.getvalue().encode()
+
+
 def zipped(files):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -187,6 +227,10 @@ SAME_LINES = {
     "pasted colour": lambda lines: joined(line.replace(" ", "^[[36m ^[[0m") + "^M" for line in lines),
     "colour without escapes": lambda lines: joined(line.replace(" ", "[1;36m [0;0m") for line in lines),
     "no-break spaces": lambda lines: joined(line.replace(" ", "\xa0") for line in lines),
+    "each line in quotes": lambda lines: joined(map(json.dumps, lines)),
+    "tabs around the message": lambda lines: joined(
+        f"EVENTS\t{1750955235000 + i}\t{line.replace('    ', chr(9))}\tweb" for i, line in enumerate(lines)
+    ),
     "docker json": docker_json,
     "journal json": journal_json,
     "cloud json lines": lambda lines: joined(map(json.dumps, cloud_entries(lines))),
@@ -202,6 +246,16 @@ OTHER_LINES = {
     "cloudwatch": cloudwatch,
     "cloudwatch query": query_results,
     "loki": loki,
+    "yaml": gcloud,
+    "journal export": journal_export,
+    "journal verbose": journal_verbose,
+    "asciinema": asciinema,
+    "csv with two clocks": two_clocks,
+    "one string": lambda lines: json.dumps("\n".join(lines)).encode(),
+    "python bytes": lambda lines: repr(joined(lines)).encode(),
+    "markdown table": lambda lines: joined(
+        ["| @timestamp | @message |", "| --- | --- |", *(f"| {iso(i)} | {line} |" for i, line in enumerate(lines))]
+    ),
     "notebook": notebook,
     "nested json": lambda lines: json.dumps({"data": nested(lines), "meta": {"page": 1}}, indent=2).encode(),
     "json in a fence": lambda lines: b"It says:\n```json\n" + loki(lines) + b"\n```\n",

@@ -125,6 +125,27 @@ def test_replicas_behind_a_learnt_prefix_are_told_apart():
     assert [event.container for event in events if event.name == "too_long"] == ["llm-x2kq", "llm-b7zt"]
 
 
+def test_a_learnt_prefix_keeps_the_known_writer_before_it():
+    lines = [f"(Actor pid=7, ip=10.0.0.2) [2026-02-04 18:00:00] [ssh] llm_0  | {line}" for line in VLLM]
+    events = events_of(lines_of(joined(lines)))
+    assert [each.message for each in events] == [each.message for each in events_of(lines_of(joined(VLLM)))]
+    assert {each.node for each in events} == {"10.0.0.2"}
+
+
+def test_a_prefix_that_only_some_lines_have_leaves_them_in_their_container():
+    log = [*VLLM[:2], *(f"[ssh] {line}" for line in VLLM[5:9])]
+    assert {event.container for event in events_of(lines_of(joined(f"0|llm | {line}" for line in log)))} == {"llm"}
+
+
+def test_a_message_that_was_wrapped_before_a_process_passed_it_on_is_joined():
+    (event,) = events_of(lines_of(joined(f"(job, pid=7) {line}" for line in textwrap.wrap(TOO_LONG, 72))))
+    assert event.message == TOO_LONG
+
+
+def test_numbered_lines_are_known_from_two():
+    assert [line.text for line in lines_of(joined([f"7:{OOM}", "90:Killed"]))] == [OOM, "Killed"]
+
+
 def test_a_learnt_prefix_keeps_its_time_and_its_rank():
     lines = lines_of(joined(f"2026-02-04 18:00:0{n} ERROR 31 [TP6 PP0 a.py:1] {SGLANG[5]}" for n in (1, 4)))
     assert [(event.t, event.rank) for event in events_of(lines)] == [(0, "TP6 PP0"), (3, "TP6 PP0")]
