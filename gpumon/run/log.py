@@ -1,7 +1,8 @@
 """The lines that the screen can scroll through."""
 
 from collections import deque
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpumon.decode.event import Kind
 from gpumon.records import Line
@@ -10,7 +11,7 @@ _FIRST = 5_000
 _LATEST = 10_000
 
 
-class LogEntry(NamedTuple):
+class LogEntry(Struct, frozen=True, gc=False):  # thousands are kept, and a collection would visit each
     line: Line
     kind: Kind | None  # None for a line that was not decoded
 

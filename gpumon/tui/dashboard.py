@@ -22,7 +22,8 @@ from gpumon.tui.terminal import Terminal
 _Result = TypeVar("_Result")
 
 _BRISK_S, _LIVE_S, _STEADY_S = 0.08, 0.5, 1.0
-_BREATH_S = 0.008  # between batches: a key needs several turns of the event loop to reach the screen
+_BREATH_S = 0.002  # between two pieces of work: a key needs several turns of the event loop to reach its action
+_KEY_TO_SCREEN_S = 0.03  # from there it waits for Textual's next frame, and the layout
 
 
 class Dashboard(App[_Result]):
@@ -42,14 +43,16 @@ class Dashboard(App[_Result]):
         self.register_theme(theme.THEME)
         self.theme = theme.THEME.name
         self._woken = asyncio.Event()
-        self._paint_at = 0.0
+        self._paint_at = self._key_shown_at = 0.0
         self._terminated = False
 
     def compose(self) -> ComposeResult:
         yield from self.panels.values()
 
     def on_mount(self) -> None:
-        gc.freeze()  # a full collection over all that Textual imports would hold a key up
+        # A long collection would hold a key up. So they are frequent, and leave out all that was imported.
+        gc.freeze()
+        gc.set_threshold(700)
         self.run_worker(self._turn())
 
     def on_resize(self) -> None:
@@ -99,6 +102,7 @@ class Dashboard(App[_Result]):
             self.state.blame("that key", error)
             handled = True
         self.paint()
+        self._key_shown_at = asyncio.get_running_loop().time() + _KEY_TO_SCREEN_S
         return handled
 
     def action_cursor(self, columns: int) -> None:
@@ -156,17 +160,23 @@ class Dashboard(App[_Result]):
             busy = self._guarded("the input", self.state.monitor.pump)
             beat, late = self._beat(), loop.time() - self._paint_at
             if late >= (beat / 2 if busy else 0):
+                await self._give_way()
                 self._guarded("the screen", partial(self.tick, drained=not busy))
                 self.paint()
                 self._paint_at = loop.time() + beat
             if busy:
-                await asyncio.sleep(_BREATH_S)
+                await self._give_way()
             else:
                 alarm = loop.call_later(min(beat, _LIVE_S), self._woken.set)
                 await self._woken.wait()
                 self._woken.clear()
                 alarm.cancel()
         self.exit()
+
+    async def _give_way(self) -> None:
+        """To one key, so that a key which is held down cannot stop the work."""
+        await asyncio.sleep(_BREATH_S)
+        await asyncio.sleep(self._key_shown_at - asyncio.get_running_loop().time())
 
     def _note_termination(self, *_: object) -> None:
         self._terminated = True

@@ -60,12 +60,12 @@ class Panel(Widget):
         moved, self.place = place != self.place, place
         if moved:
             self.display = bool(place)
-            self.styles.offset = place.offset
-            self.styles.width, self.styles.height = place.size
         if not place:
             return
         old, self._rows = self._rows, self._draw_safely(*place.size)
         if moved:
+            self.styles.offset = place.offset
+            self.styles.width, self.styles.height = place.size
             self._strips.clear()
             self.refresh()
         elif changed := [self._changed(y, old[y], row) for y, row in enumerate(self._rows) if row != old[y]]:
