@@ -11,7 +11,6 @@ from gpumon.check.limits import judge_headroom, judge_kv_tokens, judge_launch, j
 from gpumon.check.result import CheckedLaunch, Judgement, worst
 from gpumon.diagnose.analysis import describe
 from gpumon.diagnose.examination import Examination, examine
-from gpumon.diagnose.picture import ledger
 from gpumon.diagnose.resize import Resizer
 from gpumon.model.cards import Card
 from gpumon.report.totals import engine_gpus
@@ -75,4 +74,4 @@ def _judge_limits(report: Report, exam: Examination, limits: Limits) -> Iterator
     if limits.max_preemptions is not None:
         yield judge_preemptions(report, exam, limits.max_preemptions)
     if limits.baseline is not None:  # against the start-up's ledger, which does not move with the load
-        yield from judge_baseline(replace(report, ledger=ledger(exam)), limits.baseline, limits.tolerance)
+        yield from judge_baseline(replace(report, ledger=exam.ledger), limits.baseline, limits.tolerance)

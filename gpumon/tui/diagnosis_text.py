@@ -84,9 +84,7 @@ def _fix(fix: Fix, number: int, selected: bool, width: int) -> tuple[list[Row], 
     """Its changes, and its basis and cost where they need rows of their own."""
     style = theme.GOOD + theme.BOLD if selected else theme.TEXT
     lead = [span(f"{'▸' if selected else ' '} {number} ", style if selected else theme.KEY)]
-    rows = (
-        wrap([span(fix_text(fix), style)], width, lead) if fix.neighbour else _changes(fix.changes, style, width, lead)
-    )
+    rows = _title(fix, style, width, lead)
     terms = joined([[span(fix.basis, theme.MUTED)], [span(cost_text(fix.cost), theme.MUTED)] if fix.cost else []])
     if rows and width_of(rows[-1]) + 3 + width_of(terms) <= width:
         return [*rows[:-1], [*rows[-1], gap(3), *terms]], []
@@ -94,9 +92,15 @@ def _fix(fix: Fix, number: int, selected: bool, width: int) -> tuple[list[Row], 
 
 
 def _fitted(fix: Fix, subject: Subject) -> list[Row]:
-    rows = _changes(fix.changes, theme.GOOD + theme.BOLD, subject.width, [span("Changed: ")])
+    rows = _title(fix, theme.GOOD + theme.BOLD, subject.width, [span("Changed: ")])
     rows += wrap([span(cost_text(fix.cost))], subject.width) if fix.cost else []
     return rows + _how_to_apply(fix, subject, "")
+
+
+def _title(fix: Fix, style: Style, width: int, lead: Row) -> list[Row]:
+    if fix.neighbour or fix.heading:
+        return wrap([span(fix_text(fix), style)], width, lead)
+    return _changes(fix.changes, style, width, lead)
 
 
 def _how_to_apply(fix: Fix, subject: Subject, indent: str) -> list[Row]:

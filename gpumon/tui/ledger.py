@@ -39,7 +39,8 @@ class Ledger(Panel):
             assumed = any(entry.origin == "assumed" for _, entries in ledgers for entry in entries)
             rank = rank_text(report.tightest) if report.tightest else ""
             limits = limits_text(report) if report.capacity_gib else "its size is unknown"
-            notes = ("one GPU", limits, rank and f"tightest: {rank}", assumed and "~ is assumed")
+            where = f"ran out on {rank}" if report.tightest and report.tightest.ran_out else f"tightest: {rank}"
+            notes = ("the host" if report.on_cpu else "one GPU", limits, rank and where, assumed and "~ is assumed")
             rows.append(heading("Ledger", joined([span(note, theme.MUTED)] for note in notes if note), width))
         for name, entries in ledgers:
             bar, legend = _draw(entries, report.capacity_gib, scale, width - GUTTER, self.coloured)
