@@ -2,6 +2,7 @@
 
 from typing import ClassVar, TypeVar
 
+from rich.segment import Segment
 from textual import events
 from textual.color import BLACK
 from textual.filter import NoColor
@@ -28,7 +29,7 @@ class Panel(Widget):
         self.state = state
         self.place = Region()
         self._rows: list[Row] = []
-        self._strips: dict[int, Strip] = {}
+        self._styled: dict[int, Row] = {}
         self._broken = False
 
     @property
@@ -66,11 +67,11 @@ class Panel(Widget):
         if moved:
             self.styles.offset = place.offset
             self.styles.width, self.styles.height = place.size
-            self._strips.clear()
+            self._styled.clear()
             self.refresh()
         elif changed := [self._changed(y, old[y], row) for y, row in enumerate(self._rows) if row != old[y]]:
             for region in changed:
-                self._strips.pop(region.y, None)
+                self._styled.pop(region.y, None)
             self.refresh(*changed)
 
     def render_lines(self, crop: Region) -> list[Strip]:
@@ -81,10 +82,11 @@ class Panel(Widget):
         return strips
 
     def render_line(self, y: int) -> Strip:
-        if y not in self._strips:
+        # A strip comes to refer to itself. If kept, it would be left for a full, and slow, collection of garbage.
+        if y not in self._styled:
             row = fit(self._rows[y] if y < len(self._rows) else [], self.place.width)
-            self._strips[y] = Strip(row, self.place.width).apply_style(theme.PAPER)
-        return self._strips[y]
+            self._styled[y] = list(Segment.apply_style(row, theme.PAPER))
+        return Strip(self._styled[y], self.place.width)
 
     def _draw_safely(self, width: int, height: int) -> list[Row]:
         rows = [[span(f"The {self.NAME} panel cannot be shown.", theme.MUTED)]]
