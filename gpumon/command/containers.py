@@ -9,7 +9,7 @@ CLIENTS = ("docker", "podman", "nerdctl")
 
 # Every other option takes a value.
 _SHORT_SWITCHES = "diqtP"
-_SWITCHES = re.compile(
+_SWITCHES = (
     r"--(debug|detach|disable-content-trust|env-host|http-proxy|init|interactive|no-healthcheck|no-hosts"
     r"|oom-kill-disable|passwd|privileged|publish-all|quiet|read-only|read-only-tmpfs|remote|replace|rm|rmi|rootfs"
     r"|sig-proxy|tls|tls-verify|tlsverify|tty|unsetenv-all|use-api-socket)"
@@ -108,7 +108,7 @@ def _options(words: Sequence[str], at: int) -> Iterator[Option]:
         word = words[at]
         if word.startswith("--"):
             name, equals, value = word.partition("=")
-            complete = bool(equals) or word == "--" or bool(_SWITCHES.fullmatch(name))
+            complete = bool(equals) or word == "--" or bool(re.fullmatch(_SWITCHES, name))
         else:
             # Short options may be run together: -itd, -p8000:8000, -de NAME=value.
             rest = word[1:].lstrip(_SHORT_SWITCHES)

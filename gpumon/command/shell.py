@@ -8,19 +8,16 @@ from msgspec import Struct
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL | re.ASCII)
 
-_BARE_START = re.compile(r"(?:[\w.+-]+=(?:~/)?|~/)(?=.)", re.DOTALL | re.ASCII)
-_TOKEN = re.compile(
-    r"""
+_BARE_START = r"(?sa)(?:[\w.+-]+=(?:~/)?|~/)(?=.)"
+_TOKEN = r"""(?sx)
       (?P<blank>(?:[ \t]|\\\n)+|\#[^\n]*)
     | (?P<redirect>(?!<[\w./-]+>)(?:\d*[<>]|&>)[>&]?[ \t]*[\w./${}~-]+)
     | (?P<separator>&&|\|\||\|&?|[;&\n])
     | (?P<word>(?:<[\w./-]+>|\$\([^()]*\)|`[^`]*`|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\;&|<>()`])+)
-    """,
-    re.DOTALL | re.VERBOSE,
-)
-_PIECE = re.compile(r"""(?P<command>\$\([^()]*\)|`[^`]*`)|'[^']*'|"(?:[^"\\]|\\.)*"|\\?.""", re.DOTALL)
-_INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\[\\"])*"|\\[^\n]""")
-_EXPANDS = re.compile(r"""["\\$`*?\[{]""")
+"""
+_PIECE = r"""(?s)(?P<command>\$\([^()]*\)|`[^`]*`)|'[^']*'|"(?:[^"\\]|\\.)*"|\\?."""
+_INERT = r"""'[^']*'|"(?:[^"\\$`]|\\[\\"])*"|\\[^\n]"""
+_EXPANDS = r"""["\\$`*?\[{]"""
 
 
 class Word(Struct, frozen=True):
@@ -45,7 +42,7 @@ def quote(word: str) -> str:
     """One word, with a leading `NAME=` or `~/` left bare so that the shell still sees it."""
     if isinstance(word, Unexpanded):
         return word.source
-    bare = _BARE_START.match(word)
+    bare = re.match(_BARE_START, word)
     return bare[0] + shlex.quote(word[bare.end() :]) if bare else shlex.quote(word)
 
 
@@ -58,13 +55,13 @@ def simple_commands(script: str) -> list[list[Word]]:
     commands: list[list[Word]] = [[]]
     at = 0
     while at < len(script):
-        token = _TOKEN.match(script, at)
+        token = re.compile(_TOKEN).match(script, at)
         if not token:
             return []
         if token.lastgroup == "separator":
             commands.append([])
         elif token.lastgroup == "word":
-            literal = not _EXPANDS.search(_INERT.sub("", token[0]))
+            literal = not re.search(_EXPANDS, re.sub(_INERT, "", token[0]))
             commands[-1].append(Word(_unquoted(token[0]), at, token.end(), literal))
         at = token.end()
     return list(filter(None, commands))
@@ -72,7 +69,9 @@ def simple_commands(script: str) -> list[list[Word]]:
 
 def _unquoted(word: str) -> str:
     """A substituted command is part of its word, with whatever blanks and quotes it holds."""
-    return "".join(piece[0] if piece["command"] else "".join(shlex.split(piece[0])) for piece in _PIECE.finditer(word))
+    return "".join(
+        piece[0] if piece["command"] else "".join(shlex.split(piece[0])) for piece in re.finditer(_PIECE, word)
+    )
 
 
 def spliced(script: str, words: Sequence[Word], start: int, stop: int, new: Sequence[str]) -> str:

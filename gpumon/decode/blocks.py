@@ -25,8 +25,8 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_ESCAPE = re.compile(ESCAPE.encode())
-_PASTED_ESCAPE = re.compile(PASTED_ESCAPE.encode())
+_ESCAPE = ESCAPE.encode()
+_PASTED_ESCAPE = PASTED_ESCAPE.encode()
 _PASTED_RETURN = re.compile(rb"\^M(?![a-z])")
 _CRI = re.compile(rb"(\S+ (std(?:out|err)) )([PF])(?: |$)")
 # What a browser, a chat or a word processor puts in place of blanks and quotes.
@@ -109,7 +109,7 @@ def _undress(data: bytes, partials: dict[bytes, bytes]) -> bytes:
     if GONE_FOR_NOW[:1] in data:
         data = data.replace(GONE_FOR_NOW, GONE)
     if b"\x1b" in data:
-        data = _ESCAPE.sub(b"", data)
+        data = re.sub(_ESCAPE, b"", data)
     found = {_ODDITIES[index] for index, _, _ in _ODDITY.find_matches_as_indexes(data)}
     if found.intersection(_PARTIAL) or partials:
         data = b"\n".join(_join_cri(line, partials) for line in data.split(b"\n"))
@@ -117,7 +117,7 @@ def _undress(data: bytes, partials: dict[bytes, bytes]) -> bytes:
         ends_lines = b'\\n"' in data
         data = b"\n".join(_unwrap(line, partials, ends_lines) if b"{" in line else line for line in data.split(b"\n"))
     if found.intersection(_PASTED_RESETS):
-        data = _PASTED_ESCAPE.sub(b"", data)
+        data = re.sub(_PASTED_ESCAPE, b"", data)
     if b"^M" in found:
         data = _PASTED_RETURN.sub(b"\r", data)
     for fancy in found.intersection(_TYPESET):
@@ -156,4 +156,4 @@ def _unwrap(line: bytes, partials: dict[bytes, bytes], ends_lines: bool) -> byte
 
 def as_one_line(lines: Iterable[str]) -> bytes:
     data = "\r".join(lines).encode(errors="replace").replace(b"\0", b"").replace(b"\n", b"\r")
-    return _ESCAPE.sub(b"", data) if b"\x1b" in data else data
+    return re.sub(_ESCAPE, b"", data) if b"\x1b" in data else data

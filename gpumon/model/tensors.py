@@ -23,7 +23,6 @@ _PARTS = {
     "mlp": r"mlp|feed_forward|ffn|shared_expert|\.fc\d|mixer\.(up|down)_proj",
     "attention": r"att(n|ention)|mixer|mamba|\.conv\.|ssm",
 }
-_PATTERNS = {part: re.compile(pattern) for part, pattern in _PARTS.items()}
 _NUMBERS = re.compile(r"\d+(?=\.)")
 
 
@@ -34,7 +33,7 @@ def sort_tensors(tensors: Iterable[tuple[str, str, int]], layers: int | None) ->
     for name, dtype, size in tensors:
         stem = _NUMBERS.sub(lambda number: number[0][-1], name)
         if (part := known.get(stem)) is None:
-            part = known[stem] = next((part for part, pattern in _PATTERNS.items() if pattern.search(stem)), "other")
+            part = known[stem] = next((part for part, pattern in _PARTS.items() if re.search(pattern, stem)), "other")
         if part != "encoder" and layers and (layer := _LAYER.search(name)) and int(layer[1]) >= layers:
             part = "draft"
         sizes[f"{part}/{dtype if _TYPE.fullmatch(dtype) else 'unknown'}"] += size

@@ -17,7 +17,6 @@ from gpumon.model.other_configs import from_gguf, from_mistral
 from gpumon.records import Setup
 from gpumon.sources.checkpoints import MOST_JSON, gguf_files, read_weights
 from gpumon.sources.gguf import read_gguf
-from gpumon.sources.installed import engine_version, torch_version
 from gpumon.sources.model_folders import REPOSITORY, host_path, model_paths, read_start, split_variant
 from gpumon.units import MIB
 
@@ -35,6 +34,8 @@ def local_setup(t: float, command: Command | None, model: str | None = None) -> 
     """As much as can be read on this machine. `model` is the name in the log, for a command that gives none."""
     config_flags = version = torch = problem = None
     if command:
+        from gpumon.sources.installed import engine_version, torch_version  # a bare log has no command
+
         try:
             config_flags = _read_config_flags(command)
         except InputError as error:
