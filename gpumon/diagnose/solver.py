@@ -261,9 +261,7 @@ class Search(Struct, frozen=True, dict=True):
         shortage = shortage_of(self.model)
         touches = any(move.lever.touches(shortage.resource, shortage.culprit) for move in candidate.moves)
         helps = candidate.weakest is None or candidate.risk < self._judge(()).risk - _SURE
-        # A fix is not made unusable by a second lever whose value the user would have to find.
-        muddled = any(map(self.has_value, candidate.moves)) and not all(map(self.has_value, candidate.costly))
-        return touches and helps and not muddled and candidate.risk < -math.log(LEAST_CHANCE)
+        return touches and helps and candidate.risk < -math.log(LEAST_CHANCE)
 
 
 def _rank(candidate: Candidate) -> float:

@@ -47,7 +47,9 @@ class Platform(Struct, frozen=True):
     def of_size(self, total: int | None) -> "Platform":
         """For a GPU known only by its size. No card with memory of its own comes near a GB10's."""
         spark = find_card("GB10")
-        is_spark = self.card is None and total and spark and abs(total / spark.total - 1) < _SPARKS_DIFFER
+        is_spark = (
+            not (self.card and self.card.vendor) and total and spark and abs(total / spark.total - 1) < _SPARKS_DIFFER
+        )
         return replace(self, card=spark) if is_spark else self
 
     @property

@@ -1,11 +1,14 @@
 """Whoever asked for the memory is named and gets its own lever, and the report says no more than the log shows."""
 
+import re
+
 import pytest
 
 from gpumon.records import Line
 from gpumon.report.words import cause_label, change_text, limits_text, status_text
 from tests.diagnose.logs import (
     CRASHED,
+    NO_KV,
     READY,
     available,
     avoided,
@@ -19,6 +22,7 @@ from tests.diagnose.logs import (
     sglang_load,
     sglang_ready,
     sglang_start,
+    too_long,
     values,
     vllm_start,
 )
@@ -122,7 +126,7 @@ def test_a_queue_for_state_slots_is_not_headed_as_the_kv_caches():
 
 def test_the_busiest_reading_sizes_the_load():
     found = diagnosis(DECODE.format(1, 0.91, 12), DECODE.format(4, 0.99, 11))
-    assert "up to 12 requests waited. 4 ran at once; all 15" in found.summary
+    assert "up to 12 requests waited. At the busiest, 4 ran while 11 waited; all 15" in found.summary
 
 
 def test_replicas_of_attention_share_the_limit_and_count_their_own_retractions():
@@ -179,3 +183,57 @@ def test_json_in_a_change_can_be_pasted_into_a_shell():
 def test_an_answered_request_shows_that_an_engine_with_its_memory_is_up(last, outcome):
     answered = 'INFO:     127.0.0.1:4100 - "POST /v1/chat/completions HTTP/1.1" 200 OK'
     assert report(sglang_start(), last, answered).outcome == outcome
+
+
+def test_a_fraction_of_unknown_value_gets_a_step_that_covers_the_request():
+    fix = diagnosis(frame("run_busy_loop"), oom(6.0, total=80, free=0.5)).fixes[0]
+    step, size = map(float, re.match(r"By about ([\d.]+), which is ([\d.]+) GiB", fix.note).groups())
+    assert values(fix) == {UTILIZATION: None} and 5.5 < size == pytest.approx(80 * step) and step < 0.25
+
+
+def test_without_the_draft_the_fraction_stays():
+    draft = frame("__init__", "sglang/srt/speculative/eagle_worker.py")
+    command = f"sglang serve --model-path m {FRACTION} 0.7 --speculative-algorithm EAGLE"
+    found = diagnosis("Load weight begin. avail mem=40.00 GB", CRASHED, draft, oom(0.3, free=0.1), command=command)
+    assert moves(found) == [[("--speculative-draft-model-path", "set")], [("--speculative-algorithm", "unset")]]
+
+
+def test_attention_in_the_vision_tower_gets_another_backend():
+    frames = frame("run_batch", RUNNER), frame("forward", "sglang/srt/layers/attention/vision.py")
+    assert values(diagnosis(CRASHED, *frames, oom(3.0)).fixes[0]) == {"--mm-attention-backend": "triton_attn"}
+
+
+def test_the_servers_own_warm_up_request_gets_no_smaller_chunk():
+    frames = frame("run_batch", RUNNER), frame("forward", "sglang/srt/layers/attention/backend.py")
+    up = "INFO:     Uvicorn running on http://127.0.0.1:30000 (Press CTRL+C to quit)"
+    found = diagnosis(sglang_start(mem_fraction_static=0.95), up, CRASHED, *frames, oom(1.4, free=0.1))
+    assert (found.cause, found.site, moves(found)) == ("warmup_oom", None, [[(FRACTION, "lower")]])
+
+
+def test_no_smaller_checkpoint_makes_room_for_a_request_of_most_of_the_gpu():
+    found = diagnosis(frame("profile_run"), frame("_execute_mm_encoder"), oom(64.0, free=60))
+    assert found.fixes and all("smaller-model" not in values(fix) for fix in found.fixes)
+
+
+def test_a_pool_sized_from_more_than_the_gpu_has_gets_a_fraction_that_fits():
+    found = diagnosis(*sglang_load(120, 8), CRASHED, frame("init_memory_pools", RUNNER), oom(2.0, total=60, free=0.2))
+    assert "more than the GPU can allocate" in found.summary and 8 < 120 * values(found.fixes[0])[FRACTION] < 56
+
+
+def test_the_engines_stated_minimum_is_passed_by_what_it_may_be_off():
+    error = (
+        "ValueError: Loaded weights leave no GPU memory for the KV cache under --mem-fraction-static=0.93. Raise "
+        "--mem-fraction-static above 0.936 (minimum viable = 1 - available/pre = 0.9351)."
+    )
+    assert values(diagnosis(error).fixes[0])[FRACTION] >= 0.96
+
+
+def test_a_cache_that_takes_all_that_is_left_is_not_told_to_take_more():
+    found = diagnosis(f"{NO_KV} The extensible KV cache already takes all device memory left after the model")
+    assert found.fixes and all(UTILIZATION not in values(fix) for fix in found.fixes)
+
+
+def test_a_gpu_of_a_sparks_size_keeps_the_hosts_share():
+    lines = loaded(100), available(2.0), too_long(65536, 12.0, 2.0, 10000)
+    found = diagnosis(*vllm_start("0.12.0", gpu_memory_utilization=0.86), *lines, memory=121.5)
+    assert all((values(fix).get(UTILIZATION) or 0) <= 0.88 for fix in found.fixes)

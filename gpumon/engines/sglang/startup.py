@@ -219,8 +219,9 @@ class SglangStartup(ForwardModel, frozen=True, kw_only=True):
             return budget
         least = self._budget_for(lambda pools: pools.viable)
         if refused and budget.likely >= least:
-            # The more that was taken unseen, the less it says that the rest would have sufficed.
-            return Guess(least, max(0.03 * self.basis.likely, (budget.likely - least) / 2)).below(least)
+            # Adapters that took all that was left may as well have wanted half as much again.
+            adapters = (budget.likely - least) / 2 if self.culprit == "adapters" else 0
+            return Guess(least, max(0.03 * self.basis.likely, adapters)).below(least)
         if refused:
             return self._logged_budget or budget.below(least)
         return budget.above(least + 0.02 * self.basis.likely) if self.has_cache else budget

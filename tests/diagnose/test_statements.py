@@ -1,0 +1,112 @@
+"""Sentences, headings and quotes say what the log shows, and no more."""
+
+import pytest
+
+from gpumon.diagnose.analysis import analyse
+from gpumon.records import Line
+from gpumon.report import outline
+from gpumon.report.evidence import evidence
+from gpumon.report.words import cause_label, fix_text
+from tests.diagnose.logs import (
+    CRASHED,
+    NO_KV,
+    READY,
+    available,
+    bare,
+    diagnosis,
+    frame,
+    free_check,
+    loaded,
+    oom,
+    report,
+    sglang_ready,
+    too_long,
+    vllm_start,
+)
+
+
+def quotes(*lines):
+    run = bare(*lines)
+    return [text for excerpt in evidence(analyse(run).report, run) for _, text in excerpt.lines]
+
+
+def steps(*lines):
+    return [step for block in outline.phases(report(*lines)).body for step in block.steps]
+
+
+def test_the_time_across_a_gap_in_a_paste_is_given_to_no_phase():
+    assert steps(*vllm_start("0.12.0"), available(1.0), too_long(8192, 2.0, 1.0, 4096))[:2] == ["start", "…"]
+
+
+def test_the_one_load_in_a_paste_that_fails_in_the_draft_is_the_drafts():
+    draft = frame("__init__", "sglang/srt/speculative/eagle_worker.py")
+    found = report("Load weight begin. avail mem=9.00 GB", CRASHED, draft, frame("load_model"), oom())
+    assert [phase.name for phase in found.phases] == ["draft"]
+
+
+def test_two_quoted_lines_with_much_memory_between_them_give_no_phase():
+    def cause(weights):
+        return diagnosis(Line(None, 1, loaded(weights)), Line(None, 2, oom())).cause
+
+    assert (cause(30), cause(77)) == ("unknown", "profiling_oom")
+
+
+def test_an_error_that_goes_on_over_lines_is_quoted_once_and_whole():
+    first, rest = oom().split(" GPU 0")
+    assert quotes(first, f"GPU 0{rest}") == [oom()]
+
+
+def test_a_validation_error_is_quoted_with_its_reason():
+    lines = "pydantic_core.ValidationError: 1 validation error for ModelConfig", "  Value error, no such model."
+    assert diagnosis(*vllm_start("0.12.0"), *lines).error.endswith("no such model.")
+
+
+def test_another_runs_cache_is_not_quoted():
+    error = too_long(8192, 2.0, 1.0, 4096)
+    assert [text[:30] for text in quotes(available(9.0), error)] == [error[:30]]
+
+
+@pytest.mark.parametrize(("model", "told"), [("Chat-70B", True), ("Chat-8B", False)])
+def test_a_model_that_its_name_shows_too_large_is_said_to_be(model, told):
+    summary = diagnosis(free_check(40, 80, 0.9), command=f"vllm serve org/{model}").summary
+    assert ("about 130 GiB" in summary, "At most 0.49" in summary) == (told, not told)
+
+
+def test_four_bits_are_not_offered_where_they_would_not_fit_either():
+    found = diagnosis(frame("load_model"), oom(total=23.5), command="vllm serve org/Chat-70B")
+    assert "would not fit in 4 bits either" in found.fixes[0].note
+
+
+@pytest.mark.parametrize(
+    ("error", "meaning"),
+    [
+        ("triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 9", "on-chip memory"),
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", "an address that is not its own"),
+        ("ValueError: token_to_kv_pool_allocator memory leak detected!", "count of its cache slots"),
+        ("Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=False)", "A step hung"),
+    ],
+)
+def test_a_look_alike_is_told_for_what_it_is(error, meaning):
+    assert meaning in diagnosis(*sglang_ready(9000), CRASHED, error).summary
+
+
+def test_torchs_figure_for_a_process_gives_wsl_away():
+    holders = "Including non-PyTorch memory, this process has 17179869184.00 GiB memory in use."
+    found = diagnosis(frame("load_model"), oom(0.05, total=24, free=15, holders=holders))
+    assert found.cause == "host_oom" and ".wslconfig" in found.summary
+
+
+def test_a_race_is_not_answered_with_free_the_gpu():
+    race = "AssertionError: Error in memory profiling. Initial free memory 50.0 GiB, current free memory 51.0 GiB."
+    assert fix_text(diagnosis(race).fixes[0]).startswith("start again with the same flags")
+
+
+def test_a_launch_that_the_same_budget_then_served_lost_a_race():
+    start = *vllm_start("0.12.0", gpu_memory_utilization=0.2), loaded(8)
+    found = report(*start, available(-6.0), NO_KV, *start, available(5.0), READY, gpu="H100")
+    assert "another process" in found.earlier[0].summary and "needs" not in found.earlier[0].summary
+
+
+def test_shared_memory_has_a_heading_of_its_own():
+    found = diagnosis("Error while creating shared memory segment /dev/shm/nccl-abc (size 9637888)")
+    assert cause_label(found) == "Shared memory ran out"
