@@ -9,8 +9,10 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from gpumon.decode.dates import is_date
+from gpumon.decode.learning import has_landmark
 
 STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+QUOTED = STRING + r"|'[^'\\]*(?:\\.[^'\\]*)*'"
 _INTRODUCTION = r"(?:(?:(?:```|#|//|\$ )[^\n]*|[A-Za-z ,']*:?\r?)\n){0,5}?"  # a fence, a comment or a prompt
 _CAST_EVENTS = ("o", "i", "m", "r", "x")  # of an asciinema recording, in which only the first is output
 _PIECE = "\0piece"  # the field of text that goes on in the next entry
@@ -133,7 +135,8 @@ def _as_row(item: Any) -> Any:
         return item
     if all(isinstance(field, dict) and field.keys() == {"field", "value"} for field in item):
         return {str(field["field"]): field["value"] for field in item}
-    return {str(at): field for at, field in enumerate(item)} if any(map(is_date, item)) else item
+    is_row = any(map(is_date, item)) and sum(isinstance(field, str) and has_landmark(field) for field in item) <= 2
+    return {str(at): field for at, field in enumerate(item)} if is_row else item
 
 
 def _flattened(value: dict[str, Any], path: str) -> Iterator[tuple[str, Any]]:
@@ -151,6 +154,7 @@ def read_markup(text: str) -> Document | None:
     import html
 
     text = re.sub(r"(?i)<br */?>(?!\n)|</(?:div|p|tr|li)>(?!\n)", "\n", text)
+    text = re.sub(r"(?i)</t[dh]>", " ", text)
     pieces = re.split(r"(?s)<!\[CDATA\[(.*?)(?:\]\]>|\Z)", text)
     pieces[::2] = [html.unescape(re.sub(r"<[/?!]?[A-Za-z][^<>]*>", "", piece)) for piece in pieces[::2]]
     return Document("XML" if start[1] else "HTML", [Entry({"page": "".join(pieces)}, line=1)])
@@ -158,15 +162,17 @@ def read_markup(text: str) -> Document | None:
 
 def read_yaml(text: str) -> Document | None:
     """One entry a document, each with its time, as `gcloud logging read` prints them."""
-    if not re.match(rf"{_INTRODUCTION}---\r?\n[\w'@.]+:\s", text):
+    start = re.match(rf"{_INTRODUCTION}(?=---\r?\n[\w'@.]+:\s)", text)
+    if start is None or not re.search(r"(?im)^'?[\w@]*(?:time|date)\w*'?:\s['\"]?\d", text[:100_000]):
         return None
     import yaml
 
+    text = "\n" * start[0].count("\n") + text[start.end() :].replace("\xa0", " ").rstrip("`\r\n")
+
     entries: list[Entry] = []
     keys: list[str | None] = []  # of what is open: None in a mapping that awaits its next key, "" in a list
-    cut = False
     try:  # events, because they expand no alias and need no recursion
-        for event in yaml.parse(text[text.index("---") :], getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             if isinstance(event, yaml.DocumentStartEvent):
                 entries.append(Entry({}))
             elif isinstance(event, yaml.CollectionStartEvent):
@@ -179,16 +185,29 @@ def read_yaml(text: str) -> Document | None:
                 elif isinstance(event, yaml.CollectionEndEvent):
                     keys.pop()
                 keys[-1:] = [None if key else key for key in keys[-1:]]
-    except yaml.YAMLError:
-        cut = True
-    dated = sum(any(map(is_date, entry.fields.values())) for entry in entries)
-    return Document("YAML", entries, cut) if dated >= max(1, len(entries) - 1) else None
+    except yaml.YAMLError as error:
+        line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else 1
+        if line <= text.count("\n"):
+            return Document(f"YAML with a mistake in line {line}", [])
+        return Document("YAML", entries, cut=True)
+    return Document("YAML", entries)
+
+
+def read_results(text: str) -> Document | None:
+    """Ansible gives what a command printed as fields of its result."""
+    entries: list[Entry] = []
+    for start in re.finditer(r"(?m)^[a-z]+: \[[^\n{]* => (?=\{)", text):
+        with suppress(ValueError, RecursionError):
+            result = json.JSONDecoder(strict=False).raw_decode(text, start.end())[0]
+            entries.append(Entry({"stdout": result.get("stdout", ""), "stderr": result.get("stderr", "")}))
+    printed = [entry for entry in entries if any(entry.fields.values())]
+    return Document("Ansible's output", printed) if printed else None
 
 
 def read_strings(text: str) -> Document | None:
     """A log in quotes, whole or line by line, as `jq` without -r and Python's repr leave it."""
     lines = [line.strip() for line in text.strip().split("\n")]
-    if not all(re.fullmatch(rf"{STRING}|b?'[^'\\]*(?:\\.[^'\\]*)*'|b{STRING}", line) for line in lines):
+    if not all(re.fullmatch(f"b?(?:{QUOTED})", line) for line in lines):
         return None
     return Document("quoted text", [Entry({"message": unquoted(line)}, line=at) for at, line in enumerate(lines, 1)])
 

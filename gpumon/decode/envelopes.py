@@ -79,7 +79,7 @@ def _message(entry: Mapping[str, Any]) -> str | None:
         return bytes(message).decode(errors="replace")  # journald's form for a coloured line
     # A model's answer has a `text` or a `message` too, but is no log entry.
     is_entry = len(entry) == 1 and "text" not in entry
-    is_entry = is_entry or _first(entry, (*STAMP_KEYS, *_LEVEL, "stream", "severity", "textPayload")) is not None
+    is_entry = is_entry or _first(entry, (*STAMP_KEYS, *_LEVEL, "stream", "severity", "textPayload", "log")) is not None
     return message if isinstance(message, str) and is_entry else None
 
 

@@ -6,14 +6,26 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
+from gpumon.decode import documents, rows
 from gpumon.decode.blocks import GONE_FOR_NOW, as_one_line
 from gpumon.decode.dates import is_date, read_dates
-from gpumon.decode.documents import Document, Entry, read_json, read_markup, read_strings, read_yaml
+from gpumon.decode.documents import Document, Entry
 from gpumon.decode.envelopes import MESSAGE_KEYS, STAMP_KEYS, entry_lines, unwrap
 from gpumon.decode.learning import has_landmark
-from gpumon.decode.rows import read_journal, read_logfmt, read_markdown, read_table
 from gpumon.decode.tables import bundled_rows
 
+_READERS = (
+    documents.read_json,
+    documents.read_markup,
+    documents.read_yaml,
+    documents.read_results,
+    rows.read_journal,
+    rows.read_logfmt,
+    rows.read_drawn_table,
+    rows.read_table,
+    rows.read_printed_records,
+    documents.read_strings,
+)
 _ENTRIES_JUDGED = 400
 _KNOWN = "*"  # stands for whichever of the usual keys an entry has
 _USUAL = {key.lower() for key in (*MESSAGE_KEYS, "content", "_raw", "logmessage")}
@@ -45,19 +57,18 @@ def read_export(data: bytes) -> tuple[Document, bytes | None]:
     # A table keeps the numbers that an editor shows, unless its rows have to be sorted.
     reversible = all(entry.line and len(text) == 1 for (entry, _), text in zip(found, texts, strict=True))
     if order == sorted(order) or (reversible and order == sorted(order, reverse=True)):
-        rows = [(entry.line, text) for (entry, _), text in zip(found, texts, strict=True)]
+        numbered = [(entry.line, text) for (entry, _), text in zip(found, texts, strict=True)]
     else:
-        rows = [(0, texts[at]) for at in order]
+        numbered = [(0, texts[at]) for at in order]
     lines: list[bytes] = []
-    for number, each in rows:
+    for number, each in numbered:
         lines += [GONE_FOR_NOW] * (number - 1 - len(lines))
         lines += (as_one_line([line]) for line in each)
     return document, b"".join(line + b"\n" for line in lines) + document.rest.encode(errors="replace")
 
 
 def _read_document(text: str) -> Document | None:
-    readers = (read_json, read_markup, read_yaml, read_journal, read_logfmt, read_markdown, read_table, read_strings)
-    return next(filter(None, (read(text) for read in readers)), None)
+    return next(filter(None, (read(text) for read in _READERS)), None)
 
 
 def _message_fields(entries: Sequence[Entry]) -> list[str]:

@@ -111,7 +111,7 @@ def _is_bare_stamp(text: str) -> bool:
 
 def _may_be_prefix(lead: str) -> bool:
     """A progress bar is none, and neither is text that opens a quotation."""
-    return not re.search(r"\d%|it/s|s/it|\r", lead) and not {*"'\"{[("}.intersection(kinds_of(lead))
+    return not re.search(r"\d%(?:\|| [A-Z])|it/s|s/it|\r", lead) and not {*"'\"{[("}.intersection(kinds_of(lead))
 
 
 def _line_numbers(lines: Sequence[str]) -> Callable[[str], str] | None:

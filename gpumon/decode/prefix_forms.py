@@ -15,9 +15,9 @@ from gpumon.decode.tables import bundled_rows
 
 LONGEST = 1000  # characters of a prefix; Loki's labels may fill hundreds
 
-_STAMP = rf"{DATED}|{NAMED_DAY}|{TIME}|1\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?\b"
+STAMP = rf"{DATED}|{NAMED_DAY}|{TIME}|1\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?\b"
 _KINDS = {
-    "stamp": _STAMP,
+    "stamp": STAMP,
     "square": r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]",
     "round": r"\([^()]*\)",
     "curly": r'\{(?:[^{}"]|"[^"]*")*\}',
@@ -128,7 +128,7 @@ class Form:
 @lru_cache(maxsize=1024)
 def _shape(value: str) -> str:
     """Without what changes from line to line."""
-    return re.sub(r"[\W_]*(?:[A-Za-z]*\d[A-Za-z0-9]*[\W_]*)+", "0", re.sub(_VARYING, "~", re.sub(_STAMP, "0", value)))
+    return re.sub(r"[\W_]*(?:[A-Za-z]*\d[A-Za-z0-9]*[\W_]*)+", "0", re.sub(_VARYING, "~", re.sub(STAMP, "0", value)))
 
 
 def _name(value: str) -> str:
@@ -137,7 +137,7 @@ def _name(value: str) -> str:
 
 
 def _read(prefix: str) -> _Reading:
-    stamps = [slice(*stamp.span()) for stamp in re.finditer(rf"(?<![\w.])(?:{_STAMP})", prefix)]
+    stamps = [slice(*stamp.span()) for stamp in re.finditer(rf"(?<![\w.])(?:{STAMP})", prefix)]
     ranks = [slice(*rank.span()) for rank in re.finditer(rf"\b{RANK}\b", prefix)]
     named = [slice(*each.span()) for each in writers(prefix + " ") if each["task"] or _name(each[0])]
     finest = max(reversed(stamps), key=lambda span: bool(re.search(r"[.,]\d", prefix[span])), default=None)

@@ -4,15 +4,17 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpumon.decode.dates import is_date
-from gpumon.decode.documents import STRING, Document, Entry, unquoted
+from gpumon.decode.documents import QUOTED, STRING, Document, Entry, unquoted
+from gpumon.decode.learning import has_landmark
+from gpumon.decode.prefix_forms import STAMP
 
 _PAIR = rf"([\w.@-]+)=({STRING}|[^\s\"]*)"
 _COLUMN_NAME = r"[^\W\d][\w .@\[\]()/-]{0,80}|[@_][\w.]+|"
 _MESSAGE_COLUMN = r"(?i)[\w.@]*(?:message|msg|log|line|text|content|raw|body|payload|output)\w*"
-_RULE = r"\|(?: *:?-+:? *\|)+\s*"
+_RULE = r"(?:\|(?: *:?-+:? *\|)+|-+(?:\+-+)+)\s*"
 _RETURN = "\x1d"
 _MOST_TITLE_ROWS = 10
 _ROWS_JUDGED = 200
@@ -33,8 +35,7 @@ def read_journal(text: str) -> Document | None:
 
 def read_logfmt(text: str) -> Document | None:
     whole = re.compile(rf"{_PAIR}(?: +{_PAIR})+\s*")
-    judged = [line for line in text.split("\n", _ROWS_JUDGED)[:_ROWS_JUDGED] if line.strip()]
-    if not judged or sum(bool(whole.fullmatch(line)) for line in judged) < _MOST * len(judged):
+    if not _holds_for_most(whole.fullmatch, text):
         return None
     entries = []
     for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
@@ -43,12 +44,39 @@ def read_logfmt(text: str) -> Document | None:
     return Document("logfmt", entries)
 
 
-def read_markdown(text: str) -> Document | None:
+def read_printed_records(text: str) -> Document | None:
+    """Each line has its message in quotes behind a key: a Python dict, Fluent Bit's map, or logfmt behind a prefix."""
+    pattern = re.compile(rf"""\b(?:log|message|msg)(?:"=>|': |=)((?:{QUOTED})(?![^\s,}}])|".*"(?=\}}))""")
+
+    def is_record(line: str) -> bool:
+        around, found = pattern.subn("", line)
+        in_sentence = has_landmark(around) or re.search(r"[A-Za-z]+ [a-z]+:? ", around)
+        return found > 0 and not in_sentence
+
+    if not _holds_for_most(is_record, text):
+        return None
+    entries = []
+    for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
+        found = pattern.search(line)
+        time = re.search(STAMP, pattern.sub("", line))
+        fields = {"message": unquoted(found[1]) if found else line, "time": time and time[0]}
+        entries.append(Entry(fields, line=number))
+    return Document("records", entries)
+
+
+def _holds_for_most(test: Callable[[str], object], text: str) -> bool:
+    judged = [line for line in text.split("\n", _ROWS_JUDGED)[:_ROWS_JUDGED] if line.strip()]
+    return bool(judged) and sum(bool(test(line)) for line in judged) >= _MOST * len(judged)
+
+
+def read_drawn_table(text: str) -> Document | None:
+    """Markdown's, or psql's, which has no bars around it."""
     lines = text.removesuffix("\n").split("\n")
     rule = next((at for at, line in enumerate(lines[:_MOST_TITLE_ROWS]) if re.fullmatch(_RULE, line)), 0)
     below = enumerate(lines[rule + 1 :], rule + 2)
-    rows = [(number, line.rstrip().removesuffix("|").split("|")[1:]) for number, line in below if line[:1] == "|"]
-    if not rule or not rows or len(rows) < len(lines) - rule - 2:  # the plain lines after it may be the log
+    edge = "|" * lines[rule].startswith("|")
+    rows = [(at, line.rstrip().removeprefix(edge).removesuffix(edge).split("|")) for at, line in below if "|" in line]
+    if not rule or not rows or len(rows) < len(lines) - rule - 3:  # the plain lines after it may be the log
         return None
     entries = _entries(rows, [name.strip() for name in lines[rule - 1].strip().strip("|").split("|")], "|")
     for entry in entries:

@@ -34,12 +34,14 @@ _UNREADABLE = {
     rb"SQLite format 3": "is an SQLite database; export it as CSV or JSON",
     rb"LPKSHHRH": "is a systemd journal; pipe in what journalctl --file prints of it",
 }
-# A first look, which spares a plain log the import of the readers: a document's start, a row of a table, or a header.
-_MAY_BE_EXPORT = (
-    rb'(?:\xef\xbb\xbf)?(?:(?:.*\n){0,5}?\s*(?:[{<]|\[\s*(?:[\[{"]|\d{10})|[\w.@-]+=\S+\s|---\s|.{23,50} \[s=)'
-    rb"""|b?["']|.{0,200}?(?:\d\d:\d\d|\b1\d{9})[^\n,;]{0,20}(?:[,;]\S|\t)"""
-    rb"|(?:.*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]*|\|[-:| ]+\r?|[\w.@\"]+\r?)\n)"
-)
+# A first look, which spares a plain log the import of the readers.
+_MAY_BE_EXPORT = rb"""(?x)(?:\xef\xbb\xbf)?(?:
+    (?:.*\n){0,5}?\s*(?:[{<] | \[\s*(?:[\[{"]|\d{10}) | [\w.@-]+=\S+\s | ---\s)  # JSON, markup, logfmt, YAML
+  | (?:.*\n){0,5}?(?:.{23,50}\ \[s= | (?:PLAY|TASK)\ \[)                          # the journal, Ansible
+  | b?["'] | .{0,200}?\b(?:log|message|msg)(?:"=>|':\ |=)["']                     # a message in quotes
+  | .{0,200}?(?:\d\d:\d\d|\b1\d{9})[^\n,;]{0,20}(?:[,;]\S|\t)                     # a table's row
+  | (?:.*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]* | [-:|+\ ]{5,}\r? | [\w.@"]+\r?)\n  # or its header
+)"""
 
 
 def read_logs(

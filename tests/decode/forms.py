@@ -71,6 +71,7 @@ UNKNOWN_PREFIXES = {
     "supervisord": lambda i: f"{moment(i):%Y-%m-%d %H:%M:%S},123 DEBG 'llm' std{('out', 'err')[i % 2]} output: ",
     "a field that comes and goes": lambda i: f"[{moment(i):%H:%M:%S}]{' W'[i % 2]}:\t [Step 2/3] ",
     "grep with context": lambda i: f"/var/log/llm/current{':-'[i % 2]}{i + 1}{':-'[i % 2]}",
+    "a percentage": lambda i: f"gpu {i * 7 % 100}% ~ ",
     "seconds since 1970": lambda i: f"{1750955235 + i / 1000:.3f} ",
 }
 
@@ -231,6 +232,10 @@ SAME_LINES = {
     "tabs around the message": lambda lines: joined(
         f"EVENTS\t{1750955235000 + i}\t{line.replace('    ', chr(9))}\tweb" for i, line in enumerate(lines)
     ),
+    "fluentd": lambda lines: joined(f"{iso(i)}\tllm\t{json.dumps({'id': 'a', 'log': x})}" for i, x in enumerate(lines)),
+    "fluent bit": lambda lines: joined(f'[{i}] llm: [[{iso(i)}, {{}}], {{"log"=>"{x}"}}]' for i, x in enumerate(lines)),
+    "python dicts": lambda lines: joined(repr({"at": iso(i), "message": line}) for i, line in enumerate(lines)),
+    "logfmt behind a prefix": lambda lines: joined(f"gpu-3 shim[7]: level=info msg={json.dumps(x)}" for x in lines),
     "docker json": docker_json,
     "journal json": journal_json,
     "cloud json lines": lambda lines: joined(map(json.dumps, cloud_entries(lines))),
@@ -247,6 +252,13 @@ OTHER_LINES = {
     "cloudwatch query": query_results,
     "loki": loki,
     "yaml": gcloud,
+    "ansible": lambda lines: joined(
+        ["TASK [serve] ***", "fatal: [gpu-3]: FAILED! => " + json.dumps({"rc": 1, "stderr": "\n".join(lines)})]
+    ),
+    "psql": lambda lines: joined([" at | what", "----+-----", *(f" {iso(i)} | {x}" for i, x in enumerate(lines))]),
+    "html table": lambda lines: joined(
+        ["<html>", *(f"<tr><td>{iso(i)}</td><td>{escape(line)}</td></tr>" for i, line in enumerate(lines))]
+    ),
     "journal export": journal_export,
     "journal verbose": journal_verbose,
     "asciinema": asciinema,

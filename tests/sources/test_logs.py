@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import random
 import sys
 import textwrap
@@ -118,6 +119,16 @@ def test_lines_without_the_prefix_are_left_whole():
 def test_a_sentence_that_leads_up_to_an_error_is_no_prefix():
     log = ["Retrying after TimeoutError: slow"] * 2
     assert [line.text for line in lines_of(joined(log))] == log
+
+
+def test_an_error_that_quotes_a_record_is_no_export():
+    log = ["Request failed with code 400 - {'object': 'error', 'message': 'too long'}"]
+    assert [line.text for line in lines_of(joined(log))] == log
+
+
+def test_a_list_of_lines_with_a_date_among_them_is_no_row():
+    data = json.dumps({"columns": [["2026-03-09T10:00:00Z", *VLLM]]}).encode()
+    assert meaning(lines_of(data)) == meaning(lines_of(joined(VLLM)))
 
 
 def test_replicas_behind_a_learnt_prefix_are_told_apart():
@@ -305,10 +316,25 @@ def test_the_logs_of_a_ci_run_are_read_once_and_job_by_job(tmp_path):
         (gzip.compress(b"engine.log".ljust(257, b"\0") + b"ustar\x0000"), "tar archive"),
         (b'{"model_type": "llama", "layers": [{"heads": 8}]}', "is JSON, and no field of it holds log lines"),
         (b'[\n {"message": "a"}\n {"message": "Killed"},\n {"message": "b"}\n]', "JSON with a mistake in line 3"),
+        (b"---\ntime: 2026-01-01 10:00:00\nlog:\n\ttext: Killed\nid: 1\n", "YAML with a mistake in line 4"),
         (b"time,used\n2026-01-01 10:00:00,5\n", "is a table, and no field of it holds log lines"),
         (b"\x1f\x8b but not gzip", "damaged gzip"),
     ],
-    ids=["random", "program", "zeros", "zstd", "zip", "xlsx", "pdf", "tar", "json", "bad json", "table", "gzip"],
+    ids=[
+        "random",
+        "program",
+        "zeros",
+        "zstd",
+        "zip",
+        "xlsx",
+        "pdf",
+        "tar",
+        "json",
+        "bad json",
+        "yaml",
+        "table",
+        "gzip",
+    ],
 )
 def test_what_is_not_a_log_is_refused(read, data, complaint):
     with pytest.raises(InputError, match=rf"engine\.log.*{complaint}"):
