@@ -32,9 +32,9 @@ def size_text(size: float) -> str:
     return f"{size / GIB:.2f} GiB"
 
 
-def rounded(figure: float) -> str:
-    """To two digits, for one that is no better known: `130,000`."""
-    return f"{float(f'{figure:.2g}'):,.0f}"
+def rounded(figure: float, digits: int = 2) -> str:
+    """For one that is no better known: `130,000`."""
+    return f"{float(f'{figure:.{digits}g}'):,.0f}"
 
 
 def duration_text(seconds: float) -> str:

@@ -39,9 +39,10 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
         )
     shortage = _shortage(evidence, oom, reading)
     missing = [_NEED_EARLIER_LINES] if shortage.cause == "unknown" else []
+    lines = [oom.line] if oom.line and oom.total and evidence.root and "total" not in evidence.root.values else []
     summary = f"{ran_out} {_explanation(shortage, reading)}".strip()
     verdict = with_neighbours(
-        run, evidence, reading, Verdict(shortage.cause, summary, shortage, evidence.root, missing=missing)
+        run, evidence, reading, Verdict(shortage.cause, summary, shortage, evidence.root, lines, missing)
     )
     if verdict.cause != "unknown":
         return verdict
@@ -56,10 +57,9 @@ def _either_way(oom: Oom, reading: Reading | None) -> str:
             if oom.after_graphs
             else ""
         )
-    drafts = any(flag.startswith("--speculative") for flag in reading.model.flags)
     return (
         f"If the engine had its cache by then, a lower {reading.model.sized_by} makes room. If not, the model or "
-        f"what loads with it has to shrink{', so try without speculation' if drafts else ''}."
+        "what loads with it has to shrink."
     )
 
 
@@ -89,6 +89,8 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
     culprit = DESCRIPTIONS.get(shortage.culprit, "") if shortage.culprit and shortage.cause != "draft_oom" else ""
     if culprit and shortage.suspect and shortage.site != "graphs":
         culprit = f"Most likely {culprit[0].lower()}{culprit[1:]}"
+    if shortage.culprit == "media" and shortage.oom and shortage.oom.neighbours:
+        return f"{culprit} That process held {size_text(shortage.oom.neighbours)}." if shortage.suspect else culprit
     if reading is None or shortage.culprit in ("wake", "trainer", "media"):
         return culprit
     sizes = {entry.item: entry.gib * GIB for entry in reading.ledger}
@@ -101,6 +103,7 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
         return culprit
     if shortage.cause == "kv_allocation_oom":
         return culprit or _overdrawn(reading)
+    culprit = f"{culprit} {reading.model.facing(shortage).explain_crash()}".strip()
     return f"{culprit} The cache had taken {size_text(sizes['kv'])}.".strip() if "kv" in sizes else culprit
 
 
@@ -133,4 +136,5 @@ def figures_text(oom: Oom) -> str:
         return f"{asked} in one piece, more than the whole GPU"
     if oom.free is None or not oom.total:
         return asked
-    return f"{asked} with {size_text(oom.free) if oom.free else 'none'} of {size_text(oom.total)} free"
+    scattered = ", but not in one piece" if oom.request < oom.free < oom.request + GIB / 4 else ""
+    return f"{asked} with {size_text(oom.free) if oom.free else 'none'} of {size_text(oom.total)} free{scattered}"

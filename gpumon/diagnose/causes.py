@@ -25,6 +25,7 @@ _LOOK_ALIKES = {
     "on_chip": "A kernel wants more on-chip memory than this GPU has: try another backend or a newer release.",
     "bad_access": "A kernel used an address that is not its own, which is a fault in the kernel or the engine.",
     "leak": "The engine's count of its cache slots went wrong, which is a fault of its own: try a newer release.",
+    "signal_stack": "The kernel refused the fault handler's small stack, which is no shortage of the host's RAM.",
     "hang": "A step hung, and the engine's watchdog ended it.",
 }
 
@@ -83,7 +84,7 @@ def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
             return Verdict(
                 "not_memory" if evidence.phase != "serving" else "runtime_oom",
                 summary,
-                Shortage("runtime_oom", "workspace", "workspace", asked=asked),
+                Shortage("runtime_oom", "workspace", "workspace", asked=asked, available=root.values.get("available")),
                 root,
                 heading="A workspace is too small",
             )
@@ -96,9 +97,15 @@ def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
             summary = f"{meaning} This error is no shortage of GPU memory, so more would not help."
             return Verdict("not_memory", summary.strip(), error=root)
     if reading is None or ending.is_echo(root) or root.name != "exception" or ending.may_be_memory(root):
-        return Verdict("unknown", f"{failed}, on an error that gpumon cannot place.", error=root)
+        missing = [] if evidence.clues or evidence.launch.start else ["the whole traceback"]
+        return Verdict("unknown", f"{failed}, on an error that gpumon cannot place.", error=root, missing=missing)
     if evidence.launch.pressure.felt:
         return Verdict("not_memory", f"{failed}, on a fault of its own, after its cache had filled up.", error=root)
+    if (refused := evidence.launch.latest("hub_refused")) and evidence.phase in (None, "start", "weights"):
+        summary = (
+            f"{failed}, and not for want of memory. A download had been refused: check the token and the model's name."
+        )
+        return Verdict("not_memory", summary, error=root, lines=[refused.line])
     fault = Shortage("not_memory", "fault") if evidence.launch.saw("prefill_graphs_broke") else None
     return Verdict("not_memory", f"{failed}, and not for want of memory.", fault, root)
 

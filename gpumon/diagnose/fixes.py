@@ -63,12 +63,15 @@ def write_fix(
 
 def _step(model: ForwardModel, move: Move) -> str | None:
     """A fraction whose present value is unknown still has to move by a share of the GPU that is known."""
-    measured = (model.oom and model.oom.request) or (model.failed("budget", "cache") and model.has_shortfall)
+    measured = model.oom or (model.failed("budget", "cache") and model.has_shortfall)
     if not (move.lever.values is FRACTIONS and isinstance(move.value, float) and model.total and measured):
         return None
     step = round(abs(move.value - model.present(move.lever.flag)), 2)
-    limit = "" if move.lever.direction == "lower" else ", if that stays below 0.97"
-    return f"By about {step:g}, which is {size_text(step * model.total.size)}{limit}."
+    size = size_text(step * model.total.size)
+    if move.lever.direction == "lower":
+        return f"By about {step:g}, which is {size}."
+    highest = of(move.lever.ceiling, model)
+    return f"By {step:g} ({size}), or more for a long context, but to no more than {highest:.2f}."
 
 
 def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[Fix]) -> Iterator[Avoid]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import ForwardModel
+from gpumon.engines.margins import SMALLEST_NEIGHBOUR
 from gpumon.engines.shortage import Shortage
 from gpumon.schema import Entry, Item, Origin
 from gpumon.units import gib
@@ -23,10 +24,17 @@ def as_run(logged: Ledger, evidence: Evidence, shortage: Shortage | None) -> Led
     loading = evidence.phase == "weights" and oom.held > 0
     if not oom.total or oom.free is None or not (loading or parts.keys() & {"weights", "kv"}):
         return tuple(parts.values()) if parts.keys() & {"weights", "kv"} else ()
-    if shortage and shortage.neighbours and gib(oom.neighbours) > _size(logged, "others"):
+    # What was gone at the start includes the engine's own context.
+    is_truer = "others" in parts or (shortage and shortage.neighbours)
+    if is_truer and oom.neighbours and gib(oom.neighbours + SMALLEST_NEIGHBOUR) > _size(logged, "others"):
         parts["others"] = Entry("others", gib(oom.neighbours), "derived")
     if loading:
         parts.setdefault("weights", Entry("weights", gib(oom.held - oom.unallocated), "derived"))
+    elif evidence.phase == "kv_cache" and shortage and not shortage.culprit and "kv" not in parts and oom.held:
+        allocated = gib(oom.held) - _size(logged, "weights", "draft", "state")
+        parts |= {"kv": Entry("kv", round(allocated, 4), "derived")} if allocated > 0 else {}
+    elif evidence.phase == "serving" and oom.graphs:
+        parts.setdefault("graphs", Entry("graphs", gib(oom.graphs), "derived"))
     item: Item = "draft" if evidence.phase == "draft" else "overhead"
     parts.pop(item, None)
     if (rest := round(gib(oom.total - oom.free) - sum(entry.gib for entry in parts.values()), 4)) > 0:
@@ -39,7 +47,9 @@ def after_fix(ran: Ledger, model: ForwardModel, predicted: Ledger, *, shrinks_cu
     if not _size(predicted, "kv"):
         return ()
     own = model.predict({}).ledger
-    is_measured = model.has_cache and _size(ran, "kv") and model.culprit != "draft"
+    is_measured = (
+        model.has_cache and _size(ran, "kv") and model.culprit != "draft" and not model.failed_as("kv_allocation_oom")
+    )
     if _had_unforeseen(model, own) and (shrinks_culprit or not is_measured):
         return ()  # nobody can say how much of that is left
     if not is_measured:

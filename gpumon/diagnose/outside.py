@@ -7,13 +7,14 @@ from gpumon.decode.event import Event
 from gpumon.diagnose import ending
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines.evidence import Evidence
+from gpumon.engines.forward import HostUse
 from gpumon.engines.reading import Reading
 from gpumon.engines.shortage import Shortage
 from gpumon.records import Signal
 from gpumon.run.launch import Launch
 from gpumon.run.run import Run
 from gpumon.schema import Site
-from gpumon.units import duration_text, size_text
+from gpumon.units import GIB, duration_text, size_text
 
 _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
 _HOST_FULL, _LAST_MOMENTS_S = 0.95, 10
@@ -56,10 +57,16 @@ def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verd
         site = "host_cache"
     use = reading.model.host_use if reading else None
     asked, available = (root.values.get(key) if root else None for key in ("asked", "available"))
-    shortage = Shortage("host_oom", "host", site, use.site if use and not site else None, asked, available)
+    shortage = Shortage("host_oom", "host", site, None if site else _suspect(evidence, use), asked, available)
     return Verdict(
         "host_oom", " ".join((summary, *_host_arithmetic(run, evidence, reading))), shortage, root, missing=missing
     )
+
+
+def _suspect(evidence: Evidence, use: HostUse | None) -> Site | None:
+    if use or evidence.launch.saw("offloaded"):
+        return use.site if use else "offload"
+    return "compiler" if evidence.phase in ("profile", "compile", "graphs") else None
 
 
 def _sizes(error: Event | None) -> str:
@@ -75,6 +82,13 @@ def _host_arithmetic(run: Run, evidence: Evidence, reading: Reading | None) -> I
         yield f"{use.flag} sets aside {size_text(use.each)}{each}."
     elif offloaded := [event.values["size"] for event in launch.named("offloaded")]:
         yield f"Each rank keeps {size_text(max(offloaded))} of weights in host memory."
+    elif (
+        reading
+        and evidence.platform.unified
+        and evidence.phase == "weights"
+        and (left := reading.facts.free_at_start_gib)
+    ):
+        yield from filter(None, [reading.model.too_large_by_name(left * GIB)])
     limit, total = (container.memory if container else None) or run.hints.memory_limit, evidence.platform.host_total
     if limit and limit < (total or limit + 1):
         yield f"It may use {size_text(limit)}, by its limit."

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from gpumon.decode.event import Event
 from gpumon.diagnose.examination import Examination
+from gpumon.run.errors import speaker
 from gpumon.run.launch import Launch
 from gpumon.run.series import Series
-from gpumon.schema import Entry, Phase, PhaseName
+from gpumon.schema import Phase, PhaseName
 
 _Span = tuple[PhaseName, float | None]
 _TIMED: dict[str, PhaseName] = {"weights_end": "weights", "compile_end": "compile", "graphs_end": "graphs"}
@@ -36,9 +37,11 @@ def phases(exam: Examination) -> Iterator[Phase]:
 
 def _with_unannounced(launch: Launch, spans: list[_Span]) -> list[_Span]:
     """Where no line marks a phase's start, the one at its end may say how long it took."""
-    for name, phase in _TIMED.items():
-        event = launch.latest(name)
-        if event and event.t is not None and "seconds" in event.values and phase not in dict(spans):
+    announced = dict(spans)
+    for event in launch.named(*_TIMED):
+        phase, last = _TIMED[event.name], launch.latest(event.name)
+        is_news = phase not in announced and last and speaker(event) == speaker(last)  # every rank says the same
+        if is_news and event.t is not None and "seconds" in event.values:
             start = event.t - event.values["seconds"]
             before = [span for span in spans if span[1] is not None and span[1] <= start + 1 and span[1] < event.t]
             if before:
@@ -76,7 +79,3 @@ def failed_at(exam: Examination) -> float | None:
     if event and (event.t is not None or launch.last_logged_at is None):
         return _position(event)
     return launch.ended_at or launch.last_logged_at
-
-
-def ledger(exam: Examination) -> tuple[Entry, ...]:
-    return exam.ledger

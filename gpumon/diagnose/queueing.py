@@ -61,21 +61,18 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
         stopped=crash is not None,
     )
     signs = [
-        _counted(
-            pressure.most_waiting or (backlog.waiting if backlog else 0),
-            "a request waited",
-            "up to {:,} requests waited",
-        ),
         _counted(pressure.preemptions, f"a request was {engine.preempted}", f"{{:,}} requests were {engine.preempted}"),
         "the scheduler stopped for want of slots, although the GPU's memory did not run out" if crash else None,
     ]
+    told = " and ".join(filter(None, signs)) or "requests had to wait"
     capped = f" at the size that {reading.capped_by} gives it" if reading.capped_by and resource == "load" else ""
     sentences = [
-        f"{_POOLS[resource]}{capped}: {' and '.join(filter(None, signs))}.",
+        f"{_POOLS[resource]}{capped}: {told}.",
         _number(shortage, reading),
         _ranks(pressure),
     ]
     summary, lines = " ".join(filter(None, sentences)), list(pressure.lines)
+    lines += [event.line for event in evidence.launch.named("requests_cut")[:1] if resource == "state"]
     return Verdict("kv_pressure", summary, shortage, crash, lines, heading=_HEADINGS.get(resource))
 
 
@@ -103,7 +100,7 @@ def _number(shortage: Shortage, reading: Reading) -> str | None:
     if backlog is None or not backlog.waiting:
         return None
     came = backlog.running + backlog.waiting
-    ran = f"At the busiest, {backlog.running:,} ran while {backlog.waiting:,} waited"
+    ran = f"At one time {backlog.running:,} ran while {backlog.waiting:,} waited"
     if shortage.resource != "load":
         return f"{ran}."
     times = came / backlog.running

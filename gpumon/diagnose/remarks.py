@@ -66,7 +66,7 @@ def _queue(exam: Examination) -> Iterator[Finding]:
     queued = pressure.queued
     if not (reading and queued and pressure.has_queue):
         return
-    waited = "A request" if queued.waiting == 1 else f"Up to {queued.waiting:,} requests"
+    waited = "A request" if queued.waiting == 1 else f"At one time {queued.waiting:,} requests"
     waited += f" waited while the cache was {queued.usage:.0%} full"
     if not is_at_limit(pressure, reading):
         limit = "" if reading.model.request_limit else f", or for a limit of {pressure.most_running:,} requests at once"

@@ -9,7 +9,8 @@ from gpumon.engines.figures import size_of
 from gpumon.engines.forward import ForwardModel
 from gpumon.engines.levers import ANY, Lever, Price, shortage_of
 from gpumon.engines.shortage import Resource
-from gpumon.schema import Site, Value
+from gpumon.engines.sites import WHILE_LOADING
+from gpumon.schema import Direction, Site, Value
 from gpumon.units import GIB, size_text
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -26,6 +27,20 @@ def less_of_the_host(flag: str) -> Lever[ForwardModel]:
         price=Price.HEADROOM,
         cost="a smaller cache",
         note="The cache and the host share this memory.",
+    )
+
+
+def as_a_trial(flag: str, direction: Direction, cost: str) -> Lever[ForwardModel]:
+    """For an allocation that failed in an unknown phase: a change that frees memory in any."""
+    return Lever(
+        flag=flag,
+        direction=direction,
+        relieves={"context": ANY},
+        when=lambda model: model.failed_as("unknown") and model.flags.get(flag),
+        odds=0.5,
+        price=Price.DECODE_SPEED,
+        cost=cost,
+        note="This is a trial, as the log does not show who asked for the memory.",
     )
 
 
@@ -92,7 +107,9 @@ def _neighbours_note(model: ForwardModel) -> str | None:
     if shortage.resource == "balance":
         return "The one with the least free memory, that is, and not that of the rank that complains."
     cached = " Here the system and its page cache count among them." if model.platform.unified else ""
-    return f"Others hold {size_text(shortage.neighbours)}.{cached}" if shortage.resource == "free" else None
+    held = f"Others hold {size_text(shortage.neighbours)}.{cached}" if shortage.resource == "free" else ""
+    unseen = "" if model.platform.free_on_each else " Run gpumon with no arguments to see who is there."
+    return f"{held}{unseen}".strip() or None
 
 
 def _price_of_another_model(model: ForwardModel) -> float:
@@ -119,16 +136,27 @@ def _smaller_model_note(model: ForwardModel) -> str | None:
         return "The GPU and the host share this memory."
     at_load = model.flags.get("--quantization") in ("fp8", "bitsandbytes") and not model.quantization
     if at_load and model.lacks("weights"):
-        return "One that is quantized already: in many releases, --quantization builds the 16-bit model first."
+        return f"One that is quantized already, as --quantization often builds the 16-bit model first{_limit(model)}."
     kind = "One with fewer bits or fewer parameters"
     if model.bits == 4:
         kind = "One with fewer parameters, as this has 4 bits already"
     elif model.total and (named := model.named_weights) and named.likely * 4.5 / (model.bits or 16) > model.total.size:
         kind = "One with fewer parameters, as this would not fit in 4 bits either"
-    # What the card holds beside its context, the usual overhead and a cramped cache.
-    room = 0.85 * model.total.size - shortage_of(model).neighbours - 2.5 * GIB if model.total else 0
-    fits = min(room, 0.85 * model.weights.size) if model.weights and model.lacks("budget") else 0
-    return f"{kind}: under {fits // GIB:.0f} GiB a GPU." if fits > GIB else f"{kind}."
+    return f"{kind}{_limit(model)}."
+
+
+def _limit(model: ForwardModel) -> str:
+    """For the weights: what leaves room for a context, the usual overhead and a cramped cache."""
+    if not (model.total and model.lacks("budget", "cache", "weights", "peak")) or model.culprit in WHILE_LOADING:
+        return ""
+    card = model.total.size
+    room = 0.85 * card - shortage_of(model).neighbours - min(2.5 * GIB, 0.2 * card)
+    if model.weights:
+        overrun = min(max(-model.trial({}).cache, 0), 0.15 * card)
+        room = min(room, model.weights.size - overrun - 0.15 * card)
+    elif not model.lacks("weights"):
+        return ""  # they may be smaller than that already
+    return f": under {room // GIB:.0f} GiB a GPU" if room > GIB else ""
 
 
 def _is_soldered(model: ForwardModel) -> bool:
@@ -181,6 +209,9 @@ MORE_GPU_MEMORY = Lever[ForwardModel](
     odds=0.85,
     price=Price.HARDWARE + 0.33,
     cost="a larger GPU, or more of them",
+    note=lambda model: (
+        "To split the model, raise the tensor-parallel size." if model.sized_by and model.lacks("weights") else None
+    ),
 )
 
 COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
@@ -278,7 +309,7 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         kind="env",
         relieves={"host": ("compiler",)},
         values=(1,),
-        odds=0.9,
+        odds=lambda model: 0.9 if shortage_of(model).site else 0.6,
         price=Price.NOTHING,
         cost="a slower first start",
         note="Each kernel compiler takes several GiB.",

@@ -226,6 +226,10 @@ class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
         named = names.named_weights(self.name, self.flags.get("--quantization") or self.quantization)
         return named.times(1 / self.ranks) if named and (self.complete or self.ranks > 1) else None
 
+    def explain_crash(self) -> str:
+        """What the model adds to the figures of a failed allocation, if anything."""
+        return ""
+
     def too_large_by_name(self, room: float) -> str:
         """A sentence, if the name leaves no doubt of it."""
         named = None if self.weights or self.flags.get("--cpu-offload-gb") else self.named_weights
@@ -270,6 +274,10 @@ class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
         serving = shortage.cause == "runtime_oom"
         share = margins.STILL_TO_COME_SERVING_SHARE if serving else margins.STILL_TO_COME_SHARE
         to_come = max(margins.STILL_TO_COME, share * card, min(request / 2, 2 * share * card))
+        if shortage.culprit == "workspace":
+            to_come /= 2  # it is built once, and the start's own checks see to what follows it
+        if shortage.culprit == "encoder" and serving:
+            due = max(due, min(margins.COPIES_HELD * request, margins.LARGER_IMAGE_SHARE * card))
         if shortage.culprit not in _ONE_PIECE:
             held = max(held, min(margins.COPIES_HELD * request, 2 * share * card))
         # Part of what is to come is not the culprit's.
@@ -289,14 +297,17 @@ class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
         came = max(fit + (backlog.waiting if backlog else 0), 1.25 * fit)
         spare = math.log(max(fit * capacity.likely, 1e-3) / min(came, max(limit, 1)))
         gained = min((capacity.likely - 1) / (came / fit - 1), 1)
-        partly = 0.5 + 0.45 * math.sqrt(max(gained, 0)) if capacity.likely > 1 + margins.WORTH_A_RESTART else 0
+        admits_more = capacity.likely > 1 + max(margins.WORTH_A_RESTART, 1 / fit)
+        partly = 0.5 + 0.45 * math.sqrt(max(gained, 0)) if admits_more else 0
         partly /= 2 if self.shortage.stopped else 1  # a scheduler that died of it will again, only later
         doubt = math.hypot(margins.REQUEST_GROWTH, capacity.relative_doubt)
         return Check(self.shortage.resource, self.shortage.cause, Guess(spare, doubt), least_chance=partly)
 
     def _assumptions(self) -> Iterator[str]:
         """Those that hold for any engine."""
-        if self.oom and self.oom.request:
+        if self.oom and self.lacks("weights"):
+            yield "the weights then fit, as the log does not give their whole size"
+        elif self.oom and self.oom.request:
             yield "no much larger allocation follows the one that failed"
         elif self.oom:
             yield "the allocation that failed, whose size is unknown, was a usual one"

@@ -26,9 +26,11 @@ HOST_RESERVE = 0.12  # of unified memory, for the operating system: SGLang finds
 STILL_TO_COME = 0.6 * GIB
 STILL_TO_COME_SHARE = 0.018
 STILL_TO_COME_SERVING_SHARE = 0.025  # the next request may be larger than the one that failed
+LARGER_IMAGE_SHARE = 0.12  # at most; attention over an image takes several tables of the size that failed
 COPIES_HELD = 2  # of the tensor that failed, by the step that asked: its input, and one result before it
 
 # Other processes.
+WINDOWS_DESKTOP = 1.3 * GIB  # with the context: vLLM finds 14.66 of 15.99 GiB free under WSL2, at best
 
 SMALLEST_NEIGHBOUR = 1.5 * GIB  # less may be the engine's own contexts, one for each rank
 WORTH_FREEING = 0.05  # less is within one step of the fraction

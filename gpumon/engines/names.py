@@ -25,7 +25,8 @@ _BITS = (
     (r"fp8|int8|8-?bit|w8a|q8_", 8),
     (r"bf16|fp16", 16),
 )
-_BYTES = {4: 0.62, 8: 1.08, 16: 2.0}  # a parameter, with scales and the layers that stay in 16 bits
+_BYTES = {4: 0.54, 8: 1.02, 16: 2.0}  # a parameter, with its scales
+_UNQUANTIZED = 1.5e9  # parameters, in a usual embedding and head; a third of a small model
 _HYBRID = re.compile(
     r"(?i)qwen3[._-]?([5-9]\b|[5-9]for|[5-9]moe|next)|nemotron.?(h|nano|3)|mamba|falcon.?h1|kimi.?linear|lfm2"
 )
@@ -48,10 +49,13 @@ def named_weights(model: str | None, quantization: object = None) -> Guess | Non
     """Bytes, for all GPUs together."""
     name, bits = _name(model), stored_bits(model, quantization)
     sizes = [float(size) * (1000 if unit == "t" else 1) for size, unit in _BILLIONS.findall(name)]
-    billions = next((size for pattern, size, _ in _FAMILIES if re.search(pattern, name)), max(sizes, default=0))
+    known = next((size for pattern, size, _ in _FAMILIES if re.search(pattern, name)), None)
+    billions = known or max(sizes, default=0)
     if not billions or (quantization and not bits):
         return None
-    return Guess.roughly(billions * 1e9 * _BYTES[bits or 16], 0.15 if bits == 4 else 0.08)
+    whole = min(_UNQUANTIZED, billions * 1e9 / 3)
+    size = whole * _BYTES[16] + (billions * 1e9 - whole) * _BYTES[bits or 16]
+    return Guess.roughly(size, 0.03 if known and bits != 4 else 0.08)
 
 
 def is_hybrid(name: str | None) -> bool:

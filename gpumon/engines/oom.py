@@ -36,6 +36,7 @@ class Oom(Struct, frozen=True):
     after_graphs: bool = False
     other_vendor: bool = False
     graphs: int = 0  # in graphs' pools
+    line: int | None = None
     capped: bool = False  # torch was told to leave some of the GPU alone
 
     @property
@@ -72,6 +73,8 @@ def read_oom(event: Event, own_pids: Collection[int]) -> Oom:
         own = held + int(_UNCOUNTED_SHARE * total)
     siblings = sum(shares.pop(pid) for pid in list(shares) if pid in own_pids)
     neighbours = max(total - free - own - siblings, 0) if total and free is not None and own else 0
+    if abs(sum(shares.values()) - neighbours) < GIB / 16:
+        neighbours = sum(shares.values())  # as printed, and not off by the rounding of three other figures
     return Oom(
         request=values.get("request"),
         total=total,
@@ -82,6 +85,7 @@ def read_oom(event: Event, own_pids: Collection[int]) -> Oom:
         neighbour_pids=tuple(pid for pid, share in shares.items() if share >= neighbours / 4 and neighbours),
         after_graphs=bool(values.get("graph_pools")),
         graphs=values.get("graph_pools", 0),
+        line=event.line,
         capped="allowed" in values,
         other_vendor=values.get("platform") != "CUDA",
     )

@@ -67,4 +67,5 @@ def capacity_finding(tokens: int, context: int | None, concurrency: float | None
         running = int(min(at_once, limit or at_once))
         fit = f"{by_engine}{running:,}" if running > 1 else "one"
         summary += f". A request may have {context:,} tokens, and {fit} of that length can run at once"
+        summary += ", which is its limit on requests" if limit and limit < int(at_once) else ""
     return Finding("capacity", f"{summary}.")

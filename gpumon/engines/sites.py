@@ -28,10 +28,10 @@ DESCRIPTIONS: dict[Site, str] = {
     "indexer": "The sparse attention's indexer asked for it: the need grows with the batch and the context.",
     "media": "The server's own process was preparing images or video on the GPU, outside the engine's budget.",
     "prefill_graphs": "The prefill graphs asked for it.",
-    "prompt_logprobs": "A request's prompt logprobs asked for it: a row of logits for every token in the batch.",
+    "prompt_logprobs": "Prompt logprobs asked for it: the need grows with the tokens in a batch.",
     "repack": "The weights were being repacked for their kernels, which takes a second copy of each for a moment.",
     "request_table": "The request table asked for it: the need grows with the context.",
-    "sampler": "The sampler asked for it: a row of logits for every request at once.",
+    "sampler": "The sampler asked for it: the need grows with the number of requests at once.",
     "state": "The model's recurrent state asked for it, for every request at once.",
     "transformers_fallback": "The engine has no class for this model and fell back to Transformers, which builds all "
     "of it on every GPU.",

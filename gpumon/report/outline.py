@@ -81,13 +81,14 @@ def _steps(phases: Sequence[Phase]) -> Iterator[str]:
 def ledger_remarks(report: Report) -> list[Block]:
     remarks: list[Block] = []
     if excess := overflow_gib(report):
-        remarks.append(Paragraph(f"That is {words.gib_text(excess)} more than the GPU has.", "bad"))
+        about = "" if words.is_capacity_measured(report) or report.plan else "about "
+        remarks.append(Paragraph(f"That is {about}{words.gib_text(excess)} more than the GPU has.", "bad"))
     if (
         report.diagnosis.phase == "weights"
         and ("weights", "derived") in ((e.item, e.origin) for e in report.ledger)
         and not report.plan
     ):
-        remarks.append(Paragraph("The weights are those that had loaded by then.", "muted"))
+        remarks.append(Paragraph("The figure for the weights is all that torch had allocated by then.", "muted"))
     if logged := _figures(report):
         remarks.append(Paragraph(words.sentence("; ".join(logged)), "muted"))
     if report.tightest and (rank := words.rank_text(report.tightest)):

@@ -270,11 +270,17 @@ def memory_title(report: Report) -> str:
     return "Host memory" if report.on_cpu else "Memory per GPU"
 
 
+def is_capacity_measured(report: Report) -> bool:
+    return bool(report.facts.gpu_total_gib or report.gpus)
+
+
 def limits_text(report: Report) -> str:
     """`capacity 79.18 GiB, budget 71.26 GiB`, as far as they are known."""
-    measured = report.facts.gpu_total_gib or report.gpus
     unmeasured = "free at the start" if report.capacity_gib == report.facts.free_at_start_gib else "capacity about"
-    limits = {"capacity" if measured else unmeasured: report.capacity_gib, "budget": report.budget_gib}
+    limits = {
+        "capacity" if is_capacity_measured(report) else unmeasured: report.capacity_gib,
+        "budget": report.budget_gib,
+    }
     return ", ".join(f"{name} {gib_text(size)}" for name, size in limits.items() if size is not None)
 
 

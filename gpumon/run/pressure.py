@@ -26,7 +26,6 @@ class Pressure(Struct):
     preemptions: int = 0
     peak_usage: float = 0.0
     most_running: int = 0
-    most_waiting: int = 0  # beside a full cache
     fullest: Backlog | None = None  # the reading with the highest usage
     crowded: Backlog | None = None  # the most requests, while some waited beside a full cache
     queued: Backlog | None = None  # the same, however full the cache
@@ -63,7 +62,6 @@ class Pressure(Struct):
         self.last_at = t
         if reading.usage >= NEARLY_FULL:
             self._crowded_readings += 2 if reading.usage >= _FULL else 1
-            self.most_waiting = max(self.most_waiting, reading.waiting)
             self.crowded = _busier(self.crowded, reading)
             self._mark(t, line)
 

@@ -35,7 +35,6 @@ class ReadingSieve:
         chosen.update(self._first("queued", queued), self._first("crowded", crowded))
         for name, column in (("usage", usage), ("running", running)):
             chosen.update(self._record(name, column, range(count)))
-        chosen.update(self._record("waiting", [waiting[at] for at in crowded], crowded))
         for name, among in (("queued", queued), ("crowded", crowded)):
             served = [at for at in among if running[at]]
             for kind, positions in ((name, among), (f"{name} and served", served)):

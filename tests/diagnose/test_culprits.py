@@ -126,7 +126,7 @@ def test_a_queue_for_state_slots_is_not_headed_as_the_kv_caches():
 
 def test_the_busiest_reading_sizes_the_load():
     found = diagnosis(DECODE.format(1, 0.91, 12), DECODE.format(4, 0.99, 11))
-    assert "up to 12 requests waited. At the busiest, 4 ran while 11 waited; all 15" in found.summary
+    assert "At one time 4 ran while 11 waited; all 15" in found.summary
 
 
 def test_replicas_of_attention_share_the_limit_and_count_their_own_retractions():
@@ -237,3 +237,46 @@ def test_a_gpu_of_a_sparks_size_keeps_the_hosts_share():
     lines = loaded(100), available(2.0), too_long(65536, 12.0, 2.0, 10000)
     found = diagnosis(*vllm_start("0.12.0", gpu_memory_utilization=0.86), *lines, memory=121.5)
     assert all((values(fix).get(UTILIZATION) or 0) <= 0.88 for fix in found.fixes)
+
+
+def test_a_decode_servers_slots_are_set_and_not_made_smaller():
+    error = "AssertionError: Not enough space for mamba ping pong idx, try to increase --mamba-full-memory-ratio."
+    found = diagnosis(CRASHED, frame("event_loop_normal_disagg_decode", "sglang/srt/disaggregation/decode.py"), error)
+    assert moves(found)[0] == [("--max-mamba-cache-size", "raise")]
+    assert all("--mamba-ssm-dtype" not in values(fix) for fix in found.fixes)
+
+
+def test_a_larger_cache_that_admits_no_further_request_is_not_offered():
+    start = sglang_start(mem_fraction_static=0.85), *sglang_load(44, 15), *sglang_ready(180_000, free=5)
+    found = diagnosis(*start, *[DECODE.format(3, 0.99, 11)] * 2)
+    assert found.fixes and all(FRACTION not in values(fix) for fix in found.fixes)
+
+
+@pytest.mark.parametrize(
+    ("rest", "flag"),
+    [("", "--attention-backend"), (", but only 9 bytes available", "SGLANG_FLASHINFER_WORKSPACE_SIZE")],
+)
+def test_the_workspaces_variable_comes_first_only_where_the_release_can_read_it(rest, flag):
+    error = (
+        f"RuntimeError: memory for batch_prefill_tmp_v with size 500000000 and alignment 16{rest} in AlignedAllocator"
+    )
+    assert flag in values(diagnosis(CRASHED, frame("run_batch", RUNNER), error).fixes[0])
+
+
+def test_an_unknown_phase_gets_a_trial_without_speculation():
+    found = diagnosis(oom(2.4), command="""vllm serve m --speculative-config '{"method":"mtp"}'""")
+    assert (found.cause, moves(found)) == ("unknown", [[("--speculative-config", "unset")]])
+
+
+def test_an_image_that_failed_while_serving_is_given_room_for_several_such_tables():
+    frames = frame("run_batch", RUNNER), frame("get_image_feature", "sglang/srt/models/chat_vl.py")
+    fix = diagnosis(sglang_start(mem_fraction_static=0.85), CRASHED, *frames, oom(4.0, free=3.5)).fixes[0]
+    assert 8.5 < (0.85 - values(fix)[FRACTION]) * 79.19 < 20
+
+
+def test_the_limit_for_a_smaller_checkpoint_leaves_a_cache_in_the_same_budget():
+    found = diagnosis(
+        *vllm_start("0.12.0", gpu_memory_utilization=0.95), loaded(14), available(-1.5), NO_KV, memory=15.9
+    )
+    limit = int(re.search(r"under (\d+) GiB", found.fixes[0].note)[1])
+    assert 2 <= 14 - limit - 1.5 < 4

@@ -44,7 +44,7 @@ def test_what_is_free_is_not_predicted_while_graphs_of_unknown_size_are_to_come(
 
 
 def test_a_cache_that_rests_on_unknown_weights_is_not_predicted():
-    found = report(too_long(65536, 8.0, 4.0, 32768), command=f"vllm serve m {PINNED} 4G", gpu="H200")
+    found = report(too_long(65536, 8.0, 4.0, 32768), command=f"vllm serve m {PINNED} 4G", gpu="A100")
     ledgers = {values(fix)[PINNED]: fix.ledger for fix in found.diagnosis.fixes if PINNED in values(fix)}
     assert ledgers.pop(None) == () and all(ledgers.values())
 

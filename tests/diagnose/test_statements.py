@@ -110,3 +110,16 @@ def test_a_launch_that_the_same_budget_then_served_lost_a_race():
 def test_shared_memory_has_a_heading_of_its_own():
     found = diagnosis("Error while creating shared memory segment /dev/shm/nccl-abc (size 9637888)")
     assert cause_label(found) == "Shared memory ran out"
+
+
+def test_a_refused_download_is_pointed_out():
+    refused = "Error retrieving file list: 401 Client Error."
+    found = diagnosis(*vllm_start("0.12.0"), refused, "OSError: no such repository")
+    assert "check the token" in found.summary and found.evidence == (3, 4)
+
+
+def test_the_advice_on_graphs_gives_away_the_utilization_and_the_gpu():
+    advice = "CUDA graph memory profiling will be enabled. Increase --gpu-memory-utilization from 0.8000 to {}."
+    start = "Estimated CUDA graph memory: 2.00 GiB total", available(5.0)
+    assert report(*start, advice.format(0.85)).budget_gib == pytest.approx(32)
+    assert report(*start, advice.format(1.0)).capacity_gib is None

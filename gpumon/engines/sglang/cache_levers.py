@@ -158,7 +158,8 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         values=FRACTIONS,
         ceiling=_highest_fraction,
         sizes_cache=True,
-        price=Price.HEADROOM,
+        # One that is unknown may be as high as it can go.
+        price=lambda model: Price.HEADROOM + (0 if FRACTION in model.flags or model.lacks("budget") else 0.15),
         price_of_halving=0.05,
         cost="less room for graphs and activations",
         note=_scale_note,
@@ -201,6 +202,15 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
     ),
     Lever[SglangModel](
         flag=TOKENS,
+        direction="unset",
+        relieves={"load": ANY},
+        when=lambda model: model.is_capped and shortage_of(model).stopped,
+        odds=0.97,
+        price=Price.NOTHING,
+        cost="the pool takes all that the fraction allows",
+    ),
+    Lever[SglangModel](
+        flag=TOKENS,
         direction="lower",
         relieves={"headroom": ANY},
         when=lambda model: model.is_capped or (model.culprit == "draft" and model.knows(TOKENS)),
@@ -217,7 +227,10 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         when=lambda model: shortage_of(model).preempts,
         price=price_of_queueing,
         price_of_halving=0.05,
-        note="The others then wait their turn, instead of being retracted and computed again.",
+        note=lambda model: (
+            "The others then wait their turn"
+            + ("." if shortage_of(model).stopped else ", instead of being retracted and computed again.")
+        ),
         why_not=None,
     ),
     replace(
@@ -271,6 +284,17 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         note="Slots that the engine counts by itself always leave a pool, so most likely this flag is set.",
     ),
     Lever[SglangModel](
+        flag=SLOTS,
+        direction="raise",
+        relieves={"state": ANY},
+        since=(0, 5, 2),
+        when=lambda model: model.has_fixed_slots and not count(model.flags, SLOTS),
+        odds=0.85,
+        price=Price.HEADROOM,
+        cost="a smaller KV pool",
+        note="Allow 3 for each request that comes at once. A decode server may not count its slots from its memory.",
+    ),
+    Lever[SglangModel](
         flag=STATE_RATIO,
         direction="raise",
         relieves={"state": ANY},
@@ -317,7 +341,7 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         flag=STATE_DTYPE,
         direction="set",
         relieves={"state": ANY},
-        when=lambda model: model.flags.get(STATE_DTYPE) in (None, "float32"),
+        when=lambda model: model.flags.get(STATE_DTYPE) in (None, "float32") and not model.has_fixed_slots,
         needs_consent=True,
         values=("bfloat16",),
         price=Price.ACCURACY,

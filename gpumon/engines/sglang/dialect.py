@@ -19,7 +19,7 @@ def _interpret(event: Event, launch: Launch) -> Event:
     if event.name == "graphs_progress" and not launch.saw("graphs_begin"):
         return replace(event, phase="warmup" if "done" in event.values else "graphs")
     if event.name == "host_allocation" and launch.errors.last_frame(event).endswith(":run_scheduler_process"):
-        return replace(event, name="look_alike")  # the fault handler's signal stack, which some kernels refuse
+        return replace(event, name="look_alike", values={"signal_stack": True})
     if event.name == "imbalance_allowed" and (launch.fatal or not launch.saw("arguments", "distributed_begin")):
         return replace(event, name="unbalanced", kind="error")  # pasted without its exception's name
     if event.name == "listening":

@@ -17,7 +17,7 @@ from gpumon.engines.sglang.settings import CONTEXT, FRACTION, REQUESTS, SLOTS, S
 from gpumon.engines.sglang.startup import SglangStartup, Start
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
-from gpumon.units import rounded, size_text
+from gpumon.units import GIB, rounded, size_text
 
 _LEAST_TOKENS = 2048  # a pool that is worth starting with
 _SLOT_DOUBT = 0.25  # of a slot's size, where it is guessed
@@ -45,6 +45,12 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
         """The model itself shows why the draft failed, and by how much."""
         own = self.own_start
         return self.culprit == "draft" and own.held.draft_is_known and (own.spare_at_draft or 0) < 0
+
+    def explain_crash(self) -> str:
+        peak, spare = self.own_start.held.draft_peak.likely, self.own_start.spare_at_draft or 0
+        left = self.free_for_draft or max(peak + spare, 0)
+        starved = f"The draft needs {size_text(peak)} to load, and the pools leave {size_text(left)}."
+        return starved if spare < 0 and (self._draft_starved or not self.oom) else ""
 
     def _pool_checks(self, changed: Flags, start: Start) -> Iterator[Check]:
         flags, pools, held = start.flags, start.pools, start.held
@@ -84,11 +90,15 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
         if oom and self.culprit in ("graphs", "prefill_graphs"):
             # What smaller graphs save is counted by their shrinking.
             freed = own.pools.kv + own.pools.state - start.pools.kv - start.pools.state
-            held = max(oom.graphs, self.graphs_so_far, own.held.graphs.likely / 2)
+            # Little but graphs can have used up the slack by then.
+            used_up = 0 if self.graphs_so_far or not oom.total else 0.6 * (own.spare + own.held.graphs.likely)
+            held = max(oom.graphs, self.graphs_so_far, own.held.graphs.likely / 2, used_up * self.knows(FRACTION))
             due = held / 2
         elif oom and self.culprit == "draft":
             held = max((self.free_for_draft or 0) - (oom.free or 0), 0)
             due = max(own.held.draft_peak.likely, self.free_for_draft or 0) / 2
+        elif oom and self.culprit == "media":
+            due = oom.neighbours / 4  # nothing bounds that process
         elif oom and self.culprit == "request_table":
             held, due = max(oom.held - self.own_weights.likely - own.pools.kv, 0), own.pools.kv / 2
         elif oom and oom.held and self.left and self.failed_as("kv_allocation_oom"):
@@ -188,6 +198,8 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
         if start.spare < own.spare - margins.ROUNDING and (held.graphs.doubt or self.has_cache):
             left = size_text(start.spare + held.graphs.likely) if self.has_figures else "what is left"
             yield f"{left} is enough for graphs and activations"
+        if self.failed("budget") and not self.cell and start.pools.kv < 2 * GIB and self.has_figures:
+            yield "a request fits in so small a pool"
         if start.spare_at_draft is not None and not held.draft_is_known and not self.has_cache:
             yield "the draft model fits in what is left"
 
@@ -215,7 +227,7 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
 def _unmet(flags: Flags, tokens: int | None, context: int | None, running: int | None) -> dict[str, str]:
     unmet = {}
     if tokens and context and tokens < context:
-        unmet[CONTEXT] = f"requests of over about {rounded(tokens)} tokens are refused"
+        unmet[CONTEXT] = f"requests of over about {rounded(tokens, 3)} tokens are refused"
     if running and running < (asked := requests_asked(flags)):
         unmet[REQUESTS] = f"only {running} of {asked} requests run at once"
     return unmet

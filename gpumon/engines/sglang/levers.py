@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpumon.engines.common_levers import less_of_the_host, more_ranks
+from gpumon.engines.common_levers import as_a_trial, less_of_the_host, more_ranks
 from gpumon.engines.figures import number
 from gpumon.engines.forward import LATEST
 from gpumon.engines.levers import (
@@ -141,7 +141,12 @@ LEVERS: tuple[Lever[Any], ...] = (
     _NO_PREFILL_GRAPHS,
     replace(_NO_PREFILL_GRAPHS, flag="--disable-prefill-cuda-graph", since=RENAMED, until=LATEST),
     replace(
-        _NO_PREFILL_GRAPHS, flag="--enable-piecewise-cuda-graph", direction="unset", since=(0, 5, 4), until=(0, 5, 10)
+        _NO_PREFILL_GRAPHS,
+        flag="--enable-piecewise-cuda-graph",
+        direction="unset",
+        price=Price.NOTHING,
+        since=(0, 5, 4),
+        until=(0, 5, 10),
     ),
     Lever[SglangModel](
         flag=CONTEXT,
@@ -173,6 +178,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         price=Price.DECODE_SPEED + 0.2,
         cost="slower decoding, with no speculation",
     ),
+    as_a_trial(SPECULATION, "unset", "slower decoding, with no speculation"),
     Lever[SglangModel](
         flag=DRAFT_PATH,
         direction="set",
@@ -262,6 +268,16 @@ LEVERS: tuple[Lever[Any], ...] = (
         note="Each backend sizes its workspace in its own way.",
     ),
     Lever[SglangModel](
+        flag="--attention-backend",
+        direction="set",
+        relieves={"workspace": ANY},
+        values=("triton",),
+        odds=0.9,
+        price=Price.PREFILL_SPEED,
+        cost="perhaps slower attention",
+        note="It has no workspace of a fixed size.",
+    ),
+    Lever[SglangModel](
         flag="SGLANG_FLASHINFER_WORKSPACE_SIZE",
         direction="set",
         kind="env",
@@ -269,9 +285,11 @@ LEVERS: tuple[Lever[Any], ...] = (
         values=lambda model: (
             [(2 * asked // (256 * MIB) + 1) * 256 * MIB] if (asked := shortage_of(model).asked) else []
         ),
-        odds=0.9,
+        # FlashInfer has said how much is available since SGLang 0.5.
+        odds=lambda model: 0.9 if model.since(0, 5) or shortage_of(model).available is not None else 0.6,
         price=Price.NOTHING,
         cost="a larger workspace on each GPU",
+        note=lambda model: None if model.since(0, 5) else "Before SGLang 0.5 this variable makes the start fail.",
         along=lambda model, size: {} if model.since(0, 5, 6) else {"FLASHINFER_WORKSPACE_SIZE": size},  # its old name
     ),
     Lever[SglangModel](

@@ -148,7 +148,8 @@ def _releases(evidence: Evidence, dump: dict[str, Value], era: Era | None) -> tu
     if evidence.launch.saw("prefill_graphs_broke"):
         return (0, 5, 10), (0, 5, 13)
     if era is None:
-        return EARLIEST, LATEST
+        has_slots = evidence.launch.value("pool_exhausted", "state") is not None
+        return ((0, 5, 2) if has_slots else EARLIEST), LATEST
     if era_of(installed := _installed(evidence)) == era:
         return installed, installed
     earliest, latest = _RELEASES[era]

@@ -21,12 +21,7 @@ def describe(model: SglangModel) -> str:
                 "that a small difference counts. No other process need be involved."
             )
         case "headroom":
-            peak, spare = model.own_start.held.draft_peak.likely, model.own_start.spare_at_draft
-            if spare is not None and spare < 0:
-                return (
-                    f"The draft needs {size_text(peak)} to load, and the pools leave {size_text(max(peak + spare, 0))}."
-                )
-            return "The pools leave too little for graphs and activations."
+            return model.explain_crash() or "The pools leave too little for graphs and activations."
         case "weights":
             return (
                 f"The weights take {size_text(model.own_weights.likely)}, and {size_text(model.basis.likely)} is free."
@@ -125,7 +120,10 @@ def _state(model: SglangModel) -> str:
         if model.left and need > model.left:
             budget = f", and only {size_text(model.left)} is left after the weights"
         return f"Speculative state for {requests} requests needs {size_text(need)}{budget}."
-    return f"The weights fit, but this hybrid model's state and its KV pool do not both fit beside them{budget}."
+    passed = " The fraction is already above the minimum that the error names." if model.refused_with("floor") else ""
+    return (
+        f"The weights fit, but this hybrid model's state and its KV pool do not both fit beside them{budget}.{passed}"
+    )
 
 
 def _short_pool(model: SglangModel) -> str:

@@ -266,6 +266,11 @@ class SglangStartup(ForwardModel, frozen=True, kw_only=True):
         return MIB * bisect_left(range(0, 1 << 42, MIB), True, key=is_enough)
 
     @property
+    def has_fixed_slots(self) -> bool:
+        """A decode server turns the radix cache off, and may then take a set number of slots, whatever their size."""
+        return self.only_decodes and self.has_cache and self.lacks("state")
+
+    @property
     def loads_target_twice(self) -> bool:
         """With no draft path and no draft head, the whole target loads again as its own draft."""
         has_draft = self.flags.get(DRAFT_PATH) or (self.on.shape and self.on.shape.has_draft_head)

@@ -50,13 +50,13 @@ def _why_not_higher(model: VllmModel) -> str | None:
     if not (model.lacks("budget", "cache") and model.not_cache):
         return None
     need = model.demand.need(model.demand.length, model.working).likely if model.lacks("cache") else 0
-    left = model.usable - model.not_cache - need
+    left, purpose = model.usable - model.not_cache - need, " for this context" if need else ""
     if left <= (-0.03 * model.card.likely if model.total and model.total.origin == "assumed" else 0):
         measured = model.total and model.total.origin != "assumed"
         by = f"{size_text(-left)} " if measured else ""
-        return f"Even all of the GPU is {by}too little{' for this context' if need else ''}."
+        return f"Even all of the GPU is {by}too little{purpose}."
     if left <= 0:
-        return "Even all of the GPU is most likely too little."
+        return f"Even all of the GPU is most likely too little{purpose}."
     return (
         "By itself it would leave next to nothing for graphs and warm-up." if left < 0.025 * model.card.likely else None
     )

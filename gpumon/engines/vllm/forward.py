@@ -92,6 +92,14 @@ class VllmModel(VllmStartup, frozen=True, kw_only=True):
             due = self.weights.size + self.available.size - oom.held - (oom.request or 0)
         return self._crash_check(self.card.likely, freed, shrink, held=held, due=due)
 
+    def explain_crash(self) -> str:
+        is_uncharged = self.culprit == "graphs" and self.graph_estimate and not self.graphs_charged
+        return (
+            f"vLLM had put its graphs at {size_text(self.graph_estimate or 0)}, outside the budget."
+            if is_uncharged
+            else ""
+        )
+
     def _cache_check(self, cache: Guess, growth: Guess, need: Guess) -> Check:
         if self.needed is None and self.demand.needed and not self.available:
             # The need was worked out from the guessed cache, so their errors cancel, but for what the cache grows.

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpumon.engines.common_levers import less_of_the_host, more_ranks
+from gpumon.engines.common_levers import as_a_trial, less_of_the_host, more_ranks
 from gpumon.engines.figures import count
 from gpumon.engines.levers import (
     ANY,
@@ -243,6 +243,12 @@ LEVERS: tuple[Lever[Any], ...] = (
         price_of_halving=0.15,
         cost="much slower: those weights cross PCIe at every step",
         note=lambda model: None if model.since(0, 19) else "Before vLLM 0.19 this fails under WSL2.",
+    ),
+    as_a_trial(SPECULATION, "unset", "slower decoding, with no speculation"),
+    replace(
+        as_a_trial(EAGER, "set", "slower decoding, with no CUDA graphs or compilation"),
+        when=lambda model: model.failed_as("unknown") and model.weights,
+        values=(True,),
     ),
     more_ranks(TENSOR_PARALLEL),
     less_of_the_host(UTILIZATION),

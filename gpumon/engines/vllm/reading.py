@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpumon.decode.event import Event
 from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
-from gpumon.engines.figures import count, derived, gib_of, gpu_total, having, least, most, size_of
+from gpumon.engines.figures import assumed, count, derived, gib_of, gpu_total, having, least, most, size_of
 from gpumon.engines.forward import EARLIEST, LATEST, Release
 from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
 from gpumon.engines.reading import Reading, Refusal, capacity_finding
@@ -93,7 +93,7 @@ def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: F
     activations = most(launch.named("summary", "v0_profile"), "activations")
     weights = most(launch.named("weights_end", "v0_profile", "summary", "debug_profile"), "weights")
     if consumed := most(launch.named("summary"), "consumed"):
-        weights = weights or derived(consumed.size)
+        weights = weights or assumed(max(consumed.size - CUDA_CONTEXT, 0))  # that figure has NCCL and kernels in it
         if activations and launch.saw("graph_estimate_charged"):  # from 0.27 the printed peak includes that estimate
             activations = derived(activations.size - (charged or 0))
     second_check = launch.saw("graphs_end", "kv_measured", "warmup_begin") or launch.ready
@@ -163,6 +163,8 @@ def _charged_graphs(evidence: Evidence, settings: Settings, graphs: Figure | Non
     if estimate is not None:
         told = launch.saw("graph_estimate_charged") or settings.release is None or settings.release >= (0, 21)
         return max(estimate, 0) if told else 0
+    if launch.value("summary", "consumed"):
+        return 0  # any estimate is inside that line's peak
     return 0 if launch.saw("weights_end") and launch.saw(*_FIRST_PASS) and not launch.saw("graphs_end") else None
 
 
@@ -222,6 +224,8 @@ def _unlogged_total(evidence: Evidence) -> Figure | None:
         return derived(debug.values["budget"] / debug.values["utilization"])
     estimate, charged = launch.value("graph_estimate", "graphs"), launch.latest("graph_estimate_charged")
     share = charged.values["utilization"] - charged.values["without"] if charged else 0
+    if 0 < (advised := launch.value("graph_estimate_off", "raised") or 0) < 1:  # it is capped there
+        share = advised - launch.value("graph_estimate_off", "utilization")
     return evidence.platform.total or (derived(estimate / share) if (estimate or 0) > GIB / 2 and share > 0 else None)
 
 

@@ -46,6 +46,7 @@ _SHOW_UTILIZATION = (
     "free_check",
     "summary",
     "graph_estimate_charged",
+    "graph_estimate_off",
     "v0_budget",
     "v0_profile",
     "debug_budget",

@@ -74,9 +74,12 @@ class VllmStartup(ForwardModel, frozen=True, kw_only=True):
 
     @property
     def _highest_plausible(self) -> float:
-        """Without an encoder, a budget far above the weights and the cache shows a low utilization."""
+        """Without an encoder, a budget far above the weights and the cache shows a low utilization.
+
+        On unified memory the default seldom passes the start-up check.
+        """
         if not (self.total and self.weights and self.available) or self.encodes is not None:
-            return 1.0
+            return 0.8 if self.platform.unified and not self.complete and not self.settings.cpu else 1.0
         overhead = max(2 * _USUAL_OVERHEAD, 0.12 * self.total.size)
         return max(round((self.weights.size + self.available.size + overhead) / self.total.size, 2), 0.05)
 
@@ -117,6 +120,8 @@ class VllmStartup(ForwardModel, frozen=True, kw_only=True):
     def usable(self) -> float:
         """Free at start, or what the GPU would have beside the neighbours that are known."""
         beside = self.card.likely - (self.shortage.neighbours if self.shortage else 0)
+        if self.free is None and self.platform.wsl and self.settings.utilization and self.failed("budget", "cache"):
+            return max(beside - margins.WINDOWS_DESKTOP, self.settings.utilization * self.card.likely)
         return min(self.free.size, beside) if self.free else beside - CUDA_CONTEXT
 
     def budget(self, utilization: float) -> float:
