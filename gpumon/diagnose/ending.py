@@ -95,7 +95,8 @@ def server_vanished(launch: Launch) -> bool:
 
 
 def is_running(launch: Launch) -> bool:
-    return launch.start is not None and launch.exit is None and not launch.succeeded
+    unfinished_log = launch.playing and not launch.errors.standing and exit_status(launch) is None
+    return (launch.start is not None or unfinished_log) and launch.exit is None and not launch.succeeded
 
 
 def outcome(launch: Launch, root: Error | None, *, has_engine: bool) -> Outcome:

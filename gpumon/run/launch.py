@@ -47,6 +47,7 @@ class Launch:
         self.ended_at: float | None = None
         self.last_logged_at: float | None = None
         self.succeeded = False  # by another launch in the same log
+        self.playing = False  # its log is being replayed, and has not ended yet
         self._readiness_is_hearsay = False  # only a line that any web application prints has said so
         self._latest: dict[str, Event] = {}
         self._heard: Counter[tuple[str, Speaker]] = Counter()

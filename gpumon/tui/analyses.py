@@ -36,7 +36,7 @@ class Analyses:
     def __init__(self, monitor: Monitor, *, live: bool) -> None:
         self.attempts: list[Attempt] = []
         self._monitor, self._live = monitor, live
-        self._earlier: dict[tuple[Launch, float | None], Analysis] = {}
+        self._earlier: dict[tuple[Launch, float | None, bool], Analysis] = {}
         self._revision = -1
         self._made_at, self._cost = float("-inf"), 0.0
         self._made_for: tuple[object, object] = None, None
@@ -67,10 +67,12 @@ class Analyses:
         run, spent = self._monitor.run, time.thread_time()
         self._revision, self._made_at, self._made_for = run.revision, time.monotonic(), self._situation()
         self.attempts = []  # should this fail, old advice could be wrong advice
+        for launch in run.launches:
+            launch.playing = not self._live and not self._monitor.source.finished
         known, self._earlier = self._earlier, {}
         attempts = []
         for number, launch in list(run.numbered.items())[-_LAUNCHES_SHOWN:-1]:
-            key = launch, launch.last_logged_at  # another container's launch may still be logging
+            key = launch, launch.last_logged_at, launch.playing  # another container's launch may still be logging
             self._earlier[key] = known.get(key) or analyse(run, number)
             attempts.append(Attempt(number, launch, self._earlier[key]))
         self.attempts = [*attempts, Attempt(run.launch_count, run.launches[-1], self._monitor.analysis())]

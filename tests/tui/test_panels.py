@@ -44,6 +44,15 @@ async def test_diagnosis_and_first_fix_are_whole_at_80x24(gpus):
         assert "weights 15.0" in user.panel("ledger")[-1]
 
 
+async def test_a_bare_log_reads_as_a_run_in_progress_until_its_replay_ends():
+    playback = played([record for record in Story().loads().records if isinstance(record, Line)], at=12)
+    async with watching(playback) as user:
+        assert "The engine is starting." in user.prose
+        assert "The log ends" not in user.prose
+        playback.seek(playback.duration)
+        await user.sees("The log ends")
+
+
 async def test_timeline_names_phases_and_limits():
     async with watching(played(Story().loads().serves().records), (160, 45)) as user:
         timeline = "\n".join(user.panel("timeline"))
