@@ -11,8 +11,8 @@ from gpumon.diagnose.analysis import Analysis
 from gpumon.diagnose.plan import Outlook
 from gpumon.diagnose.rehearsal import Rehearsal
 from gpumon.engines.estimate import read_model
+from gpumon.engines.figures import count_or
 from gpumon.model.cards import Vendor, common_cards, find_card, smallest_that_works, split_count
-from gpumon.model.settings import count
 from gpumon.run.run import Run
 from gpumon.schema import CardPlan, Change
 
@@ -85,7 +85,7 @@ def _spread(rehearsal: Rehearsal, number: int) -> tuple[Change, ...]:
         return ()
     shape = read_model(rehearsal.setup, rehearsal.hints).shape
     tensor = max(size for size in range(1, ranks + 1) if ranks % size == 0 and (not shape or shape.allows_tp(size)))
-    stages = 1 if count(flags, planning.pipeline_flag) > 1 else ranks // tensor
+    stages = 1 if count_or(flags, planning.pipeline_flag, 1) > 1 else ranks // tensor
     sizes = {planning.tensor_flag: tensor, planning.pipeline_flag: stages}
     return tuple(Change("flag", flag, "raise", 1, size) for flag, size in sizes.items() if size > 1)
 

@@ -15,13 +15,14 @@ from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.fixes import as_changed
 from gpumon.diagnose.rehearsal import Rehearsal
 from gpumon.diagnose.solver import MOST_FIXES
+from gpumon.engines.figures import count_or
 from gpumon.engines.forward import ForwardModel
 from gpumon.engines.margins import CUDA_CONTEXT, SMALLEST_NEIGHBOUR
 from gpumon.engines.planning import planning_of
 from gpumon.engines.registry import parse_command
 from gpumon.engines.shortage import Resource
 from gpumon.model.cards import Card
-from gpumon.model.settings import Flags, count
+from gpumon.model.settings import Flags
 from gpumon.records import Neighbour, Setup
 from gpumon.run.hints import Hints
 from gpumon.run.run import Run
@@ -60,7 +61,7 @@ class _Tenant(Struct, frozen=True):
         old, flag = given.get(planning.fraction_flag), planning.fraction_flag
         direction: Direction = "lower" if fraction < self.fraction else "raise"
         changes = [Change("flag", flag, direction, old, fraction)] if old != fraction else []
-        if self.length and self.length < (length := count(self.model.working, planning.length_flag, 0)):
+        if self.length and self.length < (length := count_or(self.model.working, planning.length_flag, 0)):
             changes.append(Change("flag", planning.length_flag, "lower", length, self.length))
         return tuple(changes)
 
@@ -155,7 +156,7 @@ def _own_hints(run: Run, exam: Examination) -> Hints:
     """With the size of the weights from the log, where no file gave it."""
     model, hints = exam.model, replace(run.hints, command=None)
     if model.weights and not (hints.weights or exam.evidence.launch.setup.checkpoint) and exam.dialect:
-        ranks = count(model.working, planning_of(exam.dialect.name).tensor_flag)
+        ranks = count_or(model.working, planning_of(exam.dialect.name).tensor_flag, 1)
         return replace(hints, weights=model.weights.size * ranks)
     return hints
 

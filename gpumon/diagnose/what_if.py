@@ -10,13 +10,14 @@ from gpumon.command.values import json_object
 from gpumon.diagnose.analysis import pick_launch
 from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.rehearsal import Rehearsal
+from gpumon.engines.figures import count_or
 from gpumon.engines.forward import ForwardModel
 from gpumon.engines.reading import Reading
 from gpumon.engines.registry import dialect_of, syntax_of
 from gpumon.errors import InputError
 from gpumon.model.cards import Card, card_of_size, find_card, split_count
 from gpumon.model.measured import Measured
-from gpumon.model.settings import count, element_bytes
+from gpumon.model.settings import element_bytes
 from gpumon.model.shape import Shape, uniform_shape
 from gpumon.run.run import Run
 from gpumon.schema import Change, Item
@@ -78,7 +79,9 @@ def _with_files(rehearsal: Rehearsal, exam: Examination, reading: Reading) -> Re
     own, theirs, planning = rehearsal.setup, exam.evidence.launch.setup, rehearsal.planning
     earliest = exam.model.releases[0]
     version = reading.version or (".".join(map(str, earliest)) if len(earliest) > 1 else None)
-    ranks = count(exam.model.working, planning.tensor_flag) * count(exam.model.working, planning.pipeline_flag)
+    ranks = count_or(exam.model.working, planning.tensor_flag, 1) * count_or(
+        exam.model.working, planning.pipeline_flag, 1
+    )
     setup = replace(
         own,
         model_config=own.model_config or theirs.model_config,
@@ -126,9 +129,9 @@ def _stand_in(as_run: Rehearsal, exam: Examination) -> Shape | None:
     facts, flags = exam.reading.facts if exam.reading else None, exam.model.working
     if as_run.exam.model.on.shape or facts is None:
         return None
-    length = count(flags, as_run.planning.length_flag, 0)
+    length = count_or(flags, as_run.planning.length_flag, 0)
     sizes = ((facts.kv_available_gib, facts.kv_tokens), (facts.kv_needed_gib, length))
     token = exam.model.kv_bytes_per_token or next((gib * GIB / tokens for gib, tokens in sizes if gib and tokens), 0)
     elements = round(token / (element_bytes(flags.get("--kv-cache-dtype")) or 2))
-    ranks = (count(flags, as_run.planning.tensor_flag), count(flags, as_run.planning.pipeline_flag))
+    ranks = (count_or(flags, as_run.planning.tensor_flag, 1), count_or(flags, as_run.planning.pipeline_flag, 1))
     return uniform_shape(elements * ranks[0] * ranks[1], length) if elements > 0 else None

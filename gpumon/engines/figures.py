@@ -65,6 +65,10 @@ def count(flags: Flags, name: str) -> int | None:
     return int(value) if value is not None and value >= 1 else None
 
 
+def count_or(flags: Flags, name: str, default: int) -> int:
+    return count(flags, name) or default
+
+
 def ledger(parts: Mapping[Item, Figure | None], total: int | None) -> tuple[Entry, ...]:
     """The known parts, and what they leave of `total`. Pass no total unless the parts are all there is."""
     known = {item: part for item, part in parts.items() if part and part.size > ROUNDING}

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gpumon.engines.estimate import ModelOnCard
-from gpumon.model.settings import Flags, count
+from gpumon.engines.figures import count_or
+from gpumon.model.settings import Flags
 
 
 class LengthRule(Struct, frozen=True):
@@ -39,10 +40,10 @@ def objection(
     if not shape.allows_tp(head_ranks):
         return f"the model's heads cannot be shared among {head_ranks} GPUs"
     waived = any(name in flags or on.env.get(name, "0").lower() not in ("0", "false") for name in rule.waivers)
-    if not rule.longest or count(flags, rule.flag) <= rule.longest or waived:
+    if not rule.longest or count_or(flags, rule.flag, 1) <= rule.longest or waived:
         return None
     beyond = f"{rule.flag} is beyond the model's {rule.longest:,} tokens"
-    if shape.context and shape.context.scaled >= count(flags, rule.flag):
+    if shape.context and shape.context.scaled >= count_or(flags, rule.flag, 1):
         return (
             f"{beyond}, which YaRN alone does not extend; raise max_position_embeddings too, or set {rule.waivers[0]}=1"
         )

@@ -13,12 +13,6 @@ _ELEMENT_BYTES = {
 }
 
 
-def count(flags: Flags, flag: str, default: int = 1) -> int:
-    """A flag that counts something; the default where it is absent or not a positive integer."""
-    value = flags.get(flag)
-    return value if type(value) is int and value > 0 else default
-
-
 def amount(flags: Flags, flag: str) -> float:
     """A flag that measures something; 0 where it is absent or no positive number."""
     value = flags.get(flag)

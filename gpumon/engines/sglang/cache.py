@@ -7,9 +7,10 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from gpumon.engines.figures import count_or
 from gpumon.engines.sglang.defaults import Era, attention_replicas
 from gpumon.model.layers import Attention, Layer
-from gpumon.model.settings import count, element_bytes, model_bytes
+from gpumon.model.settings import element_bytes, model_bytes
 from gpumon.model.shape import Shape
 from gpumon.schema import Value
 
@@ -55,7 +56,7 @@ def draft_head(shape: Shape, flags: Flags) -> DraftHead | None:
     """The checkpoint's own multi-token-prediction head. None if it has none, or its layer cannot be counted."""
     if not shape.has_draft_head or shape.draft_parameters is None:
         return None
-    tp, element = count(flags, "--tp-size"), model_bytes(flags)
+    tp, element = count_or(flags, "--tp-size", 1), model_bytes(flags)
     # Other quantizations often leave the head in 16 bits, so they are charged in full.
     layer = shape.draft_parameters * (1 if shape.quantization == "fp8" else element) // tp
     cell = shape.draft_attention.token_bytes(attention_tp(flags), _kv_element_bytes(shape, flags))
@@ -78,7 +79,7 @@ def _token_bytes(attention: Attention, shape: Shape, tp: int, element: float, wi
 
 
 def attention_tp(flags: Flags) -> int:
-    return max(1, count(flags, "--tp-size") // attention_replicas(flags))
+    return max(1, count_or(flags, "--tp-size", 1) // attention_replicas(flags))
 
 
 def _kv_element_bytes(shape: Shape, flags: Flags) -> float:
@@ -107,7 +108,7 @@ def _window_ratio(shape: Shape, flags: Flags, era: Era | None) -> float:
 
 def _stages(shape: Shape, flags: Flags) -> list[tuple[Layer, ...]]:
     """get_pp_indices: the last stages take the layers left over."""
-    stages = min(count(flags, "--pp-size"), shape.layers)
+    stages = min(count_or(flags, "--pp-size", 1), shape.layers)
     each, spare = divmod(shape.layers, stages)
     edges = [stage * each + max(0, stage - (stages - spare)) for stage in range(stages + 1)]
     return [shape.stack[edges[stage] : edges[stage + 1]] for stage in range(stages)]

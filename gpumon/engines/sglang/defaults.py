@@ -6,7 +6,8 @@ from typing import Any
 
 from gpumon.command.values import json_object
 from gpumon.engines.estimate import ModelOnCard
-from gpumon.model.settings import Flags, count
+from gpumon.engines.figures import count_or
+from gpumon.model.settings import Flags
 from gpumon.schema import Value
 from gpumon.units import GIB, MIB
 
@@ -55,8 +56,8 @@ def default_flags(on: ModelOnCard, given: Flags, era: Era | None) -> dict[str, V
     if on.card is None:
         return {}
     era = era or Era.V1_0
-    chunk, graphs = _tier(on.card.total, count(given, "--tp-size"), era)
-    if (requests := count(given, "--max-running-requests", 0) // attention_replicas(given)) and era >= Era.V0_5_23:
+    chunk, graphs = _tier(on.card.total, count_or(given, "--tp-size", 1), era)
+    if (requests := count_or(given, "--max-running-requests", 0) // attention_replicas(given)) and era >= Era.V0_5_23:
         graphs = requests if era == Era.V1_0 else min(graphs, requests)
     graph_limit = "--cuda-graph-max-bs" if era < Era.V0_5_16 else "--cuda-graph-max-bs-decode"
     defaults: dict[str, Value] = {"--chunked-prefill-size": chunk, graph_limit: graphs}
@@ -74,7 +75,7 @@ def fraction_scale(on: ModelOnCard, flags: Flags, era: Era | None) -> float:
     if era == Era.V0_4:
         return _MULTIMODAL_SCALE_IN_0_4 if serves_media(on, flags) else 1
     context = on.shape.context if on.shape else None
-    length = count(flags, "--context-length", context.extended if context else _AITER_SHORT + 1)
+    length = count_or(flags, "--context-length", context.extended if context else _AITER_SHORT + 1)
     honoured = era in (None, Era.V1_0) and on.env.get("SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION") in ("1", "true")
     return _AITER_SCALE if _uses_aiter(on, flags) and length > _AITER_SHORT and not honoured else 1
 
@@ -90,7 +91,10 @@ def media_reserve(on: ModelOnCard, flags: Flags, era: Era | None) -> int:
 
 
 def attention_replicas(flags: Flags) -> int:
-    return max(count(flags, "--dp-size") if flags.get("--enable-dp-attention") else 1, count(flags, "--attn-dp-size"))
+    return max(
+        count_or(flags, "--dp-size", 1) if flags.get("--enable-dp-attention") else 1,
+        count_or(flags, "--attn-dp-size", 1),
+    )
 
 
 def serves_media(on: ModelOnCard, flags: Flags) -> bool:
@@ -111,8 +115,8 @@ def decode_graph_limit(flags: Flags, default: int) -> int:
     if flags.get("--disable-cuda-graph") or flags.get("--disable-decode-cuda-graph") or backend == "disabled":
         return 0
     listed = re.findall(r"\d{1,9}", str(flags.get("--cuda-graph-bs-decode") or flags.get("--cuda-graph-bs")))
-    limit = count(flags, "--cuda-graph-max-bs-decode", count(flags, "--cuda-graph-max-bs", default))
-    return count(config, "max_bs", max(map(int, listed), default=limit))
+    limit = count_or(flags, "--cuda-graph-max-bs-decode", count_or(flags, "--cuda-graph-max-bs", default))
+    return count_or(config, "max_bs", max(map(int, listed), default=limit))
 
 
 def prefill_graph_sizes(on: ModelOnCard, flags: Flags, era: Era) -> int:
@@ -125,8 +129,8 @@ def prefill_graph_sizes(on: ModelOnCard, flags: Flags, era: Era) -> int:
     unsupported = flags.get("--speculative-algorithm") or flags.get("--enable-lora") or attention_replicas(flags) > 1
     if (on.card and on.card.vendor == "amd") or (era == Era.V0_5_10 and (unsupported or serves_media(on, flags))):
         return 0
-    limit = count(flags, "--piecewise-cuda-graph-max-tokens", count(flags, "--chunked-prefill-size", 8192))
-    limit = count(config, "max_bs", count(flags, "--cuda-graph-max-bs-prefill", limit))
+    limit = count_or(flags, "--piecewise-cuda-graph-max-tokens", count_or(flags, "--chunked-prefill-size", 8192))
+    limit = count_or(config, "max_bs", count_or(flags, "--cuda-graph-max-bs-prefill", limit))
     return sum(len(range(first, min(last, limit) + 1, step)) for first, last, step in _PREFILL_GRAPH_STEPS)
 
 
@@ -149,7 +153,7 @@ def _tier(total: int, ranks: int, era: Era) -> tuple[int, int]:
 
 
 def _fraction_in_0_4(on: ModelOnCard, flags: Flags, total: int) -> float:
-    ranks = count(flags, "--tp-size") * count(flags, "--pp-size")
+    ranks = count_or(flags, "--tp-size", 1) * count_or(flags, "--pp-size", 1)
     if (on.release or ()) < (0, 4, 10):
         return _FRACTIONS_IN_0_4.get(ranks, 0.79)
     tiers = ((35, 2.8 + ranks / 10), (90, 9.5 + ranks / 2), (160, 12 + ranks / 2))
@@ -159,9 +163,14 @@ def _fraction_in_0_4(on: ModelOnCard, flags: Flags, total: int) -> float:
 
 
 def _reserve_mib(on: ModelOnCard, flags: Flags, era: Era, total: int) -> float:
-    chunk = count(flags, "--chunked-prefill-size", count(flags, "--max-prefill-tokens", 16384))
+    chunk = count_or(flags, "--chunked-prefill-size", count_or(flags, "--max-prefill-tokens", 16384))
     graphs, replicas = decode_graph_limit(flags, 0), attention_replicas(flags)
-    reserve = 512 + 1.5 * max(chunk, 2048) + 2 * graphs + 128 * count(flags, "--tp-size") * count(flags, "--pp-size")
+    reserve = (
+        512
+        + 1.5 * max(chunk, 2048)
+        + 2 * graphs
+        + 128 * count_or(flags, "--tp-size", 1) * count_or(flags, "--pp-size", 1)
+    )
     if replicas > 1:
         reserve += graphs * replicas * (4.5 if graphs > 300 else 3)
     if sizes := prefill_graph_sizes(on, flags, era):
@@ -188,4 +197,4 @@ def _uses_aiter(on: ModelOnCard, flags: Flags) -> bool:
     if on.card is None or on.card.vendor != "amd" or "MI" not in on.card.name:
         return False
     shape = on.shape
-    return not (shape and shape.latent) or shape.heads // count(flags, "--tp-size") in (16, 128)
+    return not (shape and shape.latent) or shape.heads // count_or(flags, "--tp-size", 1) in (16, 128)

@@ -1,6 +1,7 @@
 """What SGLang will take on each GPU, before it has measured. docs/plan.md says how the constants were fitted."""
 
 from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, card_doubt, exactly, total
+from gpumon.engines.figures import count_or
 from gpumon.engines.sglang.cache import attention_tp, draft_head
 from gpumon.engines.sglang.defaults import (
     Era,
@@ -11,7 +12,7 @@ from gpumon.engines.sglang.defaults import (
     serves_media,
 )
 from gpumon.engines.weights import Loading, adapter_slots, loaded_weights, separate_draft
-from gpumon.model.settings import Flags, amount, count, model_bytes
+from gpumon.model.settings import Flags, amount, model_bytes
 from gpumon.units import GIB, MIB
 
 _USUAL_VOCABULARY, _USUAL_HIDDEN, _USUAL_INTERMEDIATE, _USUAL_LAYERS = 152_000, 5120, 20_000, 48
@@ -33,7 +34,7 @@ def context(on: ModelOnCard, flags: Flags) -> Estimate:
 
 
 def _context(on: ModelOnCard, flags: Flags) -> Estimate:
-    card, ranks = on.card, count(flags, "--tp-size") * count(flags, "--pp-size")
+    card, ranks = on.card, count_or(flags, "--tp-size", 1) * count_or(flags, "--pp-size", 1)
     if card and card.unified and not on.free_on_each:
         return around(_HOST_IN_USE, 3 * GIB, 3 * GIB)
     large = card is None or card.total >= 70 * GIB
@@ -51,13 +52,13 @@ def weights(on: ModelOnCard, flags: Flags) -> Estimate | None:
 
 
 def _weights(on: ModelOnCard, flags: Flags) -> Estimate:
-    tensor = count(flags, "--tp-size")
+    tensor = count_or(flags, "--tp-size", 1)
     loading = Loading(
         tensor=tensor,
         attention=attention_tp(flags),
         experts=tensor,
-        experts_whole=count(flags, "--ep-size") == tensor,
-        stages=count(flags, "--pp-size"),
+        experts_whole=count_or(flags, "--ep-size", 1) == tensor,
+        stages=count_or(flags, "--pp-size", 1),
         element_bytes=model_bytes(flags),
         quantization=str(flags.get("--quantization") or "") or None,
         encoder=not (flags.get("--language-only") or flags.get("--language-model-only")),
@@ -70,15 +71,15 @@ def _weights(on: ModelOnCard, flags: Flags) -> Estimate:
     if on.card and on.card.unified:
         parts.append(around(0.6 * GIB, 0.4 * GIB, 0.8 * GIB))
     if flags.get("--enable-lora") or flags.get("--lora-paths"):
-        slots = count(flags, "--max-device-loras", count(flags, "--max-loras-per-batch", 8))
-        parts.append(adapter_slots(on.shape, slots, count(flags, "--max-lora-rank", 16), tensor, experts=False))
+        slots = count_or(flags, "--max-device-loras", count_or(flags, "--max-loras-per-batch", 8))
+        parts.append(adapter_slots(on.shape, slots, count_or(flags, "--max-lora-rank", 16), tensor, experts=False))
     return total(parts)
 
 
 def draft(on: ModelOnCard, flags: Flags) -> Estimate | None:
     """At its peak, when it still holds an embedding of its own. None without one."""
     method = str(flags.get("--speculative-algorithm") or "").lower()
-    path, ranks = str(flags.get("--speculative-draft-model-path") or ""), count(flags, "--tp-size")
+    path, ranks = str(flags.get("--speculative-draft-model-path") or ""), count_or(flags, "--tp-size", 1)
     if method in ("", "ngram"):
         return None
     head = draft_head(on.shape, flags) if on.shape and (method == "nextn" or not path) else None
@@ -94,12 +95,12 @@ def graphs(on: ModelOnCard, flags: Flags) -> Estimate:
 
 def _graphs(on: ModelOnCard, flags: Flags) -> Estimate:
     shape, era = on.shape, era_of(on.release or ()) or Era.V1_0
-    layers = (shape.layers if shape else _USUAL_LAYERS) / count(flags, "--pp-size")
+    layers = (shape.layers if shape else _USUAL_LAYERS) / count_or(flags, "--pp-size", 1)
     size = 0.0
     if limit := decode_graph_limit(flags, 160):
-        batch = min(limit, count(flags, "--max-running-requests", limit))
+        batch = min(limit, count_or(flags, "--max-running-requests", limit))
         rows = batch * (
-            count(flags, "--speculative-num-draft-tokens", 4) if flags.get("--speculative-algorithm") else 1
+            count_or(flags, "--speculative-num-draft-tokens", 4) if flags.get("--speculative-algorithm") else 1
         )
         size += _LOGIT_COPIES * rows * (shape.vocab if shape else _USUAL_VOCABULARY) * 4
         size += _DECODE_GRAPH_A_LAYER * layers * (4 + min(batch, 256) / 8 + max(batch - 256, 0) / 16) + 0.05 * GIB
@@ -116,13 +117,13 @@ def activations(on: ModelOnCard, flags: Flags) -> Estimate:
 
 
 def _chunk_activations(on: ModelOnCard, flags: Flags) -> float:
-    shape, ranks = on.shape, count(flags, "--tp-size")
+    shape, ranks = on.shape, count_or(flags, "--tp-size", 1)
     hidden, intermediate = (shape.hidden, shape.intermediate) if shape else (_USUAL_HIDDEN, _USUAL_INTERMEDIATE)
     width = 3 * intermediate / ranks
     if shape and shape.experts:
         width = max(width, shape.experts.active * (hidden + 3 * shape.experts.intermediate / ranks))
-    unchunked = count(flags, "--max-prefill-tokens", 16384) if flags.get("--chunked-prefill-size") == -1 else 8192
-    return count(flags, "--chunked-prefill-size", unchunked) * (4 * hidden + width) * model_bytes(flags)
+    unchunked = count_or(flags, "--max-prefill-tokens", 16384) if flags.get("--chunked-prefill-size") == -1 else 8192
+    return count_or(flags, "--chunked-prefill-size", unchunked) * (4 * hidden + width) * model_bytes(flags)
 
 
 def _offloaded(on: ModelOnCard, flags: Flags, layers: float, experts: float) -> float:
@@ -131,7 +132,7 @@ def _offloaded(on: ModelOnCard, flags: Flags, layers: float, experts: float) -> 
         return 0
     if flags.get("--kt-weight-path"):
         number = on.shape.experts.count if on.shape and on.shape.experts else 0
-        return experts * max(1 - count(flags, "--kt-num-gpu-experts", 0) / number, 0) if number else layers
-    if group := count(flags, "--offload-group-size", 0):
-        return (experts or layers) * min(count(flags, "--offload-num-in-group") / group, 1)
+        return experts * max(1 - count_or(flags, "--kt-num-gpu-experts", 0) / number, 0) if number else layers
+    if group := count_or(flags, "--offload-group-size", 0):
+        return (experts or layers) * min(count_or(flags, "--offload-num-in-group", 1) / group, 1)
     return amount(flags, "--cpu-offload-gb") * GIB

@@ -1,9 +1,10 @@
 """Why SGLang would refuse to start, even with memory enough."""
 
 from gpumon.engines.estimate import ModelOnCard
+from gpumon.engines.figures import count_or
 from gpumon.engines.objections import LengthRule, Removed, no_share, objection
 from gpumon.engines.sglang.cache import attention_tp
-from gpumon.model.settings import Flags, count
+from gpumon.model.settings import Flags
 from gpumon.units import size_text
 
 _BALANCED, _BALANCE_CHECK = 0.9, "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
@@ -22,7 +23,7 @@ _REMOVED = {
 
 
 def _objection(on: ModelOnCard, flags: Flags) -> str | None:
-    free, ranks = on.free_on_each, count(flags, "--tp-size")
+    free, ranks = on.free_on_each, count_or(flags, "--tp-size", 1)
     if ranks > 1 and _BALANCE_CHECK not in on.env and free and min(free) < _BALANCED * max(free):
         return f"its GPUs differ in free memory, from {size_text(min(free))} to {size_text(max(free))}"
     longest = on.shape.context.extended if on.shape and on.shape.context else None

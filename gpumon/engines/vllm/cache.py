@@ -14,11 +14,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpumon.command.values import json_object
+from gpumon.engines.figures import count_or
 from gpumon.engines.vllm.blocks import Layout, Pages, divide_up
 from gpumon.engines.vllm.pooled import pooled_layout
 from gpumon.model.families import FAMILIES
 from gpumon.model.layers import Attention, Layer, State
-from gpumon.model.settings import count, element_bytes, model_bytes
+from gpumon.model.settings import element_bytes, model_bytes
 from gpumon.model.shape import Shape
 from gpumon.schema import Value
 
@@ -65,15 +66,15 @@ def cache_layout(
     if draft_layers is None or element is None or state_blocks is None:
         return None
     in_flight = batched_tokens * _batches_in_flight(flags, release, cpu)
-    stages = _stages(shape.layers, draft_layers, count(flags, "--pipeline-parallel-size"))
+    stages = _stages(shape.layers, draft_layers, count_or(flags, "--pipeline-parallel-size", 1))
     if shape.draft_attention.pooling is not None:
         return pooled_layout(shape, stages, in_flight, reserved_blocks=int(release >= _CHECK_RESERVES_BLOCK))
     stack = _as_managed([*shape.stack, *[Layer(shape.draft_attention)] * draft_layers], flags, release)
-    tp, drafted = count(flags, "--tensor-parallel-size"), count(speculation, "num_speculative_tokens", 0)
+    tp, drafted = count_or(flags, "--tensor-parallel-size", 1), count_or(speculation, "num_speculative_tokens", 0)
     costs = {layer.attention: _token_bytes(layer.attention, shape, tp, element) for layer in stack if layer.attention}
     state = next((layer.state for layer in stack if layer.state), None)
 
-    block = count(flags, "--block-size", _default_block(shape, release, cpu))
+    block = count_or(flags, "--block-size", _default_block(shape, release, cpu))
     every_block = state is not None and _keeps_every_state(shape, flags, release)
     if state:
         # _align_hybrid_block_size: blocks grow until an attention page holds one request's state.
@@ -120,7 +121,7 @@ def _stage_layout(
     block_bytes = page * max(1, *(layers for _, layers in held))
     attention = [(pages, layers) for pages, layers in held if pages.token_bytes]
     growing = [(pages, layers) for pages, layers in attention if not pages.reach] or attention
-    shards = count(flags, "--decode-context-parallel-size")
+    shards = count_or(flags, "--decode-context-parallel-size", 1)
     padded = release >= _CHECK_COUNTS_PADDING
     return Layout(
         bytes_per_token=sum(pages.token_bytes * layers for pages, layers in growing) // shards,
@@ -214,7 +215,7 @@ def _token_bytes(attention: Attention, shape: Shape, tp: int, element: int) -> i
 
 def _state_bytes(state: State, shape: Shape, flags: Flags, drafted: int, cpu: bool) -> int:
     """MambaStateShapeCalculator, with the types from MambaStateDtypeCalculator, models/config.py, and CpuPlatform."""
-    tp = count(flags, "--tensor-parallel-size")
+    tp = count_or(flags, "--tensor-parallel-size", 1)
     conv = element_bytes(flags.get("--mamba-cache-dtype")) or model_bytes(flags)
     declared = shape.state_dtype or ("float32" if cpu or shape.family == "nemotronh" or shape.latent else None)
     recurrent = element_bytes(flags.get("--mamba-ssm-cache-dtype")) or element_bytes(declared) or conv
@@ -255,4 +256,4 @@ def _batches_in_flight(flags: Flags, release: Release, cpu: bool) -> int:
     """VllmConfig.max_concurrent_batches. Async scheduling is on by default, but never on the CPU."""
     if release < _BATCHES_IN_FLIGHT:
         return 1
-    return count(flags, "--pipeline-parallel-size") + (not cpu and flags.get("--async-scheduling") is not False)
+    return count_or(flags, "--pipeline-parallel-size", 1) + (not cpu and flags.get("--async-scheduling") is not False)

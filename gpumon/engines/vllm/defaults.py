@@ -4,9 +4,10 @@ from typing import Literal
 
 from gpumon.command.values import json_object
 from gpumon.engines.estimate import ModelOnCard
+from gpumon.engines.figures import count_or
 from gpumon.engines.vllm.cache import default_length
 from gpumon.model.cards import Card
-from gpumon.model.settings import Flags, count
+from gpumon.model.settings import Flags
 from gpumon.schema import Value
 from gpumon.units import GIB
 
@@ -43,14 +44,14 @@ def _batch(on: ModelOnCard, card: Card, flags: Flags, release: tuple[int, int]) 
         tokens = 16384
     if flags.get("--performance-mode") == "throughput":
         sequences, tokens = 2 * sequences, 2 * tokens
-    length = count(flags, "--max-model-len", 0)
+    length = count_or(flags, "--max-model-len", 0)
     if flags.get("--enable-chunked-prefill") is False:
         tokens = max(tokens, length)
     if on.shape and on.shape.family.startswith("gemma4") and serves_media(on, flags):
         tokens = max(tokens, _GEMMA_4_VIDEO)
     if length and release >= _BATCH_IS_CAPPED:
-        tokens = min(tokens, count(flags, "--max-num-seqs", sequences) * length)
-    sequences = min(sequences, count(flags, "--max-num-batched-tokens", tokens))
+        tokens = min(tokens, count_or(flags, "--max-num-seqs", sequences) * length)
+    sequences = min(sequences, count_or(flags, "--max-num-batched-tokens", tokens))
     return {"--max-num-seqs": sequences, "--max-num-batched-tokens": tokens}
 
 

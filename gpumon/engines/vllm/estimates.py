@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from gpumon.command.values import json_object
 from gpumon.engines.estimate import Estimate, ModelOnCard, around, as_measured, card_doubt, exactly, largest, total
+from gpumon.engines.figures import count_or
 from gpumon.engines.vllm.defaults import LATEST_RELEASE, media_limit, serves_media
 from gpumon.engines.weights import Loading, adapter_slots, loaded_weights, own_draft, separate_draft
-from gpumon.model.settings import Flags, amount, count, model_bytes
+from gpumon.model.settings import Flags, amount, model_bytes
 from gpumon.units import GIB
 
 Part = Literal["sampler", "forward", "encoder", "graphs", "rest"]
@@ -54,13 +55,13 @@ def weights(on: ModelOnCard, flags: Flags) -> Estimate | None:
 
 
 def _weights(on: ModelOnCard, flags: Flags) -> Estimate:
-    tensor = count(flags, "--tensor-parallel-size")
+    tensor = count_or(flags, "--tensor-parallel-size", 1)
     loading = Loading(
         tensor=tensor,
         attention=tensor,
-        experts=tensor * count(flags, "--data-parallel-size"),  # with expert parallelism or without
+        experts=tensor * count_or(flags, "--data-parallel-size", 1),  # with expert parallelism or without
         experts_whole=bool(flags.get("--enable-expert-parallel")),
-        stages=count(flags, "--pipeline-parallel-size"),
+        stages=count_or(flags, "--pipeline-parallel-size", 1),
         element_bytes=model_bytes(flags),
         quantization=str(flags.get("--quantization") or "") or None,
         encoder=serves_media(on, flags) or not (on.shape and on.shape.multimodal),
@@ -115,7 +116,7 @@ def _graphs(on: ModelOnCard, flags: Flags) -> Estimate:
     piecewise, full, most_tokens = _captured(on, flags)
     if not piecewise + full:
         return _NONE
-    layers = (on.shape.layers if on.shape else _USUAL_LAYERS) / count(flags, "--pipeline-parallel-size")
+    layers = (on.shape.layers if on.shape else _USUAL_LAYERS) / count_or(flags, "--pipeline-parallel-size", 1)
     size = _GRAPH_A_LAYER * layers * (piecewise + full) + 2 * most_tokens * _token_activations(on, flags)
     size += 0.1 * GIB + (0.7 * GIB if on.card and on.card.vendor == "amd" else 0)
     return around(size, 0.6 * size, 0.5 * size + 0.5 * GIB)
@@ -162,8 +163,8 @@ def _beyond(peak: Estimate, other: Estimate) -> Estimate:
 
 
 def _batch(flags: Flags) -> int:
-    whole_request = max(count(flags, "--max-model-len"), 2048)  # V0 has no default of its own
-    return count(flags, "--max-num-batched-tokens", whole_request if whole_request <= 32768 else 2048)
+    whole_request = max(count_or(flags, "--max-model-len", 1), 2048)  # V0 has no default of its own
+    return count_or(flags, "--max-num-batched-tokens", whole_request if whole_request <= 32768 else 2048)
 
 
 def _hidden_states(on: ModelOnCard, flags: Flags) -> int:
@@ -175,7 +176,7 @@ def _sampler(on: ModelOnCard, flags: Flags) -> Estimate:
     release = _release(on)
     if flags.get("--runner") == "pooling" or {flags.get("--task"), flags.get("--convert")} & _POOLING_TASKS:
         return exactly(_hidden_states(on, flags))
-    rows = min(count(flags, "--max-num-seqs", 256), _batch(flags))
+    rows = min(count_or(flags, "--max-num-seqs", 256), _batch(flags))
     logits = rows * (on.shape.vocab if on.shape else _USUAL_VOCABULARY) * 4
     if release < _SAMPLER_DOES_NOT_SORT:
         # Up to 0.10 FlashInfer's sampler, which does not sort, was used wherever it was installed.
@@ -193,7 +194,7 @@ def _token_activations(on: ModelOnCard, flags: Flags) -> float:
     """The residual stream and its copies, and both halves of the feed-forward block with their product."""
     shape = on.shape
     hidden, intermediate = (shape.hidden, shape.intermediate) if shape else (_USUAL_HIDDEN, _USUAL_INTERMEDIATE)
-    return (4 * hidden + 3 * intermediate / count(flags, "--tensor-parallel-size")) * model_bytes(flags)
+    return (4 * hidden + 3 * intermediate / count_or(flags, "--tensor-parallel-size", 1)) * model_bytes(flags)
 
 
 def _forward(on: ModelOnCard, flags: Flags) -> Estimate:
@@ -208,7 +209,7 @@ def _compiler(on: ModelOnCard, flags: Flags) -> Estimate:
     takes_embeddings = serves_media(on, flags) and not _speculation(flags)
     if eager or takes_embeddings or _release(on) < _COMPILER_COPIES_EMBEDDING or on.shape is None:
         return _NONE
-    size = on.shape.vocab * on.shape.hidden * model_bytes(flags) / count(flags, "--tensor-parallel-size")
+    size = on.shape.vocab * on.shape.hidden * model_bytes(flags) / count_or(flags, "--tensor-parallel-size", 1)
     size += 2 * _hidden_states(on, flags) + _draft_states(on, flags)
     return around(size, size, size / 10)
 
@@ -224,8 +225,8 @@ def _expert_workspace(on: ModelOnCard, flags: Flags, *, stays: bool) -> Estimate
     shape = on.shape
     if shape is None or shape.experts is None or stays != (_release(on) >= _EXPERT_WORKSPACE_STAYS):
         return _NONE
-    replicas = count(flags, "--data-parallel-size")
-    ranks = 1 if flags.get("--enable-expert-parallel") else count(flags, "--tensor-parallel-size") * replicas
+    replicas = count_or(flags, "--data-parallel-size", 1)
+    ranks = 1 if flags.get("--enable-expert-parallel") else count_or(flags, "--tensor-parallel-size", 1) * replicas
     width = shape.experts.intermediate / ranks
     tokens = _batch(flags) * replicas
     rows = (min(tokens, _EXPERT_CHUNK) if _release(on) < _EXPERTS_UNCHUNKED else tokens) * shape.experts.active
@@ -242,14 +243,14 @@ def _encoder(on: ModelOnCard, flags: Flags) -> tuple[Estimate, Estimate]:
         return _NONE, _NONE
     if (vision := shape.vision) is None:
         return around(0.1 * GIB, 0.1 * GIB, 0.5 * GIB), around(GIB, GIB, 2 * GIB)
-    pixels = count(json_object(str(flags.get("--mm-processor-kwargs"))) or {}, "max_pixels", 0)
+    pixels = count_or(json_object(str(flags.get("--mm-processor-kwargs"))) or {}, "max_pixels", 0)
     item = min(vision.largest_item, pixels // vision.token_pixels or vision.largest_item)
-    tokens = cached = max(_batch(flags), item, count(flags, "--encoder-cache-size"))
+    tokens = cached = max(_batch(flags), item, count_or(flags, "--encoder-cache-size", 1))
     videos = bool(item) and media_limit(flags, "video") != 0 and _release(on) < _SHORT_VIDEOS and not pixels
     if videos and vision.outputs > 1:
         cached = _LONG_VIDEO
     stays = cached * vision.outputs * shape.hidden * model_bytes(flags)
-    width = 4 * vision.hidden + 2 * vision.intermediate / count(flags, "--tensor-parallel-size")
+    width = 4 * vision.hidden + 2 * vision.intermediate / count_or(flags, "--tensor-parallel-size", 1)
     passes = tokens * vision.patches * width * model_bytes(flags) if cached == tokens else 0
     return around(stays, stays / 2, stays / 2), around(passes, passes / 2, passes * (3 if videos else 1))
 
@@ -257,7 +258,7 @@ def _encoder(on: ModelOnCard, flags: Flags) -> tuple[Estimate, Estimate]:
 def _outside_torch(on: ModelOnCard, flags: Flags) -> Estimate:
     card = on.card
     parts = [around(_LIBRARIES, _LIBRARIES, 0.5 * GIB + card_doubt(on))]
-    if count(flags, "--tensor-parallel-size") * count(flags, "--data-parallel-size") > 1:
+    if count_or(flags, "--tensor-parallel-size", 1) * count_or(flags, "--data-parallel-size", 1) > 1:
         nvlink = card is None or (card.total >= 70 * GIB and (card.compute or (0,))[0] in (9, 10))
         parts.append(around(_NVLINK_BUFFERS, 1.6 * GIB, GIB) if nvlink else around(_PCIE_BUFFERS, _PCIE_BUFFERS, GIB))
     if card and card.vendor == "amd":
@@ -277,9 +278,9 @@ def _captured(on: ModelOnCard, flags: Flags) -> tuple[int, int, int]:
     mode = str(config.get("cudagraph_mode", usual)).upper()
     if flags.get("--enforce-eager") or flags.get("-O0") or mode in ("NONE", "0"):
         return 0, 0, 0
-    decoded = count(flags, "--max-num-seqs", 256) * (1 + count(_speculation(flags), "num_speculative_tokens", 0))
-    most = count(config, "max_cudagraph_capture_size", min(2 * decoded, 512))
-    most = min(count(flags, "--max-cudagraph-capture-size", most), _batch(flags))
+    decoded = count_or(flags, "--max-num-seqs", 256) * (1 + count_or(_speculation(flags), "num_speculative_tokens", 0))
+    most = count_or(config, "max_cudagraph_capture_size", min(2 * decoded, 512))
+    most = min(count_or(flags, "--max-cudagraph-capture-size", most), _batch(flags))
     listed = flags.get("--cudagraph-capture-sizes") or config.get("cudagraph_capture_sizes")
     sizes = [int(size) for size in re.findall(r"\d{1,9}", str(listed))]
     sizes = sizes or [
@@ -306,7 +307,7 @@ def _draft(on: ModelOnCard, flags: Flags, ranks: int) -> Estimate:
 def _adapters(on: ModelOnCard, flags: Flags, ranks: int) -> Estimate:
     if not flags.get("--enable-lora"):
         return _NONE
-    slots, rank = count(flags, "--max-loras"), count(flags, "--max-lora-rank", 16)
+    slots, rank = count_or(flags, "--max-loras", 1), count_or(flags, "--max-lora-rank", 16)
     return adapter_slots(on.shape, slots, rank, ranks, experts=_release(on) >= _EXPERT_ADAPTERS)
 
 
@@ -316,7 +317,7 @@ def _offloaded(on: ModelOnCard, flags: Flags, layers: float, experts: float) -> 
         return 0
     named = str(flags.get("--offload-params") or flags.get("--cpu-offload-params") or "")
     movable = experts if experts and re.search("expert|w13|w2", named) else layers
-    if (group := count(flags, "--offload-group-size", 0)) and flags.get("--offload-backend") != "uva":
-        buffers = count(flags, "--offload-prefetch-step") / (on.shape.layers if on.shape else _USUAL_LAYERS)
-        return movable * max(min(count(flags, "--offload-num-in-group") / group, 1) - buffers, 0)
+    if (group := count_or(flags, "--offload-group-size", 0)) and flags.get("--offload-backend") != "uva":
+        buffers = count_or(flags, "--offload-prefetch-step", 1) / (on.shape.layers if on.shape else _USUAL_LAYERS)
+        return movable * max(min(count_or(flags, "--offload-num-in-group", 1) / group, 1) - buffers, 0)
     return min(amount(flags, "--cpu-offload-gb") * GIB, movable)

@@ -1,10 +1,11 @@
 """Why vLLM would refuse to start, even with memory enough."""
 
 from gpumon.engines.estimate import ModelOnCard
+from gpumon.engines.figures import count_or
 from gpumon.engines.objections import LengthRule, Removed, no_share, objection
 from gpumon.engines.vllm.cache import longest_length
 from gpumon.engines.vllm.defaults import LATEST_RELEASE
-from gpumon.model.settings import Flags, count
+from gpumon.model.settings import Flags
 
 # Those that are still common in copied commands.
 _REMOVED = {
@@ -28,7 +29,7 @@ def _objection(on: ModelOnCard, flags: Flags) -> str | None:
     longest = longest_length(on.shape, on.release or LATEST_RELEASE) if on.shape else None
     rule = LengthRule("--max-model-len", longest, ("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "--rope-scaling"))
     return no_share(flags, "--gpu-memory-utilization") or objection(
-        on, flags, count(flags, "--tensor-parallel-size"), rule, _REMOVED
+        on, flags, count_or(flags, "--tensor-parallel-size", 1), rule, _REMOVED
     )
 
 
