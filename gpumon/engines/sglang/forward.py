@@ -90,9 +90,9 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
         if oom and self.culprit in ("graphs", "prefill_graphs"):
             # What smaller graphs save is counted by their shrinking.
             freed = own.pools.kv + own.pools.state - start.pools.kv - start.pools.state
-            # Little but graphs can have used up the slack by then.
-            used_up = 0 if self.graphs_so_far or not oom.total else 0.6 * (own.spare + own.held.graphs.likely)
-            held = max(oom.graphs, self.graphs_so_far, own.held.graphs.likely / 2, used_up * self.knows(FRACTION))
+            held = max(oom.graphs, self.graphs_so_far, own.held.graphs.likely / 2)
+            if self.culprit == "prefill_graphs" and self.knows(FRACTION) and not self.graphs_so_far:
+                held = max(held, own.spare / 2)  # no formula has them, and little else can have used up the slack
             due = held / 2
         elif oom and self.culprit == "draft":
             held = max((self.free_for_draft or 0) - (oom.free or 0), 0)
