@@ -11,6 +11,7 @@ from gpumon.monitor import Monitor
 from gpumon.run.launch import Launch
 
 _REFRESH_S = 5.0  # samples alone can change a finding
+_LULL_S = 1.0  # keys come in bursts, and a search for fixes would hold one up
 _LAUNCHES_SHOWN = 50
 
 
@@ -41,9 +42,10 @@ class Analyses:
         self._made_at, self._cost = float("-inf"), 0.0
         self._made_for: tuple[object, object] = None, None
 
-    def update(self, *, at_once: bool = False) -> None:
+    def update(self, *, at_once: bool = False, key_at: float = float("-inf")) -> None:
         age, rest = time.monotonic() - self._made_at, self._rest()
         wanted = self._monitor.run.revision != self._revision or age > _REFRESH_S
+        wanted &= rest is _AFTER_NEWS or time.monotonic() - key_at > _LULL_S
         if at_once or (wanted and age >= min(self._cost * rest.times_its_cost, rest.at_most_s)):
             self._redo()
         elif rest is not _AFTER_NEWS:

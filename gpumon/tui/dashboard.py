@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -43,7 +44,7 @@ class Dashboard(App[_Result]):
         self.register_theme(theme.THEME)
         self.theme = theme.THEME.name
         self._woken = asyncio.Event()
-        self._paint_at = self._key_shown_at = 0.0
+        self._paint_at = 0.0
         self._terminated = False
 
     def compose(self) -> ComposeResult:
@@ -102,7 +103,7 @@ class Dashboard(App[_Result]):
             self.state.blame("that key", error)
             handled = True
         self.paint()
-        self._key_shown_at = asyncio.get_running_loop().time() + _KEY_TO_SCREEN_S
+        self.state.key_at = time.monotonic()
         return handled
 
     def action_cursor(self, columns: int) -> None:
@@ -176,7 +177,7 @@ class Dashboard(App[_Result]):
     async def _give_way(self) -> None:
         """To one key, so that a key which is held down cannot stop the work."""
         await asyncio.sleep(_BREATH_S)
-        await asyncio.sleep(self._key_shown_at - asyncio.get_running_loop().time())
+        await asyncio.sleep(max(self.state.key_at + _KEY_TO_SCREEN_S - time.monotonic(), 0))
 
     def _note_termination(self, *_: object) -> None:
         self._terminated = True

@@ -34,6 +34,7 @@ class ScreenState:
         self.search = ""
         self.log_filter = LogFilter()
         self.stopping = False
+        self.key_at = float("-inf")  # when the last key was answered, on the monotonic clock
         self.faults: dict[str, str] = {}  # gpumon's own, by the feature that they cost
         self._message = ("", 0.0)
         self._tightest: Gpu | None = None
@@ -139,7 +140,7 @@ class ScreenState:
 
     def analyse(self, *, at_once: bool = False) -> None:
         try:
-            self._analyses.update(at_once=at_once)
+            self._analyses.update(at_once=at_once, key_at=self.key_at)
         except Exception as error:
             self.blame("the diagnosis", error)
         if self.fix is None:

@@ -1,5 +1,6 @@
 """What the screen shows."""
 
+import gc
 import io
 import itertools
 from types import SimpleNamespace
@@ -286,3 +287,30 @@ def test_a_costly_diagnosis_rests_while_the_engine_serves_but_not_once_it_fails(
     assert made[1].report.diagnosis is made[0].report.diagnosis
     assert made[1].report.ledger[-1].gib == 1
     assert made[2].report.outcome == "failed"
+
+
+def test_a_routine_diagnosis_waits_for_a_lull_in_the_keys_but_a_failure_does_not(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(analyses, "time", SimpleNamespace(monotonic=lambda: now[0], thread_time=lambda: 0))
+    story = Story().loads().serves(3)
+    monitor = Monitor(feed := Feed(story.records))
+    kept, made = analyses.Analyses(monitor, live=True), []
+    for news, since_key in (([], 0), ([], 0), ([], 5), ([Exit(story.t, 1)], 0)):
+        feed.add(news)
+        monitor.pump()
+        kept.update(key_at=now[0] - since_key)
+        made.append(kept.attempts[-1].analysis.report)
+        now[0] += 100
+    assert made[1].diagnosis is made[0].diagnosis
+    assert made[2].diagnosis is not made[0].diagnosis
+    assert made[3].outcome == "failed"
+
+
+async def test_the_screen_does_not_keep_the_rare_and_long_garbage_collections_of_the_start_up():
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        async with watching(Feed()):
+            assert gc.get_threshold()[0] <= 1000
+    finally:
+        gc.set_threshold(*usual)
