@@ -8,6 +8,7 @@ import textwrap
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from gpumon.decode import keywords, scan
 from gpumon.decode.framing import CUT_MARK
@@ -396,7 +397,7 @@ def test_few_of_many_statistics_lines_give_the_report_of_them_all(monkeypatch, s
             run.feed(line)
     assert some.log.seen < every.log.seen / 2
     assert analyse(some).report == analyse(every).report
-    whole, sifted = (vars(run.launches[0].pressure) for run in (every, some))
+    whole, sifted = (asdict(run.launches[0].pressure) for run in (every, some))
     assert [name for name in whole if whole[name] != sifted[name] and not name.endswith("_readings")] == []
     assert some.load.kv_usage.peak() == every.load.kv_usage.peak()
 
