@@ -16,29 +16,29 @@ PASTED_ESCAPE = (
     r"|\[[0-9]{1,2}(?:;[0-9]{1,3}){0,5}m(?![\]])"
 )
 
-_ESCAPE = re.compile(ESCAPE + r"|\x9b[0-?]*[ -/]*[@-~]")
-_PASTED_ESCAPE = re.compile(PASTED_ESCAPE)
 _PASTED_HINT = re.compile(r"\[[0-9;]{0,20}[mKA]")
-_INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
-_BLANK = re.compile(r"[\n\r\xa0\u2028\u2029]")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+# These are compiled on first use, which a clean log never comes to.
+_ESCAPE = ESCAPE + r"|\x9b[0-?]*[ -/]*[@-~]"
+_INVISIBLE = r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]"
+_BLANK = r"[\n\r\xa0\u2028\u2029]"
+_SURROGATE = r"[\ud800-\udfff]"
 
 
 def plain(text: str) -> str:
     """One line, with no escape sequence or control character left. Tabs and line breaks become spaces."""
     if text.isprintable():
         return text
-    text = _ESCAPE.sub("", text)
+    text = re.sub(_ESCAPE, "", text)
     if text.isprintable():
         return text
-    text = _BLANK.sub(" ", text.replace("\t", "    "))
-    return _SURROGATE.sub("\ufffd", _INVISIBLE.sub("", text))
+    text = re.sub(_BLANK, " ", text.replace("\t", "    "))
+    return re.sub(_SURROGATE, "\ufffd", re.sub(_INVISIBLE, "", text))
 
 
 def uncoloured(text: str) -> str:
     """A log line made plain, and rid of the colour codes that a paste turned into ordinary characters."""
     text = plain(text)
-    return _PASTED_ESCAPE.sub("", text) if _PASTED_HINT.search(text) else text
+    return re.sub(PASTED_ESCAPE, "", text) if _PASTED_HINT.search(text) else text
 
 
 def portable(value: Any) -> Any:
