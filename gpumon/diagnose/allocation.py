@@ -52,11 +52,7 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
 
 def _either_way(oom: Oom, reading: Reading | None) -> str:
     if reading is None:
-        return (
-            "torch held graphs, so an engine had its cache: a lower memory fraction makes room."
-            if oom.after_graphs
-            else ""
-        )
+        return "torch held graphs, so most likely an engine had its cache by then." if oom.after_graphs else ""
     return (
         f"If the engine had its cache by then, a lower {reading.model.sized_by} makes room. If not, the model or "
         "what loads with it has to shrink."

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpumon.diagnose import ending
 from gpumon.diagnose.causes import find_cause
-from gpumon.diagnose.fixes import warnings, write_fix
+from gpumon.diagnose.fixes import for_either_engine, warnings, write_fix
 from gpumon.diagnose.gathering import command_of, dialect_of, gather_evidence
 from gpumon.diagnose.ledgers import Ledger, as_run
 from gpumon.diagnose.solver import MOST_FIXES, Search
@@ -75,6 +75,8 @@ class Examination(Struct, frozen=True, dict=True):
             ]
         if model.shortage is None:
             return []
+        if self.dialect is None and model.failed_as("unknown") and model.oom and model.oom.after_graphs:
+            return [for_either_engine()]
         search = Search(
             model, [lever for lever in self.levers if lever.flag not in model.kept and only(lever)], earlier
         )

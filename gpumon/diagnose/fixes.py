@@ -12,7 +12,8 @@ from gpumon.engines.evidence import Evidence
 from gpumon.engines.forward import ForwardModel, Prediction
 from gpumon.engines.levers import FRACTIONS, Lever, of
 from gpumon.engines.margins import ROOMY_TOKENS
-from gpumon.engines.registry import syntax_of
+from gpumon.engines.reading import levers_of
+from gpumon.engines.registry import ENGINES, dialect_of, syntax_of
 from gpumon.model.settings import Flags
 from gpumon.schema import Avoid, Basis, Change, Fix, Value
 from gpumon.units import rounded, size_text
@@ -59,6 +60,17 @@ def write_fix(
     ledger = after_fix(ran, model, prediction.ledger, shrinks_culprit=bool(candidate.costly))
     note, heading = " ".join(filter(None, notes)) or None, of(moves[0].lever.heading, model)
     return Fix(changes, basis, "; ".join(costs), ledger, command, note, heading=heading)
+
+
+def for_either_engine() -> Fix:
+    """A lone error that shows graphs does not say whose it is, but either engine had its cache by then."""
+    flags = {
+        dialect_of(name).title: next(lever.flag for lever in levers_of(name) if lever.values is FRACTIONS)
+        for name in ENGINES
+    }
+    changes = tuple(Change("flag", flag, "lower") for flag in flags.values())
+    heading = "lower " + " or ".join(f"{title}'s {flag}" for title, flag in flags.items())
+    return Fix(changes, "direction", "a smaller cache", note="By about 0.05.", heading=heading)
 
 
 def _step(model: ForwardModel, move: Move) -> str | None:

@@ -253,6 +253,8 @@ class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
         oom = self.oom
         if self.failed("weights") and not self.failed_beside_weights:
             return (known or Guess(1.2 * card, 0.6 * card)).above(max(oom.held if oom else 0, 0.9 * card))
+        if oom and oom.held and self.culprit == "compiler" and not (known or self.has_cache):
+            return Guess.roughly(oom.held, 0.08).below(oom.held)  # little else is there before the first forward pass
         if self.shortage is None or self.shortage.predicted or self.failed("free", "balance"):
             return known or Guess(0.45 * card, 0.22 * card)
         return (known or Guess(0.5 * card, 0.25 * card)).below(oom.held if oom and oom.held else card)

@@ -280,3 +280,15 @@ def test_the_limit_for_a_smaller_checkpoint_leaves_a_cache_in_the_same_budget():
     )
     limit = int(re.search(r"under (\d+) GiB", found.fixes[0].note)[1])
     assert 2 <= 14 - limit - 1.5 < 4
+
+
+def test_a_lone_error_that_shows_graphs_gets_either_engines_fraction():
+    pools = "allocated by PyTorch, with 400.00 MiB allocated in private pools (e.g., CUDA Graphs),"
+    found = diagnosis(oom().replace("allocated by PyTorch,", pools))
+    assert [sorted(each) for each in moves(found)] == [[(UTILIZATION, "lower"), (FRACTION, "lower")]]
+    assert not diagnosis(oom()).fixes
+
+
+def test_a_gpu_that_is_full_while_compiling_is_full_of_weights():
+    frames = frame("profile_run"), frame("compile_fx", "torch/_inductor/compile_fx.py")
+    assert moves(diagnosis(*frames, oom(0.1, total=15.9, free=0.05, allocated=15.5)))[0] == [("smaller-model", "set")]
