@@ -21,8 +21,7 @@ _HAD_ROOM = (
     "memory; else it is a fault of the driver or the engine."
 )
 _HAD_ROOM_IN_WSL = (
-    "These figures do not add up, as the GPU had room. This is WSL2, so most likely the limit was the host's memory, "
-    "which .wslconfig sets."
+    "These figures do not add up, as the GPU had room. This is WSL2, so most likely the limit was the host's memory."
 )
 
 
@@ -34,7 +33,8 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
         return Verdict(
             "host_oom" if evidence.platform.wsl else "unknown",
             f"An allocation failed{_when(evidence)}{figures_text(oom)}. {why}",
-            error=evidence.root,
+            Shortage("host_oom", "host") if evidence.platform.wsl else None,
+            evidence.root,
             heading=None if evidence.platform.wsl else "An allocation failed with memory to spare",
         )
     shortage = _shortage(evidence, oom, reading)
@@ -44,6 +44,8 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
     verdict = with_neighbours(
         run, evidence, reading, Verdict(shortage.cause, summary, shortage, evidence.root, lines, missing)
     )
+    if verdict.cause == "runtime_oom" and _only_graphs_tell(evidence):
+        return replace(verdict, heading="Out of memory beside the cache", hides_phase=True)
     if verdict.cause != "unknown":
         return verdict
     summary = verdict.summary if shortage.site else f"{verdict.summary} {_either_way(oom, reading)}".strip()
@@ -119,7 +121,14 @@ def _overdrawn(reading: Reading) -> str:
     return f"The budget is more than the GPU could give{shared}."
 
 
+def _only_graphs_tell(evidence: Evidence) -> bool:
+    """They show that the cache was there, but not whether the start was over."""
+    return bool(evidence.phase_is_guess and evidence.oom and evidence.oom.after_graphs and not evidence.clues)
+
+
 def _when(evidence: Evidence) -> str:
+    if evidence.phase == "serving" and _only_graphs_tell(evidence):
+        return " late in its start or while serving"
     likely = ", most likely" if evidence.phase and evidence.phase_is_guess else ""
     return likely + doing(evidence.phase)
 
@@ -132,5 +141,4 @@ def figures_text(oom: Oom) -> str:
         return f"{asked} in one piece, more than the whole GPU"
     if oom.free is None or not oom.total:
         return asked
-    scattered = ", but not in one piece" if oom.request < oom.free < oom.request + GIB / 4 else ""
-    return f"{asked} with {size_text(oom.free) if oom.free else 'none'} of {size_text(oom.total)} free{scattered}"
+    return f"{asked} with {size_text(oom.free) if oom.free else 'none'} of {size_text(oom.total)} free"

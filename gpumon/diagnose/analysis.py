@@ -97,7 +97,7 @@ def _diagnosis(run: Run, exam: Examination, *, alarmed: bool) -> Diagnosis:
     return Diagnosis(
         cause=verdict.cause,
         summary=verdict.summary if alarmed else f"{verdict.summary} {verdict.comfort}".rstrip(),
-        phase=None if verdict.cause == "none" else exam.evidence.phase,
+        phase=None if verdict.cause == "none" or verdict.hides_phase else exam.evidence.phase,
         error=error.message[:_ERROR_SHOWN] if error else None,
         evidence=tuple(sorted({*verdict.lines, *([error.line] if error else [])})),
         missing=exam.missing(),

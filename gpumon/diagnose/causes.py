@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpumon.diagnose import ending
 from gpumon.diagnose.allocation import failed_allocation
 from gpumon.diagnose.neighbours import with_neighbours
-from gpumon.diagnose.outside import ended_from_outside, host_shortage
+from gpumon.diagnose.outside import KERNEL_LOG, ended_from_outside, host_shortage
 from gpumon.diagnose.queueing import under_pressure, waits_for_memory
 from gpumon.diagnose.verdict import Verdict, doing
 from gpumon.engines import registry
@@ -167,6 +167,9 @@ def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcom
         forced = isinstance(launch.stop, Signal) and ending.exit_status(launch) == -signal.SIGKILL
         summary = f"The engine served and was stopped{', in the end with SIGKILL' if forced else ''}."
         return Verdict("none", summary, comfort="Its memory was fine.")
+    if ending.vanished(launch):
+        summary = f"Its processes ended{doing(evidence.phase)} without an error: stopped, or killed from outside."
+        return Verdict("unknown", summary, missing=[KERNEL_LOG])
     if outcome == "starting" and (pinning := _last_pinned(evidence)):
         summary = f"The log ends while it pins {size_text(pinning)} of host memory for each rank's cache."
         return Verdict(

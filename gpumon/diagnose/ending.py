@@ -94,6 +94,11 @@ def server_vanished(launch: Launch) -> bool:
     )
 
 
+def vanished(launch: Launch) -> bool:
+    """During its start, with no word from the engine itself."""
+    return bool(launch.events) and launch.events[-1].name == "all_gone" and not (launch.ready or is_running(launch))
+
+
 def is_running(launch: Launch) -> bool:
     unfinished_log = launch.playing and not launch.errors.standing and exit_status(launch) is None
     return (launch.start is not None or unfinished_log) and launch.exit is None and not launch.succeeded
@@ -114,7 +119,7 @@ def outcome(launch: Launch, root: Error | None, *, has_engine: bool) -> Outcome:
         return "stopped" if clean or (status in _POLITE and not recognised) else "failed"
     if recognised or (root and has_engine and not launch.ready):
         return "failed"
-    if launch.exit or not launch.engine:
+    if launch.exit or not launch.engine or vanished(launch):
         return "unknown"
     if launch.succeeded:
         return "stopped" if launch.ready else "failed"

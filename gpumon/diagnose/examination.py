@@ -75,7 +75,12 @@ class Examination(Struct, frozen=True, dict=True):
             ]
         if model.shortage is None:
             return []
-        if self.dialect is None and model.failed_as("unknown") and model.oom and model.oom.after_graphs:
+        if (
+            self.dialect is None
+            and model.failed_as("unknown")
+            and model.oom
+            and (model.oom.after_graphs or model.culprit)
+        ):
             return [for_either_engine()]
         search = Search(
             model, [lever for lever in self.levers if lever.flag not in model.kept and only(lever)], earlier

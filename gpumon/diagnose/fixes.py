@@ -48,42 +48,52 @@ def write_fix(
     ]
     if model.oom and not prediction.unmet and 0 < (prediction.kv_tokens or 0) < ROOMY_TOKENS / 2:
         costs.append(f"the cache then holds about {rounded(prediction.kv_tokens or 0)} tokens")
-    notes = [_step(model, move) for move in moves if not search.has_value(move)]
-    notes += [of(move.lever.note, model) for move in moves]
+    notes = [_step(model, move, alone=len(moves) == 1) for move in moves if not search.has_value(move)]
+    by_hand = [lever.by_hand(model, value) for lever, value in moves if lever.by_hand]
+    notes += [*by_hand, *(of(move.lever.note, model) for move in moves)]
     if modelled and prediction.assumptions:
         notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
     if candidate.weakest and candidate.weakest.least_chance > math.exp(-candidate.weakest.spare.risk):
         notes.insert(0, "This eases the shortage, but may not end it.")
     elif modelled and candidate.risk > _LONG_SHOT:
         notes.insert(0, "It may not be enough.")
-    command = _command(changes, evidence, dialect) if exact else None
+    command = _command(changes, evidence, dialect) if exact and not any(by_hand) else None
     ledger = after_fix(ran, model, prediction.ledger, shrinks_culprit=bool(candidate.costly))
     note, heading = " ".join(filter(None, notes)) or None, of(moves[0].lever.heading, model)
     return Fix(changes, basis, "; ".join(costs), ledger, command, note, heading=heading)
 
 
 def for_either_engine() -> Fix:
-    """A lone error that shows graphs does not say whose it is, but either engine had its cache by then."""
+    """A lone error may show graphs or a running model, and not whose they are."""
     flags = {
         dialect_of(name).title: next(lever.flag for lever in levers_of(name) if lever.values is FRACTIONS)
         for name in ENGINES
     }
     changes = tuple(Change("flag", flag, "lower") for flag in flags.values())
     heading = "lower " + " or ".join(f"{title}'s {flag}" for title, flag in flags.items())
-    return Fix(changes, "direction", "a smaller cache", note="By about 0.05.", heading=heading)
+    return Fix(
+        changes,
+        "direction",
+        "a smaller cache",
+        note="By about 0.05. It helps once the engine has its cache.",
+        heading=heading,
+    )
 
 
-def _step(model: ForwardModel, move: Move) -> str | None:
+def _step(model: ForwardModel, move: Move, *, alone: bool) -> str | None:
     """A fraction whose present value is unknown still has to move by a share of the GPU that is known."""
     measured = model.oom or (model.failed("budget", "cache") and model.has_shortfall)
     if not (move.lever.values is FRACTIONS and isinstance(move.value, float) and model.total and measured):
         return None
     step = round(abs(move.value - model.present(move.lever.flag)), 2)
-    size = size_text(step * model.total.size)
+    size, by = (
+        size_text(step * model.total.size),
+        "By" if alone else f"{move.lever.direction.capitalize()} the fraction by",
+    )
     if move.lever.direction == "lower":
-        return f"By about {step:g}, which is {size}."
+        return f"{by} about {step:g}, which is {size}."
     highest = of(move.lever.ceiling, model)
-    return f"By {step:g} ({size}), or more for a long context, but to no more than {highest:.2f}."
+    return f"{by} {step:g} ({size}), or more for a long context, but to no more than {highest:.2f}."
 
 
 def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[Fix]) -> Iterator[Avoid]:

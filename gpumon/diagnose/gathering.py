@@ -60,7 +60,11 @@ def gather_evidence(
     oom = _oom(run, launch, root) if root and root.event.name in _OUT_OF_MEMORY and not pinning_failed(root) else None
     platform = _platform(run, launch, command, _engine_gpus(run, command, dialect))
     on = replace(
-        read_model(launch.setup, run.hints), card=platform.card, env=platform.env, free_on_each=platform.free_on_each
+        read_model(launch.setup, run.hints),
+        name=launch.model or (command.model if command else None),
+        card=platform.card,
+        env=platform.env,
+        free_on_each=platform.free_on_each,
     )
     gpus = len(range(_MOST_GPUS)[engine_named(dialect.name).gpus(command.flags)]) if dialect and command else 1
     phase = place(launch, dialect, root, oom, least_weights(command, on.checkpoint, gpus))
@@ -100,9 +104,8 @@ def _grew(evidence: Evidence, site: Site) -> bool:
     """Experts in 16 bits are only remarkable in a quantized checkpoint."""
     if site != "unquantized_experts":
         return True
-    name = evidence.launch.model or (evidence.command.model if evidence.command else None)
     quantization = evidence.on.shape.quantization if evidence.on.shape else None
-    return (names.stored_bits(name, quantization) or 16) < 16 and evidence.mentions("moe")
+    return (names.stored_bits(evidence.on.name, quantization) or 16) < 16 and evidence.mentions("moe")
 
 
 def _oom(run: Run, launch: Launch, root: Error) -> Oom:

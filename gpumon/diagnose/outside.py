@@ -20,7 +20,7 @@ _COMPILERS = ("cicc", "ptxas", "nvcc", "cc1plus", "cudafe++", "ninja")
 _HOST_FULL, _LAST_MOMENTS_S = 0.95, 10
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 _SILENTLY = "died without a word"
-_KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
+KERNEL_LOG = "the kernel's log (dmesg) or the container's state, which say whether it was the OOM killer"
 
 
 def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict | None:
@@ -40,7 +40,7 @@ def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verd
     elif name == "host_allocation":
         summary = f"The host's memory ran out{when}, not the GPU's{_sizes(root)}."
     elif name == "compiler_killed":
-        summary, missing = f"A kernel compiler was killed{when}: most likely the host's memory ran out.", [_KERNEL_LOG]
+        summary, missing = f"A kernel compiler was killed{when}: most likely the host's memory ran out.", [KERNEL_LOG]
     elif name == "oom_killer" or (launch.exit and launch.exit.oom_kills):
         victim, root = launch.value("oom_killer", "process") or "it", root if name == "oom_killer" else None
         summary = f"The host's memory ran out{when}, and the OOM killer ended {victim}."
@@ -48,7 +48,7 @@ def host_shortage(run: Run, evidence: Evidence, reading: Reading | None) -> Verd
         (root is None or ending.is_echo(root)) and _signal(launch) == signal.SIGKILL and _host_is_suspect(run, evidence)
     ):
         summary = f"A process was killed{when} with no error of its own: most likely the host's memory ran out."
-        root, missing = _death(launch), [_KERNEL_LOG]
+        root, missing = _death(launch), [KERNEL_LOG]
     else:
         return None
     if launch.saw("compiler_killed") or launch.value("oom_killer", "process") in _COMPILERS:
@@ -127,7 +127,7 @@ def ended_from_outside(evidence: Evidence) -> Verdict | None:
         if launch.exit and launch.exit.oom_kills == 0:
             summary += " It was not the host's OOM killer."
         else:
-            missing.append(_KERNEL_LOG)
+            missing.append(KERNEL_LOG)
     elif launch.saw("time_limit") and not launch.ready:
         summary += " Allow the start more time."
     elif not launch.ready and not how.endswith("SIGINT"):

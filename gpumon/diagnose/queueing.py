@@ -41,7 +41,7 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
     pressure = evidence.launch.pressure
     crash = evidence.root if evidence.root and evidence.root.name == "pool_exhausted" else None
     # A request that is decoding asks for one token, but may need a whole page for it.
-    if crash and 0 < crash.values.get("asked", 0) <= crash.values.get("available", 0) and not reading.running_at_crash:
+    if crash and _wanted_pages(crash) and not reading.running_at_crash:
         return _impossible(crash)
     # A decode server also holds the requests that are still on their way to it.
     others = evidence.mentions("disagg") or (pressure.fullest and pressure.fullest.running > 1)
@@ -69,11 +69,17 @@ def under_pressure(evidence: Evidence, engine: Engine, reading: Reading) -> Verd
     sentences = [
         f"{_POOLS[resource]}{capped}: {told}.",
         _number(shortage, reading),
+        "Each request needed a whole new page." if crash and _wanted_pages(crash) else None,
         _ranks(pressure),
     ]
     summary, lines = " ".join(filter(None, sentences)), list(pressure.lines)
     lines += [event.line for event in evidence.launch.named("requests_cut")[:1] if resource == "state"]
     return Verdict("kv_pressure", summary, shortage, crash, lines, heading=_HEADINGS.get(resource))
+
+
+def _wanted_pages(crash: Event) -> bool:
+    """More tokens were available than it asked for."""
+    return bool(0 < crash.values.get("asked", 0) <= crash.values.get("available", 0))
 
 
 def _impossible(crash: Event) -> Verdict:

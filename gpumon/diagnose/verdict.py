@@ -29,6 +29,7 @@ class Verdict(Struct, frozen=True):
     lines: list[int] = []
     missing: list[str] = []
     heading: str | None = None  # where the cause's own would mislead
+    hides_phase: bool = False  # the cause's is only one of several that fit
     comfort: str = ""  # follows the summary, unless a finding belies it
 
 

@@ -14,6 +14,7 @@ from gpumon.schema import Direction, Site, Value
 from gpumon.units import GIB, size_text
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_GPUS_IN_A_MACHINE = 8
 
 
 def less_of_the_host(flag: str) -> Lever[ForwardModel]:
@@ -49,7 +50,7 @@ def more_ranks(flag: str) -> Lever[ForwardModel]:
 
     def sizes(model: ForwardModel) -> list[Value]:
         ranks, idle, shape = int(model.number(flag)), model.platform.idle_gpus, model.on.shape
-        most = max(min(8, 4 * ranks), 2 * ranks) if idle is None else ranks + idle
+        most = max(min(_GPUS_IN_A_MACHINE, 4 * ranks), 2 * ranks) if idle is None else ranks + idle
         return [
             size for size in (2 * ranks, 4 * ranks, 8 * ranks) if size <= most and (not shape or shape.allows_tp(size))
         ]
@@ -67,12 +68,16 @@ def more_ranks(flag: str) -> Lever[ForwardModel]:
         price=lambda model: Price.IDLE_GPUS if model.platform.idle_gpus else Price.HARDWARE,
         price_of_halving=0.1,
         cost="each layer is split over {new} GPUs, not {old}",
-        note=lambda model: (
-            f"{_VISIBLE} has to name that many."
-            if _VISIBLE in model.platform.env and not model.platform.idle_gpus
-            else None
-        ),
+        by_hand=_other_gpus,
     )
+
+
+def _other_gpus(model: ForwardModel, ranks: Value) -> str | None:
+    if model.platform.idle_gpus:
+        return None
+    if isinstance(ranks, int) and ranks > _GPUS_IN_A_MACHINE:
+        return "That takes more than one machine, each with the flags that join it to the others."
+    return f"{_VISIBLE} has to name that many." if _VISIBLE in model.platform.env else None
 
 
 def _has_neighbours(model: ForwardModel) -> bool:
@@ -124,6 +129,8 @@ def _price_of_another_model(model: ForwardModel) -> float:
 def _weights_are_in_the_way(model: ForwardModel) -> bool:
     if model.lacks("host"):
         return model.platform.unified
+    if model.failed_as("unknown"):
+        return False
     if model.oom and not model.lacks("weights") and (model.oom.request or 0) > (size_of(model.total) or 128 * GIB) / 2:
         return False
     if model.lacks("headroom"):
@@ -137,7 +144,11 @@ def _smaller_model_note(model: ForwardModel) -> str | None:
     at_load = model.flags.get("--quantization") in ("fp8", "bitsandbytes") and not model.quantization
     if at_load and model.lacks("weights"):
         return f"One that is quantized already, as --quantization often builds the 16-bit model first{_limit(model)}."
-    kind = "One with fewer bits or fewer parameters"
+    kind = (
+        "One in 4 bits, or with fewer parameters"
+        if model.bits == 8
+        else "One in fewer bits (FP8, AWQ, GPTQ), or with fewer parameters"
+    )
     if model.bits == 4:
         kind = "One with fewer parameters, as this has 4 bits already"
     elif model.total and (named := model.named_weights) and named.likely * 4.5 / (model.bits or 16) > model.total.size:
@@ -163,7 +174,15 @@ def _is_soldered(model: ForwardModel) -> bool:
     return model.platform.unified and not model.platform.cpu
 
 
+def _where_to_find_host_memory(model: ForwardModel) -> str | None:
+    if model.platform.wsl:
+        return "raise memory= in .wslconfig, and restart WSL"
+    return "free the memory that the GPU shares with the host" if _is_soldered(model) else None
+
+
 def _cost_of_host_memory(model: ForwardModel) -> str:
+    if model.platform.wsl:
+        return "less memory for Windows"
     return f"{'' if _is_soldered(model) else 'more RAM, '}less else running, or a higher limit on the container or job"
 
 
@@ -328,7 +347,7 @@ COMMON_LEVERS: tuple[Lever[ForwardModel], ...] = (
         kind="action",
         relieves={"host": ANY, "free": ANY},
         when=lambda model: model.lacks("host") or (model.platform.unified and not _has_neighbours(model)),
-        heading=lambda model: "free the memory that the GPU shares with the host" if _is_soldered(model) else None,
+        heading=_where_to_find_host_memory,
         odds=0.9,
         price=Price.HARDWARE - 0.2,
         cost=_cost_of_host_memory,

@@ -61,6 +61,7 @@ class ModelOnCard(Struct, frozen=True, dict=True):
     env: Mapping[str, str] = {}
     free_on_each: tuple[int, ...] = ()  # of the engine's GPUs, sampled at the start
     measured: Measured | None = None
+    name: str | None = None
 
     @cached_property
     def stored(self) -> Checkpoint | None:

@@ -108,6 +108,7 @@ class Lever(Struct, Generic[Model], frozen=True, kw_only=True, eq=False):
     vague_cost: str | None = None
     heading: str | Callable[[Model], str | None] | None = None  # where the action's own name would mislead
     note: str | Callable[[Model], str | None] | None = None
+    by_hand: Callable[[Model, Value], str | None] | None = None  # what else this value needs, which no command can show
     why_not: Callable[[Model], str | None] | None = None  # for a move that the log advises or the reader would guess
 
     def touches(self, resource: Resource, culprit: Site | None) -> bool:

@@ -15,7 +15,7 @@ COMMON_SITES: Sites = (
     ("compiler", r"_inductor/(compile_fx|codegen|runtime/triton_heuristics)|:compile_all_ranges$"),
     ("indexer", r"indexer|mqa_logits"),
     ("experts", r"fused_moe|/moe/"),
-    ("attention", r"/attention/|flash_attn|/fla/|/mamba/ops/"),
+    ("attention", r"/attention/|flash_attn|\bfla/|/mamba/ops/"),
 )
 
 DESCRIPTIONS: dict[Site, str] = {
@@ -30,7 +30,7 @@ DESCRIPTIONS: dict[Site, str] = {
     "prefill_graphs": "The prefill graphs asked for it.",
     "prompt_logprobs": "Prompt logprobs asked for it: the need grows with the tokens in a batch.",
     "repack": "The weights were being repacked for their kernels, which takes a second copy of each for a moment.",
-    "request_table": "The request table asked for it: the need grows with the context.",
+    "request_table": "The request table, which grows with the context, had taken the room.",
     "sampler": "The sampler asked for it: the need grows with the number of requests at once.",
     "state": "The model's recurrent state asked for it, for every request at once.",
     "transformers_fallback": "The engine has no class for this model and fell back to Transformers, which builds all "

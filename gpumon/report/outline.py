@@ -89,6 +89,8 @@ def ledger_remarks(report: Report) -> list[Block]:
         and not report.plan
     ):
         remarks.append(Paragraph("The figure for the weights is all that torch had allocated by then.", "muted"))
+    elif {"kv", "overhead"} <= (items := {entry.item for entry in report.ledger}) and "weights" not in items:
+        remarks.append(Paragraph("No line gives the weights, so they are among the unaccounted.", "muted"))
     if logged := _figures(report):
         remarks.append(Paragraph(words.sentence("; ".join(logged)), "muted"))
     if report.tightest and (rank := words.rank_text(report.tightest)):

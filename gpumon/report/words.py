@@ -258,7 +258,10 @@ def gib_text(gib: float | None) -> str:
 
 def ledger_text(ledger: Iterable[Entry]) -> str:
     """A ledger in brief: `weights 14.00, KV cache 1.64, free 0.80 GiB`."""
-    return ", ".join(f"{ITEM_LABELS[entry.item]} {entry.gib:.2f}" for entry in ledger) + " GiB"
+    return (
+        ", ".join(f"{ITEM_LABELS[entry.item]} {'~' * (entry.origin == 'assumed')}{entry.gib:.2f}" for entry in ledger)
+        + " GiB"
+    )
 
 
 def origin_text(entry: Entry) -> str:

@@ -242,8 +242,7 @@ def test_a_gpu_of_a_sparks_size_keeps_the_hosts_share():
 def test_a_decode_servers_slots_are_set_and_not_made_smaller():
     error = "AssertionError: Not enough space for mamba ping pong idx, try to increase --mamba-full-memory-ratio."
     found = diagnosis(CRASHED, frame("event_loop_normal_disagg_decode", "sglang/srt/disaggregation/decode.py"), error)
-    assert moves(found)[0] == [("--max-mamba-cache-size", "raise")]
-    assert all("--mamba-ssm-dtype" not in values(fix) for fix in found.fixes)
+    assert sorted(moves(found)) == [[("--max-mamba-cache-size", "raise")], [("upgrade", "set")]]
 
 
 def test_a_larger_cache_that_admits_no_further_request_is_not_offered():
@@ -292,3 +291,13 @@ def test_a_lone_error_that_shows_graphs_gets_either_engines_fraction():
 def test_a_gpu_that_is_full_while_compiling_is_full_of_weights():
     frames = frame("profile_run"), frame("compile_fx", "torch/_inductor/compile_fx.py")
     assert moves(diagnosis(*frames, oom(0.1, total=15.9, free=0.05, allocated=15.5)))[0] == [("smaller-model", "set")]
+
+
+def test_the_default_fraction_of_a_model_named_for_vision_is_the_lower_one():
+    def fraction(model):
+        found = diagnosis(
+            CRASHED, frame("run_batch", RUNNER), oom(0.5, free=0.4), command=f"sglang serve --model {model}"
+        )
+        return values(found.fixes[0])[FRACTION]
+
+    assert 0.03 <= fraction("org/Chat-8B") - fraction("org/Chat-VL-8B") <= 0.06

@@ -93,3 +93,8 @@ def test_under_wsl_a_card_has_the_size_that_it_reports_there():
 
 def test_an_engine_on_the_cpu_has_a_ledger_of_host_memory():
     assert memory_title(report(*vllm_start("0.32.0+cpu"), loaded(1.0))) == "Host memory"
+
+
+def test_a_fraction_that_the_engine_cut_unannounced_gives_the_budget_that_it_used():
+    found = report(sglang_start(mem_fraction_static=0.8), *sglang_load(187.2, 90.5), *sglang_pool(560_000, 36.8, 59.9))
+    assert found.budget_gib == pytest.approx(90.5 + 36.8, abs=0.1)

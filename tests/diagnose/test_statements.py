@@ -6,7 +6,7 @@ from gpumon.diagnose.analysis import analyse
 from gpumon.records import Line
 from gpumon.report import outline
 from gpumon.report.evidence import evidence
-from gpumon.report.words import cause_label, fix_text
+from gpumon.report.words import cause_label, fix_text, status_text
 from tests.diagnose.logs import (
     CRASHED,
     NO_KV,
@@ -93,7 +93,7 @@ def test_a_look_alike_is_told_for_what_it_is(error, meaning):
 def test_torchs_figure_for_a_process_gives_wsl_away():
     holders = "Including non-PyTorch memory, this process has 17179869184.00 GiB memory in use."
     found = diagnosis(frame("load_model"), oom(0.05, total=24, free=15, holders=holders))
-    assert found.cause == "host_oom" and ".wslconfig" in found.summary
+    assert found.cause == "host_oom" and ".wslconfig" in fix_text(found.fixes[0])
 
 
 def test_a_race_is_not_answered_with_free_the_gpu():
@@ -123,3 +123,25 @@ def test_the_advice_on_graphs_gives_away_the_utilization_and_the_gpu():
     start = "Estimated CUDA graph memory: 2.00 GiB total", available(5.0)
     assert report(*start, advice.format(0.85)).budget_gib == pytest.approx(32)
     assert report(*start, advice.format(1.0)).capacity_gib is None
+
+
+def test_a_start_whose_processes_are_gone_is_not_said_to_go_on():
+    gone = "UserWarning: resource_tracker: There appear to be 1 leaked semaphore objects to clean up at shutdown"
+    found = report(*vllm_start("0.12.0"), loaded(7), gone)
+    assert found.outcome == "unknown" and "dmesg" in found.diagnosis.missing[0]
+
+
+def test_graphs_alone_do_not_show_that_it_was_serving():
+    pools = "allocated by PyTorch, with 400.00 MiB allocated in private pools (e.g., CUDA Graphs),"
+    found = report(oom().replace("allocated by PyTorch,", pools), command="vllm serve m")
+    assert status_text(found) == "FAILED" and "late in its start or while serving" in found.diagnosis.summary
+
+
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [("vllm serve m -tp 8", "more than one machine"), ("CUDA_VISIBLE_DEVICES=3 vllm serve m", "CUDA_VISIBLE_DEVICES")],
+)
+def test_no_command_is_printed_for_gpus_that_it_would_not_reach(command, told):
+    fixes = diagnosis(loaded(76), available(-6.0), NO_KV, command=command, gpu="H100").fixes
+    more = next(fix for fix in fixes if fix.changes[0].flag == "--tensor-parallel-size")
+    assert told in more.note and more.command is None

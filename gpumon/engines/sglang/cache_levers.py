@@ -110,14 +110,15 @@ def _window_ratios(model: SglangModel) -> list[Value]:
 
 
 def _splits_by_ratio(model: SglangModel) -> bool:
-    return model.hybrid and model.era >= Era.V0_5_10 and not count(model.flags, SLOTS)
+    return model.hybrid and model.era >= Era.V0_5_10 and not (count(model.flags, SLOTS) or model.has_fixed_slots)
 
 
 def _takes_no_buffer(model: SglangModel) -> bool:
     """Mirrors validate_mamba_no_buffer (1.0)."""
     flags = model.flags
     refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
-    return model.slots_a_request(model.working) > 3 and not (refused or flags.get(SPECULATION))
+    is_pinned = model.refused_with("floor")  # the slots took the pool's room, so their number is most likely set
+    return model.slots_a_request(model.working) > 3 and not (refused or is_pinned or flags.get(SPECULATION))
 
 
 _FEWER = Lever[SglangModel](
@@ -187,6 +188,7 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         price=Price.HEADROOM,
         price_of_halving=0.05,
         cost="smaller pools",
+        note=_scale_note,
         why_not=_why_not_lower,
     ),
     Lever[SglangModel](
@@ -224,7 +226,7 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
     replace(
         _FEWER,
         relieves=dict.fromkeys(("load", "windows", "state"), ANY),
-        when=lambda model: shortage_of(model).preempts,
+        when=lambda model: shortage_of(model).preempts and not model.has_fixed_slots,
         price=price_of_queueing,
         price_of_halving=0.05,
         note=lambda model: (
@@ -289,10 +291,10 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         relieves={"state": ANY},
         since=(0, 5, 2),
         when=lambda model: model.has_fixed_slots and not count(model.flags, SLOTS),
-        odds=0.85,
+        odds=0.55,
         price=Price.HEADROOM,
         cost="a smaller KV pool",
-        note="Allow 3 for each request that comes at once. A decode server may not count its slots from its memory.",
+        note="In some releases a decode server builds only a fraction of these slots, so raise it several times over.",
     ),
     Lever[SglangModel](
         flag=STATE_RATIO,

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Any
 
 from gpumon.command.values import json_object
+from gpumon.engines import names
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.figures import count_or
 from gpumon.model.settings import Flags
@@ -35,7 +36,7 @@ _FIRST_RELEASES = (
 
 _FRACTIONS_IN_0_4 = {1: 0.88, 2: 0.87, 4: 0.85, 8: 0.81}
 _MULTIMODAL_SCALE_IN_0_4 = 0.9
-_AITER_SCALE, _AITER_SHORT = 0.85, 8192
+AITER_SCALE, _AITER_SHORT = 0.85, 8192
 _MEDIA_IS_OPT_IN = ("gemma3", "llama4")
 _PREFILL_GRAPH_STEPS = (
     (4, 32, 4),
@@ -77,7 +78,7 @@ def fraction_scale(on: ModelOnCard, flags: Flags, era: Era | None) -> float:
     context = on.shape.context if on.shape else None
     length = count_or(flags, "--context-length", context.extended if context else _AITER_SHORT + 1)
     honoured = era in (None, Era.V1_0) and on.env.get("SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION") in ("1", "true")
-    return _AITER_SCALE if _uses_aiter(on, flags) and length > _AITER_SHORT and not honoured else 1
+    return AITER_SCALE if _uses_aiter(on, flags) and length > _AITER_SHORT and not honoured else 1
 
 
 def media_reserve(on: ModelOnCard, flags: Flags, era: Era | None) -> int:
@@ -98,14 +99,13 @@ def attention_replicas(flags: Flags) -> int:
 
 
 def serves_media(on: ModelOnCard, flags: Flags) -> bool:
-    if (
-        on.shape is None
-        or not on.shape.multimodal
-        or flags.get("--language-only")
-        or flags.get("--language-model-only")
-    ):
+    if flags.get("--language-only") or flags.get("--language-model-only"):
         return False
-    return on.shape.family not in _MEDIA_IS_OPT_IN or bool(flags.get("--enable-multimodal"))
+    multimodal = on.shape.multimodal if on.shape else names.is_multimodal(on.name)
+    family = on.shape.family if on.shape else (on.name or "").lower().replace("-", "")
+    return multimodal and (
+        bool(flags.get("--enable-multimodal")) or not any(each in family for each in _MEDIA_IS_OPT_IN)
+    )
 
 
 def decode_graph_limit(flags: Flags, default: int) -> int:

@@ -135,7 +135,7 @@ def _model(
     if total and start and total.origin == "assumed" and start.size > total.size:
         total = None
     slot = _logged_slot(evidence) or (slot_bytes(shape, flags) if shape else None)
-    name = launch.model or (evidence.command.model if evidence.command else None)
+    name = evidence.on.name
     by_name = shape is None and (names.is_hybrid(launch.value("weights_end", "type")) or names.is_hybrid(name))
     refusal = evidence.root if evidence.root and evidence.root.name != "exception" else launch.latest("request_refused")
     context = launch.value("summary", "context") or launch.value("short_pool", "context") or count(flags, CONTEXT)

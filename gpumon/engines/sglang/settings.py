@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.figures import as_flags, count, number
+from gpumon.engines.figures import as_flags, count, least, number
 from gpumon.engines.forward import EARLIEST, LATEST, Release
-from gpumon.engines.sglang.defaults import Era, attention_replicas, default_flags, era_of, fraction_scale
+from gpumon.engines.sglang.defaults import AITER_SCALE, Era, attention_replicas, default_flags, era_of, fraction_scale
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
 from gpumon.schema import Value
@@ -107,6 +107,8 @@ def read_settings(evidence: Evidence, card: Card | None) -> Settings:
     in_effect = [launch.value(name, "fraction") for name in ("fraction_cut", "no_pool", "no_budget")]
     effective = next((value for value in (*in_effect, number(as_flags(dump), FRACTION)) if value is not None), None)
     scale = _logged_scale(evidence, flags, number(given, FRACTION), effective) or fraction_scale(on, flags, era)
+    if effective and _is_cut_later(evidence, effective):
+        scale, effective = AITER_SCALE, effective * AITER_SCALE
     if effective is not None:
         flags[FRACTION] = number(given, FRACTION) or round(effective / scale, 3)
     if has_command or dump:
@@ -134,6 +136,15 @@ def _logged_scale(evidence: Evidence, flags: Flags, given: float | None, effecti
     if asked and effective and 0.5 < effective / asked <= 1.001:
         return min(round(effective / asked, 3), 1.0)
     return 0.9 if cut else None
+
+
+def _is_cut_later(evidence: Evidence, fraction: float) -> bool:
+    """Up to 0.5.4 the aiter backend is chosen, and the fraction cut for it, after the settings were printed."""
+    launch = evidence.launch
+    start, left = (least(launch.named(name), "free") for name in ("weights_begin", "pools_end"))
+    is_open = not (launch.value("arguments", "settings") or {}).get("attention_backend")
+    taken = 1 - left.size / start.size if start and left and start.size > 0 else 0
+    return is_open and abs(taken / fraction - AITER_SCALE) < 0.015
 
 
 def _installed(evidence: Evidence) -> Release:

@@ -267,7 +267,7 @@ class SglangStartup(ForwardModel, frozen=True, kw_only=True):
 
     @property
     def has_fixed_slots(self) -> bool:
-        """A decode server turns the radix cache off, and may then take a set number of slots, whatever their size."""
+        """A decode server ties its slots to its limit on requests, whatever their size."""
         return self.only_decodes and self.has_cache and self.lacks("state")
 
     @property

@@ -18,7 +18,7 @@ from gpumon.engines.levers import (
     shortage_of,
     shortest_context,
 )
-from gpumon.engines.margins import HOST_RESERVE, ONE_IMAGE
+from gpumon.engines.margins import HOST_RESERVE, ONE_IMAGE, WINDOWS_DESKTOP
 from gpumon.engines.shortage import Resource
 from gpumon.engines.vllm.forward import VllmModel
 from gpumon.engines.vllm.settings import (
@@ -51,6 +51,8 @@ def _why_not_higher(model: VllmModel) -> str | None:
         return None
     need = model.demand.need(model.demand.length, model.working).likely if model.lacks("cache") else 0
     left, purpose = model.usable - model.not_cache - need, " for this context" if need else ""
+    if model.beside_windows and left <= 0 < left + WINDOWS_DESKTOP:
+        return "Windows usually holds over 1 GiB of the GPU, so vLLM would most likely refuse a value that is enough."
     if left <= (-0.03 * model.card.likely if model.total and model.total.origin == "assumed" else 0):
         measured = model.total and model.total.origin != "assumed"
         by = f"{size_text(-left)} " if measured else ""

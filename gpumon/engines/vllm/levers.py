@@ -123,6 +123,14 @@ LEVERS: tuple[Lever[Any], ...] = (
         price_of_halving=0.05,
         note="The others then wait their turn, instead of being preempted and computed again.",
     ),
+    replace(
+        _FEWER,
+        relieves={"budget": ANY},
+        when=lambda model: model.settings.regime == "extensible" and not (model.has_figures or model.available),
+        values=(),
+        odds=0.5,
+        note="The profile run's peak grows with it.",
+    ),
     Lever[VllmModel](
         flag=SEQUENCES,
         direction="raise",
@@ -244,7 +252,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         cost="much slower: those weights cross PCIe at every step",
         note=lambda model: None if model.since(0, 19) else "Before vLLM 0.19 this fails under WSL2.",
     ),
-    as_a_trial(SPECULATION, "unset", "slower decoding, with no speculation"),
+    replace(as_a_trial(SPECULATION, "unset", "slower decoding, with no speculation"), since=(0, 8)),
     replace(
         as_a_trial(EAGER, "set", "slower decoding, with no CUDA graphs or compilation"),
         when=lambda model: model.failed_as("unknown") and model.weights,

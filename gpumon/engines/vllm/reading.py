@@ -100,11 +100,10 @@ def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: F
     errors, releases = launch.named("too_long"), _releases(evidence, settings)
     longest = size_of(least(errors, "longest") or least(errors, "tokens"))
     on = on_card(evidence, settings.release or _likely_release(evidence, releases), size_of(total))
-    name = launch.model or (evidence.command.model if evidence.command else None)
     return VllmModel(
         platform=platform.of_size(size_of(total)),
         on=replace(on, checkpoint=on.checkpoint or launch.value("checkpoint", "checkpoint")),
-        name=name,
+        name=on.name,
         flags=settings.flags,
         guessed=settings.guessed | ({PINNED} - settings.given.keys()),
         complete=settings.complete,
@@ -125,7 +124,7 @@ def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: F
         concurrency=launch.value("concurrency", "concurrency"),
         block_tokens=launch.value("hybrid_block_size", "tokens"),
         state_blocks=size_of(least(launch.named("state_blocks"), "blocks")),
-        encodes=_encoded(evidence, name),
+        encodes=_encoded(evidence),
         largest_media=_largest_media(evidence),
         has_cache=_cache_exists(evidence, settings) and not errors,
     )
@@ -168,13 +167,13 @@ def _charged_graphs(evidence: Evidence, settings: Settings, graphs: Figure | Non
     return 0 if launch.saw("weights_end") and launch.saw(*_FIRST_PASS) and not launch.saw("graphs_end") else None
 
 
-def _encoded(evidence: Evidence, name: str | None) -> str | None:
+def _encoded(evidence: Evidence) -> str | None:
     launch = evidence.launch
     if launch.saw("encoder_profile"):
         return str(launch.value("encoder_profile", "modality") or "input")
     shape = evidence.on.shape
     profiled_without = launch.saw("weights_end") and launch.saw(*_FIRST_PASS) and launch.saw("engine_config")
-    takes_media = shape.multimodal if shape else names.is_multimodal(name) or evidence.site == "encoder"
+    takes_media = shape.multimodal if shape else names.is_multimodal(evidence.on.name) or evidence.site == "encoder"
     return "" if takes_media and not profiled_without else None
 
 

@@ -69,6 +69,7 @@ def _no_cache(model: VllmModel) -> str:
     if needs:
         has = (
             f"the GPU has {'' if model.free else 'about '}{size_text(model.usable)} to give"
+            + (" beside Windows" if model.beside_windows else "")
             if needs > model.usable
             else None
         )

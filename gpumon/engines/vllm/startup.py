@@ -120,9 +120,14 @@ class VllmStartup(ForwardModel, frozen=True, kw_only=True):
     def usable(self) -> float:
         """Free at start, or what the GPU would have beside the neighbours that are known."""
         beside = self.card.likely - (self.shortage.neighbours if self.shortage else 0)
-        if self.free is None and self.platform.wsl and self.settings.utilization and self.failed("budget", "cache"):
-            return max(beside - margins.WINDOWS_DESKTOP, self.settings.utilization * self.card.likely)
+        if self.beside_windows:
+            return max(beside - margins.WINDOWS_DESKTOP, (self.settings.utilization or 0) * self.card.likely)
         return min(self.free.size, beside) if self.free else beside - CUDA_CONTEXT
+
+    @property
+    def beside_windows(self) -> bool:
+        """Its desktop holds part of the GPU, and no line says how much."""
+        return self.free is None and self.platform.wsl and self.failed("budget", "cache")
 
     def budget(self, utilization: float) -> float:
         asked = utilization * self.card.likely
