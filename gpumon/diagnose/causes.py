@@ -107,7 +107,8 @@ def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
         )
         return Verdict("not_memory", summary, error=root, lines=[refused.line])
     fault = Shortage("not_memory", "fault") if evidence.launch.saw("prefill_graphs_broke") else None
-    return Verdict("not_memory", f"{failed}, and not for want of memory.", fault, root)
+    clean_up = ' The "Killed" after it is most likely its own clean-up.' if evidence.launch.saw("shell_killed") else ""
+    return Verdict("not_memory", f"{failed}, and not for want of memory.{clean_up}", fault, root)
 
 
 def _unexplained(evidence: Evidence) -> Verdict:

@@ -129,7 +129,7 @@ def _moved_on(launch: Launch, frames: list[str], logged: PhaseName | None, oom: 
     free_to_load = launch.value("weights_begin", "free")
     if logged == "weights" and oom and free_to_load and oom.held > free_to_load + GIB:
         return "draft"  # it holds more than this load can have taken
-    if logged in ("kv_cache", "graphs") and launch.saw("sampler_oom"):
+    if logged in ("kv_cache", "graphs") and launch.saw("sampler_oom", "graphs_captured"):
         return "warmup"
     if logged == "kv_cache" and _shows(_RUNS_THE_MODEL, frames):
         return "graphs" if oom and oom.after_graphs else "warmup"

@@ -46,7 +46,7 @@ class Platform(Struct, frozen=True):
 
     def of_size(self, total: int | None) -> "Platform":
         """For a GPU known only by its size. No card with memory of its own comes near a GB10's."""
-        spark = find_card("GB10")
+        spark = find_card("GB10") if total else None
         is_spark = (
             not (self.card and self.card.vendor) and total and spark and abs(total / spark.total - 1) < _SPARKS_DIFFER
         )

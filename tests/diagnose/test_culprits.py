@@ -152,10 +152,7 @@ def test_weights_that_were_loading_are_what_torch_had_allocated():
 
 
 def test_a_guessed_phase_is_a_guess_in_every_heading():
-    error = oom().replace(
-        "by PyTorch, and", "by PyTorch, with 400.00 MiB allocated in private pools (e.g., CUDA Graphs), and"
-    )
-    found = report(error, command="vllm serve m")
+    found = report(frame("execute_model"), oom(), command="vllm serve m")
     assert "most likely" in status_text(found) and "most likely" in cause_label(found.diagnosis)
 
 

@@ -145,3 +145,8 @@ def test_no_command_is_printed_for_gpus_that_it_would_not_reach(command, told):
     fixes = diagnosis(loaded(76), available(-6.0), NO_KV, command=command, gpu="H100").fixes
     more = next(fix for fix in fixes if fix.changes[0].flag == "--tensor-parallel-size")
     assert told in more.note and more.command is None
+
+
+def test_after_the_last_graph_it_is_warming_up():
+    bar = "Capturing CUDA graphs (decode, FULL): {}|##| 35/35"
+    assert [diagnosis(available(9), bar.format(done), oom()).phase for done in (" 40%", "100%")] == ["graphs", "warmup"]

@@ -215,7 +215,7 @@ def _suspect(evidence: Evidence, model: VllmModel) -> Site | None:
 
 
 def _unlogged_total(evidence: Evidence) -> Figure | None:
-    """A sample; else what the log implies, which beats a catalogue only where there is none."""
+    """A sample; else what the log implies, which beats a catalogue where its rounding is under a quarter percent."""
     launch = evidence.launch
     if evidence.platform.total and evidence.platform.total.origin == "sampled":
         return evidence.platform.total
@@ -225,7 +225,8 @@ def _unlogged_total(evidence: Evidence) -> Figure | None:
     share = charged.values["utilization"] - charged.values["without"] if charged else 0
     if 0 < (advised := launch.value("graph_estimate_off", "raised") or 0) < 1:  # it is capped there
         share = advised - launch.value("graph_estimate_off", "utilization")
-    return evidence.platform.total or (derived(estimate / share) if (estimate or 0) > GIB / 2 and share > 0 else None)
+    implied = derived(estimate / share) if (estimate or 0) > GIB / 2 and share > 0 else None
+    return implied if implied and estimate > 2 * GIB else evidence.platform.total or implied
 
 
 def _available(evidence: Evidence) -> Figure | None:
@@ -276,7 +277,8 @@ def _refusal(evidence: Evidence, model: VllmModel) -> Refusal | None:
     lines = (*launch.named("weights_end")[:1], *sized, *poorest)
     if evidence.root and evidence.root.name in _REFUSALS:
         cause, resource = _REFUSALS[evidence.root.name]
-        return Refusal(Shortage("host_oom" if resource == "free" and model.settings.cpu else cause, resource), lines)
+        cause = "host_oom" if resource == "free" and model.settings.cpu else cause
+        return Refusal(Shortage(cause, resource, asked=evidence.root.values.get("asked")), lines)
     overrun = sized and sized[0].values["available"] <= 0 and not model.pinned and not launch.saw(*_CACHE_EXISTS)
     if overrun or launch.value("v0_blocks", "blocks") == 0:
         return Refusal(Shortage("no_room_for_kv", "budget"), lines)

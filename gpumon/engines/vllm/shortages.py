@@ -2,6 +2,7 @@
 
 from gpumon.engines.figures import count, size_of
 from gpumon.engines.forward import NEED_COMMAND, NEED_CONFIG, NEED_GPU
+from gpumon.engines.levers import shortage_of
 from gpumon.engines.margins import ROUNDING
 from gpumon.engines.vllm.forward import VllmModel
 from gpumon.engines.vllm.settings import BATCH, CPU_CACHE, LENGTH, SEQUENCES, UTILIZATION
@@ -57,7 +58,7 @@ def _too_little_free(model: VllmModel) -> str:
     passes = f"At most {limit} passes this check." if free > 2 * GIB else ""
     return (
         f"Only {size_text(free)} of {size_text(total)}{memory} is free, and a utilization of {asked} asks for "
-        f"{size_text(asked * total)}. {model.too_large_by_name(free) or passes}"
+        f"{size_text(shortage_of(model).asked or asked * total)}. {model.too_large_by_name(free) or passes}"
     ).strip()
 
 
