@@ -194,14 +194,15 @@ def read_yaml(text: str) -> Document | None:
 
 
 def read_results(text: str) -> Document | None:
-    """Ansible gives what a command printed as fields of its result."""
-    entries: list[Entry] = []
+    """Ansible gives what a command printed as fields of its result. The lines around the results stay."""
+    pieces, done = [], 0
     for start in re.finditer(r"(?m)^[a-z]+: \[[^\n{]* => (?=\{)", text):
         with suppress(ValueError, RecursionError):
-            result = json.JSONDecoder(strict=False).raw_decode(text, start.end())[0]
-            entries.append(Entry({"stdout": result.get("stdout", ""), "stderr": result.get("stderr", "")}))
-    printed = [entry for entry in entries if any(entry.fields.values())]
-    return Document("Ansible's output", printed) if printed else None
+            result, end = json.JSONDecoder(strict=False).raw_decode(text, start.end())
+            if printed := [str(result[key]) for key in ("stdout", "stderr") if result.get(key)]:
+                pieces += [text[done : start.end()], *printed]
+                done = end
+    return Document("Ansible's output", [Entry({"message": "\n".join([*pieces, text[done:]])})]) if pieces else None
 
 
 def read_strings(text: str) -> Document | None:

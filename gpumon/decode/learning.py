@@ -115,7 +115,7 @@ def _may_be_prefix(lead: str) -> bool:
 
 
 def _line_numbers(lines: Sequence[str]) -> Callable[[str], str] | None:
-    """`grep -n` numbers lines as `srun --label` numbers tasks, but they rise. A file's name may come first."""
+    """`grep -n` numbers lines as `srun --label` numbers tasks, but they never fall. A file's name may be first."""
     lines = [line for line in lines if line != "--"]
     first = next(filter(None, (re.match(r"(?:([^\s:]+):| *)\d{1,9}:(?!\d\d(?!\d))", line) for line in lines)), None)
     if first is None:
@@ -123,8 +123,8 @@ def _line_numbers(lines: Sequence[str]) -> Callable[[str], str] | None:
     name = f"{re.escape(first[1])}[:-]" if first[1] else " *"
     numbered = re.compile(rf"\A\ufeff?{name}(\d{{1,9}})[:-]")
     matches = [match for line in lines if (match := numbered.match(line))]
-    rises = sum(int(before[1]) < int(after[1]) for before, after in pairwise(matches))
-    spaced = not first[1] and all(match.string.startswith(" ", match.end()) for match in matches)
+    spaced = not first[1] and all(not match.string[match.end() :][:1].strip() for match in matches)  # as srun's are
+    rises = sum(int(before[1]) + spaced <= int(after[1]) for before, after in pairwise(matches))
     if rises < max(1 + spaced, _ALL_LINES * (len(lines) - 1)):
         return None
     return partial(re.compile(numbered.pattern + " ?" * spaced).sub, "")

@@ -14,7 +14,8 @@ from gpumon.decode.prefix_forms import STAMP
 _PAIR = rf"([\w.@-]+)=({STRING}|[^\s\"]*)"
 _COLUMN_NAME = r"[^\W\d][\w .@\[\]()/-]{0,80}|[@_][\w.]+|"
 _MESSAGE_COLUMN = r"(?i)[\w.@]*(?:message|msg|log|line|text|content|raw|body|payload|output)\w*"
-_RULE = r"(?:\|(?: *:?-+:? *\|)+|-+(?:\+-+)+)\s*"
+_RULE = r"(?:\|(?: *:?-+:? *\|)+|-+(?:\+-+)+|[┌├].*[┬┼].*)\s*"
+_FOOT = r"(?:[-+└┴─┘]*|\(\d+ rows?\))\s*"
 _RETURN = "\x1d"
 _MOST_TITLE_ROWS = 10
 _ROWS_JUDGED = 200
@@ -23,8 +24,8 @@ _MOST = 0.8
 
 def read_journal(text: str) -> Document | None:
     """`journalctl -o export`, and `-o verbose`, which indents the fields under their time."""
-    _, *pieces = re.split(r"(?m)^(?:__CURSOR=.*|[A-Z][a-z]{2} (.{19,40}) \[s=\w+;i=.*)\n", text)
-    entries = []
+    before, *pieces = re.split(r"(?m)^(?:__CURSOR=.*|[A-Z][a-z]{2} (.{19,40}) \[s=\w+;i=.*)\n", text)
+    entries = [Entry({"MESSAGE": before})] if pieces and has_landmark(before) else []
     for time, body in zip(pieces[::2], pieces[1::2], strict=True):
         # A message with a control character follows its length, in 8 bytes.
         body = re.sub(r"(?s)(?<=\nMESSAGE)\n.{1,3}?\0{5,7}(?!\0)", "=", body)
@@ -70,17 +71,22 @@ def _holds_for_most(test: Callable[[str], object], text: str) -> bool:
 
 
 def read_drawn_table(text: str) -> Document | None:
-    """Markdown's, or psql's, which has no bars around it."""
+    """Markdown's, or one that a database's client drew. Its rows are those beneath the rule."""
     lines = text.removesuffix("\n").split("\n")
-    rule = next((at for at, line in enumerate(lines[:_MOST_TITLE_ROWS]) if re.fullmatch(_RULE, line)), 0)
-    below = enumerate(lines[rule + 1 :], rule + 2)
-    edge = "|" * lines[rule].startswith("|")
-    rows = [(at, line.rstrip().removeprefix(edge).removesuffix(edge).split("|")) for at, line in below if "|" in line]
-    if not rule or not rows or len(rows) < len(lines) - rule - 3:  # the plain lines after it may be the log
+    rules = [at for at, line in enumerate(lines[:_MOST_TITLE_ROWS]) if re.fullmatch(_RULE, line)]
+    if not rules:
         return None
-    entries = _entries(rows, [name.strip() for name in lines[rule - 1].strip().strip("|").split("|")], "|")
-    for entry in entries:
-        entry.fields.update({key: cell.removeprefix(" ").replace("\\|", "|") for key, cell in entry.fields.items()})
+    rule, below = lines[rules[-1]].strip(), list(enumerate(lines, 1))[rules[-1] + 1 :]
+    below = [(number, line) for number, line in below if not re.fullmatch(_FOOT, line)]
+    bar = "|" if rule.isascii() else "│"
+    edge = "" if rule.startswith("-") else bar
+    rows = [(at, line.rstrip().removeprefix(edge).removesuffix(edge).split(bar)) for at, line in below]
+    # A bug report may have a table of versions, above or below its log.
+    if not rows or not any(map(is_date, rows[0][1])) or sum(len(row) == 1 for _, row in rows) > 2:
+        return None
+    entries = _entries(rows, [str(at) for at in range(len(re.findall("[|+┬┼]", rule.strip("|"))) + 1)], bar)
+    for fields, _, _ in entries:
+        fields.update({key: cell.removeprefix(" ").rstrip().replace("\\|", "|") for key, cell in fields.items()})
     return Document("a table", entries)
 
 

@@ -37,7 +37,7 @@ _UNREADABLE = {
 # A first look, which spares a plain log the import of the readers.
 _MAY_BE_EXPORT = rb"""(?x)(?:\xef\xbb\xbf)?(?:
     (?:.*\n){0,5}?\s*(?:[{<] | \[\s*(?:[\[{"]|\d{10}) | [\w.@-]+=\S+\s | ---\s)  # JSON, markup, logfmt, YAML
-  | (?:.*\n){0,5}?(?:.{23,50}\ \[s= | (?:PLAY|TASK)\ \[)                          # the journal, Ansible
+  | (?:.*\n){0,5}?(?:.{23,50}\ \[s= | (?:PLAY|TASK)\ \[ | \xe2\x94\x8c)           # the journal, Ansible, a box
   | b?["'] | .{0,200}?\b(?:log|message|msg)(?:"=>|':\ |=)["']                     # a message in quotes
   | .{0,200}?(?:\d\d:\d\d|\b1\d{9})[^\n,;]{0,20}(?:[,;]\S|\t)                     # a table's row
   | (?:.*\n){0,12}?(?:[^\n:=,;\t]{0,90}[,;\t][^\n:=]* | [-:|+\ ]{5,}\r? | [\w.@"]+\r?)\n  # or its header

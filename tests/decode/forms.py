@@ -71,6 +71,7 @@ UNKNOWN_PREFIXES = {
     "supervisord": lambda i: f"{moment(i):%Y-%m-%d %H:%M:%S},123 DEBG 'llm' std{('out', 'err')[i % 2]} output: ",
     "a field that comes and goes": lambda i: f"[{moment(i):%H:%M:%S}]{' W'[i % 2]}:\t [Step 2/3] ",
     "grep with context": lambda i: f"/var/log/llm/current{':-'[i % 2]}{i + 1}{':-'[i % 2]}",
+    "line and column": lambda i: f"engine.log:{i + 1}:1:",
     "a percentage": lambda i: f"gpu {i * 7 % 100}% ~ ",
     "seconds since 1970": lambda i: f"{1750955235 + i / 1000:.3f} ",
 }
@@ -256,6 +257,9 @@ OTHER_LINES = {
         ["TASK [serve] ***", "fatal: [gpu-3]: FAILED! => " + json.dumps({"rc": 1, "stderr": "\n".join(lines)})]
     ),
     "psql": lambda lines: joined([" at | what", "----+-----", *(f" {iso(i)} | {x}" for i, x in enumerate(lines))]),
+    "boxed table": lambda lines: joined(
+        ["┌─at─┬─what─┐", *(f"│ {iso(i)} │ {line:99} │" for i, line in enumerate(lines)), "└────┴──────┘"]
+    ),
     "html table": lambda lines: joined(
         ["<html>", *(f"<tr><td>{iso(i)}</td><td>{escape(line)}</td></tr>" for i, line in enumerate(lines))]
     ),

@@ -132,6 +132,18 @@ def test_a_list_of_lines_with_a_date_among_them_is_no_row():
     assert meaning(lines_of(data)) == meaning(lines_of(joined(VLLM)))
 
 
+@pytest.mark.parametrize("form", ["ansible", "markdown table", "psql", "boxed table"])
+def test_a_plain_line_after_an_export_is_kept(form):
+    assert meaning(lines_of(OTHER_LINES[form](VLLM[:8]) + b"Killed\n")) == meaning(
+        lines_of(joined([*VLLM[:8], "Killed"]))
+    )
+
+
+def test_a_table_beside_a_log_is_no_export():
+    report = [OOM, "| package | version |", "| --- | --- |", "| vllm | 0.13.0 |"]
+    assert [line.text for line in lines_of(joined(report))] == report
+
+
 def test_replicas_behind_a_learnt_prefix_are_told_apart():
     events = events_of(lines_of(joined(f"llm-{pod} server {line}" for line in VLLM for pod in ("x2kq", "b7zt"))))
     assert [event.container for event in events if event.name == "too_long"] == ["llm-x2kq", "llm-b7zt"]
