@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 _BRISK_S, _LIVE_S, _STEADY_S = 0.08, 0.5, 1.0
 _BREATH_S = 0.002  # between two pieces of work: a key needs several turns of the event loop to reach its action
 _KEY_TO_SCREEN_S = 0.03  # from there it waits for Textual's next frame, and the layout
+_COLLECT_S = 20
 
 
 class Dashboard(App[_Result]):
@@ -52,8 +53,10 @@ class Dashboard(App[_Result]):
 
     def on_mount(self) -> None:
         # A long collection would hold a key up. So they are frequent, and leave out all that was imported.
+        # The full ones go by the clock: left to Python, they would fall on the layout that follows a key.
         gc.freeze()
-        gc.set_threshold(700)
+        gc.set_threshold(700, 10, 100)
+        self.set_interval(_COLLECT_S, lambda: gc.collect())
         self.run_worker(self._turn())
 
     def on_resize(self) -> None:
