@@ -44,6 +44,8 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
     verdict = with_neighbours(
         run, evidence, reading, Verdict(shortage.cause, summary, shortage, evidence.root, lines, missing)
     )
+    if verdict.cause == "weights_too_large" and shortage.suspect == "draft":
+        return replace(verdict, heading="The draft model does not fit, most likely")
     if verdict.cause == "runtime_oom" and _only_graphs_tell(evidence):
         return replace(verdict, heading="Out of memory beside the cache", hides_phase=True)
     if verdict.cause != "unknown":

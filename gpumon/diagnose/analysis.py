@@ -1,10 +1,12 @@
 """From a run to its report."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpumon.decode.event import Event
 from gpumon.diagnose.earlier_launches import earlier_launches
 from gpumon.diagnose.examination import Examination, examine
 from gpumon.diagnose.findings import ALARMS, sampled_findings
@@ -113,13 +115,19 @@ def _diagnosis(run: Run, exam: Examination, *, alarmed: bool) -> Diagnosis:
 def _tightest(exam: Examination) -> Rank | None:
     ranks = exam.reading.rank_figures if exam.reading else ()
     failed = exam.evidence.root if exam.evidence.oom else None
-    event = failed if failed and failed.rank else next(iter(ranks), None)
+    event = failed if failed and _is_own_rank(failed) else next(iter(ranks), None)
     several = len({(each.node, each.rank) for each in ranks}) > 1
     if event is None or not several:
         return None
     node = event.node if len({each.node for each in ranks}) > 1 else None
     numbered = any(map(str.isdigit, event.rank))  # V0's workers all go by one name
     return Rank(node, event.rank if numbered else None, event is failed) if node or numbered else None
+
+
+def _is_own_rank(error: Event) -> bool:
+    """A line with no prefix is given the rank of the one above it, which the GPU that it names may belie."""
+    gpu, numbers = error.values.get("gpu"), re.findall(r"\d{1,6}", error.rank)
+    return bool(numbers) and (not gpu or any(int(number) % 8 == gpu % 8 for number in numbers))
 
 
 def _span(run: Run, launch: Launch) -> tuple[float, float]:

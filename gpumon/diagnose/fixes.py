@@ -83,17 +83,15 @@ def for_either_engine() -> Fix:
 def _step(model: ForwardModel, move: Move, *, alone: bool) -> str | None:
     """A fraction whose present value is unknown still has to move by a share of the GPU that is known."""
     measured = model.oom or (model.failed("budget", "cache") and model.has_shortfall)
-    if not (move.lever.values is FRACTIONS and isinstance(move.value, float) and model.total and measured):
+    (lever, new), whole = move, model.whole_fraction
+    if not (lever.values is FRACTIONS and isinstance(new, float) and whole and measured):
         return None
-    step = round(abs(move.value - model.present(move.lever.flag)), 2)
-    size, by = (
-        size_text(step * model.total.size),
-        "By" if alone else f"{move.lever.direction.capitalize()} the fraction by",
-    )
-    if move.lever.direction == "lower":
-        return f"{by} about {step:g}, which is {size}."
-    highest = of(move.lever.ceiling, model)
-    return f"{by} {step:g} ({size}), or more for a long context, but to no more than {highest:.2f}."
+    old = round(model.present(lever.flag), 2)
+    step, by = abs(new - old), "By" if alone else f"{lever.direction.capitalize()} the fraction by"
+    told = f"{by} about {step:.2f}, which is {size_text(step * whole)}: for example, from {old:g} to {new:g}."
+    if lever.direction == "lower":
+        return told
+    return f"{told} Go no higher than {of(lever.ceiling, model):.2f}, and shorten a context that then does not fit."
 
 
 def warnings(model: ForwardModel, levers: Sequence[Lever[Any]], fixes: Sequence[Fix]) -> Iterator[Avoid]:

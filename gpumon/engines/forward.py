@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from gpumon.engines import margins, names
 from gpumon.engines.estimate import Estimate, ModelOnCard
 from gpumon.engines.evidence import Figure, Platform
-from gpumon.engines.figures import number
+from gpumon.engines.figures import number, size_of
 from gpumon.engines.guess import Guess
 from gpumon.engines.oom import Oom
 from gpumon.engines.shortage import Load, Resource, Shortage
@@ -126,6 +126,11 @@ class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
     def has_figures(self) -> bool:
         """The weights and the GPU's size are known or can be estimated, so a prediction is more than a guess."""
         return False
+
+    @property
+    def whole_fraction(self) -> float | None:
+        """The bytes that a fraction of 1 stands for."""
+        return size_of(self.total)
 
     @property
     def has_shortfall(self) -> bool:

@@ -59,13 +59,16 @@ def levers_of(name: str) -> Sequence[Lever[Any]]:
     return levers
 
 
-def capacity_finding(tokens: int, context: int | None, concurrency: float | None, limit: int | None) -> Finding:
-    summary = f"The cache holds {tokens:,} tokens"
+def capacity_finding(
+    tokens: int, context: int | None, concurrency: float | None, limit: int | None, replicas: int
+) -> Finding:
+    summary = f"The cache holds {tokens:,} tokens" + (f" on each of {replicas} data-parallel ranks" * (replicas > 1))
     if context and (at_once := concurrency or tokens / context) >= 1:
         # Windows and state take no more as a request grows, which the count of tokens does not show.
         by_engine = "by the engine's count " if at_once > 1.2 * tokens / context else ""
         running = int(min(at_once, limit or at_once))
         fit = f"{by_engine}{running:,}" if running > 1 else "one"
         summary += f". A request may have {context:,} tokens, and {fit} of that length can run at once"
+        summary += " on each" * (replicas > 1)
         summary += ", which is its limit on requests" if limit and limit < int(at_once) else ""
     return Finding("capacity", f"{summary}.")

@@ -150,3 +150,15 @@ def test_no_command_is_printed_for_gpus_that_it_would_not_reach(command, told):
 def test_after_the_last_graph_it_is_warming_up():
     bar = "Capturing CUDA graphs (decode, FULL): {}|##| 35/35"
     assert [diagnosis(available(9), bar.format(done), oom()).phase for done in (" 40%", "100%")] == ["graphs", "warmup"]
+
+
+def test_each_data_parallel_rank_has_a_cache_of_its_own():
+    found = report(*vllm_start("0.12.0", data_parallel_size=4), "GPU KV cache size: 409,600 tokens", READY)
+    assert "409,600 tokens on each of 4 data-parallel ranks" in found.findings[0].summary
+
+
+def test_a_rank_is_not_blamed_for_an_error_that_names_another_gpu():
+    loads = [f"[2026-01-05 10:00:00 TP{rank}] Load weight begin. avail mem={70 + rank}.00 GB" for rank in (0, 2, 3)]
+    crash = f"[2026-01-05 10:00:01 TP3] {CRASHED}"
+    named = [report(*loads, crash, oom().replace("GPU 0", f"GPU {gpu}")).tightest for gpu in (3, 2)]
+    assert [(each.rank, each.ran_out) for each in named] == [("TP3", True), ("TP0", False)]

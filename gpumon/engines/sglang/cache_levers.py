@@ -5,7 +5,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpumon.engines.figures import count
-from gpumon.engines.forward import LATEST
 from gpumon.engines.levers import (
     ANY,
     FRACTIONS,
@@ -18,17 +17,14 @@ from gpumon.engines.levers import (
     shortage_of,
 )
 from gpumon.engines.margins import HOST_RESERVE
-from gpumon.engines.sglang.defaults import Era, attention_replicas
+from gpumon.engines.sglang.defaults import AITER_SCALE, Era, attention_replicas
 from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.settings import (
     FRACTION,
     KV_DTYPE,
-    NO_OVERLAP,
     REQUESTS,
     SLOTS,
     SPECULATION,
-    STATE_DTYPE,
-    STATE_RATIO,
     TOKENS,
     WINDOW_RATIO,
 )
@@ -38,7 +34,6 @@ from gpumon.units import size_text
 
 _HIGHEST_FRACTION = 0.97
 _TOKEN_COUNTS = tuple(size << power for power in range(9, 24) for size in (2, 3))
-_RATIOS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0)
 RENAMED = (0, 5, 14)
 
 
@@ -55,7 +50,9 @@ def _highest_fraction(model: SglangModel) -> float:
 
 def _scale_note(model: SglangModel) -> str | None:
     scale = model.settings.scale
-    return f"The engine multiplies the fraction that it is given by {scale:g}." if scale < 1 else None
+    when = "With the aiter backend" if scale == AITER_SCALE else "For this model"
+    is_shown = model.knows(FRACTION) and FRACTION not in model.guessed
+    return f"{when}, the engine multiplies the fraction by {scale:g}." if scale < 1 and is_shown else None
 
 
 def _above_stated_minimum(model: SglangModel) -> list[Value]:
@@ -98,27 +95,11 @@ def _requests(model: SglangModel) -> list[Value]:
     return [size * attention_replicas(model.flags) for size in REQUEST_COUNTS]
 
 
-def _slot_counts(model: SglangModel) -> list[Value]:
-    return [size * model.slots_a_request(model.working) * attention_replicas(model.flags) for size in REQUEST_COUNTS]
-
-
 def _window_ratios(model: SglangModel) -> list[Value]:
     """That would hold the request which was refused."""
     length, limit = model.refused_with("length"), model.refused_with("limit")
     least = model.number(WINDOW_RATIO) * length / limit if length and limit else 2
     return [ratio for ratio in (*FRACTIONS, 1.0) if ratio > least]
-
-
-def _splits_by_ratio(model: SglangModel) -> bool:
-    return model.hybrid and model.era >= Era.V0_5_10 and not (count(model.flags, SLOTS) or model.has_fixed_slots)
-
-
-def _takes_no_buffer(model: SglangModel) -> bool:
-    """Mirrors validate_mamba_no_buffer (1.0)."""
-    flags = model.flags
-    refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
-    is_pinned = model.refused_with("floor")  # the slots took the pool's room, so their number is most likely set
-    return model.slots_a_request(model.working) > 3 and not (refused or is_pinned or flags.get(SPECULATION))
 
 
 _FEWER = Lever[SglangModel](
@@ -136,20 +117,6 @@ _FEWER = Lever[SglangModel](
     vague_cost="fewer requests at once",
     why_not=_why_not_fewer,
 )
-_NO_BUFFER = Lever[SglangModel](
-    flag="--mamba-scheduler-strategy",
-    direction="set",
-    relieves={"state": ANY},
-    since=(0, 5, 7),
-    until=RENAMED,
-    when=_takes_no_buffer,
-    values=("no_buffer",),
-    along=lambda model, value: {NO_OVERLAP: True},
-    price=Price.DECODE_SPEED,
-    cost="no overlap scheduling",
-    note="A request then needs 3 slots.",
-)
-
 CACHE_LEVERS: tuple[Lever[Any], ...] = (
     Lever[SglangModel](
         flag=FRACTION,
@@ -253,70 +220,6 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         cost="larger batches",
     ),
     Lever[SglangModel](
-        flag=SLOTS,
-        direction="raise",
-        relieves={"state": ANY},
-        since=(0, 5, 2),
-        when=lambda model: count(model.flags, SLOTS),
-        values=_slot_counts,
-        price=Price.HEADROOM,
-        price_of_halving=0.02,
-        cost="a smaller KV pool",
-    ),
-    Lever[SglangModel](
-        flag=SLOTS,
-        direction="lower",
-        relieves={"state": ANY, "load": ANY},
-        since=(0, 5, 2),
-        when=lambda model: count(model.flags, SLOTS),
-        values=_slot_counts,
-        price=Price.CONCURRENCY,
-        price_of_halving=0.05,
-        cost="fewer requests at once, and less prefix reuse",
-    ),
-    Lever[SglangModel](
-        flag=SLOTS,
-        direction="lower",
-        relieves={"state": ANY},
-        since=(0, 5, 2),
-        when=lambda model: model.refused_with("floor") and not model.complete,
-        odds=0.7,
-        price=Price.CONCURRENCY,
-        cost="fewer requests at once, and less prefix reuse",
-        note="Slots that the engine counts by itself always leave a pool, so most likely this flag is set.",
-    ),
-    Lever[SglangModel](
-        flag=SLOTS,
-        direction="raise",
-        relieves={"state": ANY},
-        since=(0, 5, 2),
-        when=lambda model: model.has_fixed_slots and not count(model.flags, SLOTS),
-        odds=0.55,
-        price=Price.HEADROOM,
-        cost="a smaller KV pool",
-        note="In some releases a decode server builds only a fraction of these slots, so raise it several times over.",
-    ),
-    Lever[SglangModel](
-        flag=STATE_RATIO,
-        direction="raise",
-        relieves={"state": ANY},
-        when=_splits_by_ratio,
-        values=_RATIOS,
-        price=Price.PREFILL_SPEED,
-        price_of_halving=0.02,
-        cost="a smaller KV pool",
-    ),
-    Lever[SglangModel](
-        flag=STATE_RATIO,
-        direction="lower",
-        relieves={"load": ANY, "cache": ANY},
-        when=_splits_by_ratio,
-        values=_RATIOS,
-        price=Price.PREFILL_SPEED,
-        price_of_halving=0.02,
-        cost="fewer state slots, so less prefix reuse",
-    ),
-    Lever[SglangModel](
         flag=WINDOW_RATIO,
         direction="raise",
         relieves={"windows": ANY},
@@ -324,7 +227,7 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         values=_window_ratios,
         odds=0.8,
         price=Price.NOTHING,
-        cost="a smaller pool for the full-attention layers",
+        cost=lambda model: "more memory" if model.flags.get(TOKENS) else "a smaller pool for the full-attention layers",
     ),
     Lever[SglangModel](
         flag="--num-reserved-decode-tokens",
@@ -336,19 +239,6 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         price=Price.CONCURRENCY,
         cost="fewer requests are let in",
         note="A decode server keeps this much room for each request to grow.",
-    ),
-    _NO_BUFFER,
-    replace(_NO_BUFFER, flag="--mamba-radix-cache-strategy", since=RENAMED, until=LATEST),
-    Lever[SglangModel](
-        flag=STATE_DTYPE,
-        direction="set",
-        relieves={"state": ANY},
-        when=lambda model: model.flags.get(STATE_DTYPE) in (None, "float32") and not model.has_fixed_slots,
-        needs_consent=True,
-        values=("bfloat16",),
-        price=Price.ACCURACY,
-        cost="some accuracy",
-        note="This nearly halves each slot.",
     ),
     Lever[SglangModel](
         flag=KV_DTYPE,

@@ -27,7 +27,9 @@ from gpumon.engines.sglang.settings import (
     FRACTION,
     SPECULATION,
     TENSOR_PARALLEL,
+    gpus_taken,
 )
+from gpumon.engines.sglang.state_levers import STATE_LEVERS
 from gpumon.schema import Value
 from gpumon.units import MIB
 
@@ -113,6 +115,7 @@ _MEDIA_ON_CPU = Lever[SglangModel](
 
 LEVERS: tuple[Lever[Any], ...] = (
     *CACHE_LEVERS,
+    *STATE_LEVERS,
     Lever[SglangModel](
         flag=CHUNK,
         direction="lower",
@@ -194,7 +197,7 @@ LEVERS: tuple[Lever[Any], ...] = (
     replace(
         _FEWER_ADAPTERS, flag="--max-device-loras", since=(1, 0), when=lambda model: "--max-device-loras" in model.flags
     ),
-    more_ranks(TENSOR_PARALLEL),
+    more_ranks(TENSOR_PARALLEL, gpus_taken),
     less_of_the_host(FRACTION),
     replace(
         _NO_PREFILL_GRAPHS,
@@ -225,6 +228,9 @@ LEVERS: tuple[Lever[Any], ...] = (
         odds=lambda model: 0.8 if model.unequal_cards or model.lacks("headroom") else 0.3,
         price=Price.PREFILL_SPEED,
         cost="every GPU is used only as far as the fullest",
+        note=lambda model: (
+            "This turns the check off" + ("." if model.since(0, 5, 10) else ", under both of its names.")
+        ),
     ),
     replace(_MEDIA_ON_CPU, when=lambda model: not model.since(1, 0)),
     replace(_MEDIA_ON_CPU, flag="--image-processor-backend", values=("pil",), since=(1, 0)),

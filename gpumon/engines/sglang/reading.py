@@ -10,7 +10,7 @@ from gpumon.engines.evidence import Evidence, Figure
 from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, most, size_of
 from gpumon.engines.reading import Reading, capacity_finding
 from gpumon.engines.sglang.cache import cell_bytes, slot_bytes
-from gpumon.engines.sglang.defaults import Era, media_reserve
+from gpumon.engines.sglang.defaults import Era, attention_replicas, media_reserve
 from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.ledger import logged_ledger
 from gpumon.engines.sglang.pools import requests_asked
@@ -300,7 +300,8 @@ def _levels(rank: Rank, capacity: int) -> tuple[tuple[Event, int], ...]:
 
 def _findings(evidence: Evidence, model: SglangModel, tokens: int | None) -> tuple[Finding, ...]:
     launch, context = evidence.launch, count(model.flags, CONTEXT)
-    found = [capacity_finding(tokens, context, None, model.running)] if tokens else []
+    replicas = count(model.flags, "--dp-size") or attention_replicas(model.flags)
+    found = [capacity_finding(tokens, context, None, model.running, replicas)] if tokens else []
     if tokens and context and tokens < context:
         summary = (
             f"The pool holds {tokens:,} tokens, so requests longer than that are refused; the context is {context:,}."

@@ -84,6 +84,10 @@ def ranks_of(flags: Flags) -> int:
     return (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pp-size") or 1)
 
 
+def gpus_taken(flags: Flags) -> int:
+    return max(ranks_of(flags) * (count(flags, "--dp-size") or 1) // attention_replicas(flags), 1)
+
+
 def read_settings(evidence: Evidence, card: Card | None) -> Settings:
     launch = evidence.launch
     dump = launch.value("arguments", "settings") or {}

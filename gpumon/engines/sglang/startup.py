@@ -190,6 +190,10 @@ class SglangStartup(ForwardModel, frozen=True, kw_only=True):
         return self.settings.fraction is not None and bool(known)
 
     @property
+    def whole_fraction(self) -> float | None:
+        return self.basis.likely * self.settings.scale if self.total else None
+
+    @property
     def has_shortfall(self) -> bool:
         return self.refused_with("rest") is not None
 

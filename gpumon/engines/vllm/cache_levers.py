@@ -75,8 +75,8 @@ def _why_not_lower(model: VllmModel) -> str | None:
 
 
 def _why_not_shorter(model: VllmModel) -> str | None:
-    if model.lacks("budget") and model.settings.chunked and not model.pinned:
-        return "Alone it cannot help: there is no cache for any length."
+    if model.lacks("budget") and model.settings.chunked and not model.pinned and model.settings.regime != "extensible":
+        return "Alone it is unlikely to help, as no cache is left at all."
     frees_nothing = (
         model.lacks("headroom")
         and model.settings.chunked

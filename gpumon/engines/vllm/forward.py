@@ -24,7 +24,7 @@ from gpumon.engines.vllm.startup import VllmStartup
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
 from gpumon.schema import Cause
-from gpumon.units import GIB, size_text
+from gpumon.units import GIB, rounded, size_text
 
 
 class VllmModel(VllmStartup, frozen=True, kw_only=True):
@@ -216,7 +216,10 @@ class VllmModel(VllmStartup, frozen=True, kw_only=True):
         if saved.doubt > 10 * ROUNDING and not (self.has_cache or self.oom or self.lacks("state")):
             yield f"each GPU then holds about {size_text(saved.likely)} less"
         if self.failed("free") and not (self.weights or self.weights_estimate):
-            yield "the model fits in this budget, as the log does not give its size"
+            named = self.named_weights and f"{rounded(self.named_weights.likely / GIB)} GiB a GPU, going by their name"
+            yield (
+                f"the weights take about {named}" if named else "the model, whose size is unknown, fits in this budget"
+            )
         elif not (self.available or self.has_cache or self.failed("budget", "cache", "state", "peak", "weights")):
             yield f"weights and overhead take about {size_text(self.taken.likely)}"
         elif not self.demand.is_known and (self.lacks("budget") or growth.likely < -self.anchored_cache.likely / 4):

@@ -33,6 +33,7 @@ from gpumon.engines.vllm.settings import (
     TENSOR_PARALLEL,
     TEXT_ONLY,
     UTILIZATION,
+    gpus_taken,
 )
 from gpumon.model.settings import Flags
 from gpumon.schema import Value
@@ -258,7 +259,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         when=lambda model: model.failed_as("unknown") and model.weights,
         values=(True,),
     ),
-    more_ranks(TENSOR_PARALLEL),
+    more_ranks(TENSOR_PARALLEL, gpus_taken),
     less_of_the_host(UTILIZATION),
     _LESS_SWAP,
     replace(

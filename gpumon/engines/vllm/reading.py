@@ -317,10 +317,9 @@ def _levels(evidence: Evidence, model: VllmModel) -> tuple[tuple[Event, int], ..
 def _findings(evidence: Evidence, model: VllmModel, tokens: int | None) -> tuple[Finding, ...]:
     launch, found = evidence.launch, []
     if tokens:
+        concurrency, replicas = launch.value("concurrency", "concurrency"), count(model.flags, "--data-parallel-size")
         found.append(
-            capacity_finding(
-                tokens, count(model.flags, LENGTH), launch.value("concurrency", "concurrency"), model.request_limit
-            )
+            capacity_finding(tokens, count(model.flags, LENGTH), concurrency, model.request_limit, replicas or 1)
         )
     native = next((event.values["length"] for event in launch.named("context")), 0)
     if launch.saw("context_fitted") and (length := count(model.flags, LENGTH)) and length < native:

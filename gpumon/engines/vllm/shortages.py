@@ -41,7 +41,7 @@ def missing(model: VllmModel) -> list[str]:
     lacking = {
         "the log's 'Available KV cache memory' line": model.failed("budget") and not model.available,
         "the size of the weights, which load after this check": model.failed("free")
-        and not (model.has_figures or model.too_large_by_name(model.usable)),
+        and not (model.has_figures or model.named_weights),
         NEED_GPU: sized and not model.total and not model.settings.cpu,
         NEED_COMMAND: (sized or model.lacks("peak")) and not model.complete and UTILIZATION not in model.flags,
         NEED_CONFIG: model.lacks("budget") and not model.on.shape and not model.pinned,
