@@ -79,7 +79,7 @@ def test_v0_gives_its_limit_in_tokens():
 def test_the_free_check_is_cleared_by_a_small_step_where_the_weights_are_unknown():
     found = diagnosis(free_check(14.55, 15.92, 0.92))
     assert found.cause == "gpu_in_use" and "0.91" in found.summary
-    assert 0.8 <= values(found.fixes[0])[UTILIZATION] <= 0.91 and "does not give its size" in found.fixes[0].note
+    assert 0.8 <= values(found.fixes[0])[UTILIZATION] <= 0.91 and "whose size is unknown" in found.fixes[0].note
     assert moves(found)[1] == [("free-gpu", "set")]
 
 
