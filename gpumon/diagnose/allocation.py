@@ -89,6 +89,8 @@ def _explanation(shortage: Shortage, reading: Reading | None) -> str:
     culprit = DESCRIPTIONS.get(shortage.culprit, "") if shortage.culprit and shortage.cause != "draft_oom" else ""
     if culprit and shortage.suspect and shortage.site != "graphs":
         culprit = f"Most likely {culprit[0].lower()}{culprit[1:]}"
+    if shortage.oom and shortage.oom.library:
+        culprit = f"{shortage.oom.library} asked for it, outside the memory that torch manages."
     if shortage.culprit == "media" and shortage.oom and shortage.oom.neighbours:
         return f"{culprit} That process held {size_text(shortage.oom.neighbours)}." if shortage.suspect else culprit
     if reading is None or shortage.culprit in ("wake", "trainer", "media"):
@@ -125,7 +127,8 @@ def _overdrawn(reading: Reading) -> str:
 
 def _only_graphs_tell(evidence: Evidence) -> bool:
     """They show that the cache was there, but not whether the start was over."""
-    return bool(evidence.phase_is_guess and evidence.oom and evidence.oom.after_graphs and not evidence.clues)
+    had_requests = evidence.clues or evidence.launch.saw("core_lost", "request_failed")
+    return bool(evidence.phase_is_guess and evidence.oom and evidence.oom.after_graphs and not had_requests)
 
 
 def _when(evidence: Evidence) -> str:

@@ -25,7 +25,7 @@ _LOOK_ALIKES = {
     "on_chip": "A kernel wants more on-chip memory than this GPU has: try another backend or a newer release.",
     "bad_access": "A kernel used an address that is not its own, which is a fault in the kernel or the engine.",
     "leak": "The engine's count of its cache slots went wrong, which is a fault of its own: try a newer release.",
-    "signal_stack": "The kernel refused the fault handler's small stack, which is no shortage of the host's RAM.",
+    "signal_stack": "The kernel refused the fault handler's small stack, and not for want of RAM.",
     "hang": "A step hung, and the engine's watchdog ended it.",
 }
 
@@ -94,8 +94,8 @@ def _failure(run: Run, evidence: Evidence, reading: Reading | None) -> Verdict:
             return Verdict("runtime_oom", summary, shortage_to_wake, root)
         case "look_alike":
             meaning = next((text for kind, text in _LOOK_ALIKES.items() if kind in root.values), "")
-            summary = f"{meaning} This error is no shortage of GPU memory, so more would not help."
-            return Verdict("not_memory", summary.strip(), error=root)
+            summary = f"{meaning or 'This error is not a shortage.'} More GPU memory would not help."
+            return Verdict("not_memory", summary, error=root)
     if reading is None or ending.is_echo(root) or root.name != "exception" or ending.may_be_memory(root):
         missing = [] if evidence.clues or evidence.launch.start else ["the whole traceback"]
         return Verdict("unknown", f"{failed}, on an error that gpumon cannot place.", error=root, missing=missing)
@@ -152,7 +152,7 @@ def _race(evidence: Evidence) -> Verdict:
 def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcome: Outcome) -> Verdict:
     launch = evidence.launch
     if (refused := launch.latest("request_too_long") or launch.latest("request_refused")) and not launch.ready:
-        summary = "A request was refused for being longer than the context. That is no shortage of memory."
+        summary = "A request was refused for being longer than the context. Nothing is short of memory."
         return Verdict("not_memory", summary, error=refused)
     if reading is None or not (launch.engine or launch.ready):
         if (
@@ -160,7 +160,7 @@ def _nothing_wrong(run: Run, evidence: Evidence, reading: Reading | None, outcom
             and root.name == "exception"
             and not (ending.may_be_memory(root) or ending.is_echo(root))
         ):
-            return Verdict("not_memory", "This error is no shortage of memory.", error=root)
+            return Verdict("not_memory", "This error is not about memory.", error=root)
         return Verdict("unknown", _no_lines(run, evidence), error=evidence.root)
     if outcome == "serving":
         return Verdict("none", "The engine is serving.", comfort="Its memory is fine.")

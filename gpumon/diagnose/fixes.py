@@ -53,7 +53,7 @@ def write_fix(
     notes += [*by_hand, *(of(move.lever.note, model) for move in moves)]
     if modelled and prediction.assumptions:
         notes.append(f"This assumes that {'; and that '.join(prediction.assumptions)}.")
-    if candidate.weakest and candidate.weakest.least_chance > math.exp(-candidate.weakest.spare.risk):
+    if modelled and any(check.least_chance > math.exp(-check.spare.risk) for check in model.trial(changed).checks):
         notes.insert(0, "This eases the shortage, but may not end it.")
     elif modelled and candidate.risk > _LONG_SHOT:
         notes.insert(0, "It may not be enough.")

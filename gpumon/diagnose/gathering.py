@@ -27,6 +27,7 @@ from gpumon.units import GIB
 
 _OUT_OF_MEMORY = ("oom", "driver_oom", "sampler_oom", "weights_oom")
 _NOT_AVAILABLE = 1 << 63
+_LIBRARIES = {"Triton Error": "Triton, loading or tuning a kernel,", "CUDA calloc": "NCCL", "CUBLAS_": "cuBLAS"}
 _MOST_GPUS = 4096
 _IDLE_BELOW = GIB
 _IMPORTS_TAKE_S = 3  # no engine reaches the GPU sooner
@@ -121,7 +122,8 @@ def _oom(run: Run, launch: Launch, root: Error) -> Oom:
         ),
         None,
     )
-    return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom(request=asked)
+    library = next((name for words, name in _LIBRARIES.items() if words in root.event.message), None)
+    return read_oom(fullest, ours | launch.logged_pids) if fullest else Oom(request=asked, library=library)
 
 
 def _platform(run: Run, launch: Launch, command: Command | None, gpus: list[Gpu]) -> Platform:

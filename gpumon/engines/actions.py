@@ -75,7 +75,7 @@ def _smaller_model_note(model: ForwardModel) -> str | None:
     if model.lacks("host"):
         return "The GPU and the host share this memory."
     room = _room_for_weights(model) // GIB * GIB
-    limit = f": under {room / GIB:.0f} GiB a GPU" if room > GIB else ""
+    limit = f": under {room / GIB:.0f} GiB a GPU, which leaves a cache for a short context" if room > GIB else ""
     if (
         model.flags.get("--quantization") in ("fp8", "bitsandbytes")
         and not model.quantization

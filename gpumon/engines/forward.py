@@ -317,7 +317,7 @@ class ForwardModel(Struct, frozen=True, kw_only=True, dict=True):
         elif self.oom and self.oom.request:
             yield "no much larger allocation follows the one that failed"
         elif self.oom:
-            yield "the allocation that failed, whose size is unknown, was a usual one"
+            yield "the allocation that failed, whose size is unknown, was not a very large one"
         if self.failed_as("kv_pressure"):
             yield "the requests stay about as they were"
 

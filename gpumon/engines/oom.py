@@ -37,6 +37,7 @@ class Oom(Struct, frozen=True):
     other_vendor: bool = False
     graphs: int = 0  # in graphs' pools
     line: int | None = None
+    library: str | None = None  # that asked the driver itself
     capped: bool = False  # torch was told to leave some of the GPU alone
 
     @property

@@ -298,3 +298,27 @@ def test_the_default_fraction_of_a_model_named_for_vision_is_the_lower_one():
         return values(found.fixes[0])[FRACTION]
 
     assert 0.03 <= fraction("org/Chat-8B") - fraction("org/Chat-VL-8B") <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("key", "switch"),
+    [
+        ("min_per_gpu_memory", {"SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK": "1"}),
+        ("pre_model_load_memory", {"SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0"}),
+    ],
+)
+def test_the_balance_check_is_turned_off_by_the_one_name_that_the_release_reads(key, switch):
+    error = (
+        "ValueError: The memory capacity is unbalanced. Some GPUs may be occupied by other processes. "
+        f"{key}=23.2, local_gpu_memory=30.5, local_gpu_memory * 0.9=27.45"
+    )
+    assert [values(fix) for fix in diagnosis(error).fixes if fix.changes[0].kind == "env"] == [switch]
+
+
+@pytest.mark.parametrize(
+    ("error", "library"),
+    [("RuntimeError: Triton Error [CUDA]: out of memory", "Triton"), ("Failed to CUDA calloc 536870912 bytes", "NCCL")],
+)
+def test_a_library_that_asked_the_driver_itself_is_named(error, library):
+    summary = diagnosis(CRASHED, frame("run_batch", RUNNER), error).summary
+    assert library in summary and "outside the memory that torch manages" in summary

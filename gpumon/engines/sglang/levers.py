@@ -34,12 +34,6 @@ from gpumon.schema import Value
 from gpumon.units import MIB
 
 
-def _can_skip_balance_check(model: SglangModel) -> bool:
-    """The switch came with the figures in the error, in 0.4.6, and had another name up to 0.5.9."""
-    unbalanced = model.refusal is not None and model.refusal.name == "unbalanced"
-    return unbalanced and (model.since(0, 5, 10) or model.refused_with("poorest") is not None)
-
-
 def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
     def fitting(model: SglangModel) -> list[Value]:
         """Every rank asks for as much, and those before this one have had theirs."""
@@ -110,7 +104,22 @@ _MEDIA_ON_CPU = Lever[SglangModel](
     values=(True,),
     odds=0.9,
     price=Price.NOTHING,
-    cost="images and video are prepared on the CPU, more slowly",
+    cost="slower preparation of images and video",
+    note="It moves the model's own processor to the CPU. If video is resized on the GPU before that, upgrade too.",
+)
+
+_NO_BALANCE_CHECK = Lever[SglangModel](
+    flag="SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK",
+    direction="set",
+    kind="env",
+    relieves={"balance": ANY, "headroom": ("draft",)},
+    since=(0, 5, 10),
+    when=lambda model: model.refusal and model.refusal.name == "unbalanced",
+    values=("0",),
+    odds=lambda model: 0.8 if model.unequal_cards or model.lacks("headroom") else 0.3,
+    price=Price.PREFILL_SPEED,
+    cost="every GPU is used only as far as the fullest",
+    note=lambda model: "This turns the check off" + ("." if model.since(0, 5) else ", from SGLang 0.4.6 on."),
 )
 
 LEVERS: tuple[Lever[Any], ...] = (
@@ -217,20 +226,14 @@ LEVERS: tuple[Lever[Any], ...] = (
         cost="only one of the cards is used",
         note="Choose the larger with CUDA_VISIBLE_DEVICES.",
     ),
-    Lever[SglangModel](
-        flag="SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK",
-        direction="set",
-        kind="env",
-        relieves={"balance": ANY, "headroom": ("draft",)},
-        when=_can_skip_balance_check,
-        values=("0",),
-        along=lambda model, value: {} if model.since(0, 5, 10) else {"SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK": "1"},
-        odds=lambda model: 0.8 if model.unequal_cards or model.lacks("headroom") else 0.3,
-        price=Price.PREFILL_SPEED,
-        cost="every GPU is used only as far as the fullest",
-        note=lambda model: (
-            "This turns the check off" + ("." if model.since(0, 5, 10) else ", under both of its names.")
-        ),
+    _NO_BALANCE_CHECK,
+    # Never both names: from 0.5.10 the old one's value is copied into the new, which turns the check on.
+    replace(
+        _NO_BALANCE_CHECK,
+        flag="SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK",
+        since=(0, 4, 6),
+        until=(0, 5, 10),
+        values=("1",),
     ),
     replace(_MEDIA_ON_CPU, when=lambda model: not model.since(1, 0)),
     replace(_MEDIA_ON_CPU, flag="--image-processor-backend", values=("pil",), since=(1, 0)),

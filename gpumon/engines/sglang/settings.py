@@ -11,6 +11,7 @@ from gpumon.engines.forward import EARLIEST, LATEST, Release
 from gpumon.engines.sglang.defaults import AITER_SCALE, Era, attention_replicas, default_flags, era_of, fraction_scale
 from gpumon.model.cards import Card
 from gpumon.model.settings import Flags
+from gpumon.run.launch import Launch
 from gpumon.schema import Value
 
 FRACTION = "--mem-fraction-static"
@@ -160,11 +161,23 @@ def _installed(evidence: Evidence) -> Release:
 
 
 def _releases(evidence: Evidence, dump: dict[str, Value], era: Era | None) -> tuple[Release, Release]:
-    if evidence.launch.saw("prefill_graphs_broke"):
+    """The earliest and the latest. Where they disagree, an error's wording outranks the era."""
+    by_era, worded = _releases_of_era(evidence, dump, era), _releases_by_wording(evidence.launch)
+    earliest, latest = max(by_era[0], worded[0]), min(by_era[1], worded[1])
+    return (earliest, latest) if earliest <= latest else worded
+
+
+def _releases_by_wording(launch: Launch) -> tuple[Release, Release]:
+    if launch.saw("prefill_graphs_broke"):
         return (0, 5, 10), (0, 5, 13)
+    if (unbalanced := launch.latest("unbalanced")) and "poorest" in unbalanced.values:
+        return ((0, 4, 6), (0, 5, 9)) if "min_per_gpu_memory" in unbalanced.message else ((0, 5, 10), LATEST)
+    return (EARLIEST if launch.value("pool_exhausted", "state") is None else (0, 5, 2)), LATEST
+
+
+def _releases_of_era(evidence: Evidence, dump: dict[str, Value], era: Era | None) -> tuple[Release, Release]:
     if era is None:
-        has_slots = evidence.launch.value("pool_exhausted", "state") is not None
-        return ((0, 5, 2) if has_slots else EARLIEST), LATEST
+        return EARLIEST, LATEST
     if era_of(installed := _installed(evidence)) == era:
         return installed, installed
     earliest, latest = _RELEASES[era]

@@ -75,7 +75,8 @@ def _why_not_lower(model: VllmModel) -> str | None:
 
 
 def _why_not_shorter(model: VllmModel) -> str | None:
-    if model.lacks("budget") and model.settings.chunked and not model.pinned and model.settings.regime != "extensible":
+    sizes_peak = not model.settings.chunked or model.encodes == "video" or model.settings.regime == "extensible"
+    if model.lacks("budget") and not (sizes_peak or model.pinned):
         return "Alone it is unlikely to help, as no cache is left at all."
     frees_nothing = (
         model.lacks("headroom")

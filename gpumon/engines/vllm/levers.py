@@ -251,7 +251,6 @@ LEVERS: tuple[Lever[Any], ...] = (
         price=Price.OFFLOAD,
         price_of_halving=0.15,
         cost="much slower: those weights cross PCIe at every step",
-        note=lambda model: None if model.since(0, 19) else "Before vLLM 0.19 this fails under WSL2.",
     ),
     replace(as_a_trial(SPECULATION, "unset", "slower decoding, with no speculation"), since=(0, 8)),
     replace(
