@@ -47,7 +47,10 @@ def _host_pool(flag: str, unit: float) -> Lever[SglangModel]:
         shortage = shortage_of(model)
         if fitting(model) or not (shortage.asked and shortage.available):
             return None
-        return f"To less than {shortage.available / shortage.asked:.0%} of its value."
+        return (
+            f"To less than {shortage.available / shortage.asked:.0%} of its value. Many releases need this cache to be "
+            f"larger than the GPU's, so {FRACTION} may have to fall too."
+        )
 
     return Lever(
         flag=flag,

@@ -118,11 +118,11 @@ LEVERS: tuple[Lever[Any], ...] = (
         _FEWER,
         relieves={"load": ANY},
         when=lambda model: model.failed("load"),
-        floor=fewest_requests,
+        floor=lambda model: max(fewest_requests(model), 2),  # with 1, a request for several answers never runs
         ceiling=lambda model: model.backlog.running if model.backlog else model.present(SEQUENCES),
         price=price_of_queueing,
         price_of_halving=0.05,
-        note="The others then wait their turn, instead of being preempted and computed again.",
+        note="The others then wait their turn, instead of being preempted.",
     ),
     replace(
         _FEWER,
