@@ -15,11 +15,11 @@ PLACEHOLDER = "<redacted>"
 
 # The patterns are compiled on first use, since few logs hold a secret.
 _GAP = r"(?:[ \t]|\\\r?\n|\\\\n)"  # a blank, or a shell's line continuation
-_CLOSE = r"""(?:""|&quot;|\\{0,3}["'`]|\*\*)?"""  # a table doubles its quotes
+_CLOSE = r"""(?:""|&quot;|\\u0022|\\{0,3}["'`]|\*\*)?"""  # a table doubles its quotes
 _OTHER_FIELD = rf"""(?:{_CLOSE}(?i:type|kind){_CLOSE} *[:=] *{_CLOSE}\w+{_CLOSE},?\s*)?"""
 _NAME = r"(?:(?i:api|access|secret|auth|private|license|hf) (?=(?i:key|token)))?[A-Za-z_][\w.-]{0,80}"
 _NAMED = (
-    rf"(?<![\w#.-])(?:(?P<flag>--[A-Za-z][\w.-]{{0,80}})(?:=(?:\\\n)?|{_CLOSE}(?:,\s*|{_GAP}+|\n *- +))"
+    rf"(?:(?<![\w#.-])(?!u0022)|(?<=\\u0022))(?:(?P<flag>--[A-Za-z][\w.-]{{0,80}})(?:=(?:\\\n)?|{_CLOSE}(?:,\s*|{_GAP}+|\n *- +))"
     rf"|(?:-e(?=[A-Z]))?(?P<name>{_NAME}){_CLOSE}"
     rf"""(?:(?P<entry>[,;]?\s*{_OTHER_FIELD}{_CLOSE}(?i:value){_CLOSE} *[:=] *)"""  # {"name": "HF_TOKEN", "value": ...}
     r"|(?P<sign>\]?(?:: *str)?[ \t]*(?::=|[-=]>|=(?!=))(?:[ \t]+(?![\w.-]+=[^=\s]|--)|\\\n)?|:-"
@@ -32,7 +32,7 @@ _VALUE_FIRST = (
 )
 _QUOTED = (
     r"""'"'"'.*?(?:'"'"'|$)|'\\''.*?(?:'\\''|$)"""  # quotes inside a shell's quotes
-    r'|""(?=[\w<]).*?(?:""|$)'
+    r'|""(?=[\w<]).*?(?:""|$)|\\u0022.*?(?:\\u0022|$)'
     r"""|\\+["'].*?(?:\\+["']|$)|[bf$]?'(?:[^'\\]|\\.)*(?:'|\\?$)|[bf]?"(?:[^"\\]|\\.)*(?:"|\\?$)"""
 )
 _NESTING = rf"{_QUOTED}|[\[\](){{}}]"
@@ -216,5 +216,5 @@ def _value_end(text: str, start: int, name: str) -> int:
 
 def _placeholder_for(value: str) -> str:
     """Quoted as the value was, so that a dump or a command keeps its form."""
-    quote = re.match(r"""[\[({]*('"'"'|'\\''|""(?=[\w<])|\\*["'])""", value)
+    quote = re.match(r"""[\[({]*('"'"'|'\\''|""(?=[\w<])|\\u0022|\\*["'])""", value)
     return f"{quote[1]}{PLACEHOLDER}{quote[1]}" if quote else PLACEHOLDER

@@ -28,6 +28,7 @@ IDLE = (
 # What came before the first sign of failure, that sign, and what followed.
 FAILURES = [
     (SERVING, "Killed", []),
+    (SERVING, "subprocess.CalledProcessError: Command 'vllm serve m' died with <Signals.SIGKILL: 9>.", []),
     (SERVING, "##[error]Process completed with exit code 137.", []),
     (SERVING, f"(Worker_TP1 pid=13) ERROR 03-20 10:06:00 [core.py:1] {OOM}", [IDLE, "INFO:     Shutting down"]),
     ([*SERVING, "Traceback (most recent call last):", '  File "a.py", line 1, in forward'], OOM, [IDLE]),

@@ -14,6 +14,7 @@ HF = "hf_" + "aB3" * 11
         "{'hf_token': '§', 'watermark_key_b': '§', 'port': 1}",
         '{"secretAccessKey": "§", "region": "eu"}',
         r'"{\"api_key\": \"§\", \"port\": 1}"',
+        r"{\u0022api_key\u0022:\u0022§\u0022,\u0022port\u0022:1}",
         "vllm serve m --api-key § --port 1",
         "vllm serve m --api-key § § '§' --port 1",
         "vllm serve m --api_key=§ --hf-tok § other",
