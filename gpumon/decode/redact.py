@@ -19,7 +19,8 @@ _CLOSE = r"""(?:""|&quot;|\\u0022|\\{0,3}["'`]|\*\*)?"""  # a table doubles its 
 _OTHER_FIELD = rf"""(?:{_CLOSE}(?i:type|kind){_CLOSE} *[:=] *{_CLOSE}\w+{_CLOSE},?\s*)?"""
 _NAME = r"(?:(?i:api|access|secret|auth|private|license|hf) (?=(?i:key|token)))?[A-Za-z_][\w.-]{0,80}"
 _NAMED = (
-    rf"(?:(?<![\w#.-])(?!u0022)|(?<=\\u0022))(?:(?P<flag>--[A-Za-z][\w.-]{{0,80}})(?:=(?:\\\n)?|{_CLOSE}(?:,\s*|{_GAP}+|\n *- +))"
+    rf"(?:(?<![\w#.-])(?!u0022)|(?<=\\u0022))"
+    rf"(?:(?P<flag>--[A-Za-z][\w.-]{{0,80}})(?:=(?:\\\n)?|{_CLOSE}(?:,\s*|{_GAP}+|\n *- +))"
     rf"|(?:-e(?=[A-Z]))?(?P<name>{_NAME}){_CLOSE}"
     rf"""(?:(?P<entry>[,;]?\s*{_OTHER_FIELD}{_CLOSE}(?i:value){_CLOSE} *[:=] *)"""  # {"name": "HF_TOKEN", "value": ...}
     r"|(?P<sign>\]?(?:: *str)?[ \t]*(?::=|[-=]>|=(?!=))(?:[ \t]+(?![\w.-]+=[^=\s]|--)|\\\n)?|:-"
