@@ -57,6 +57,12 @@ def _takes_offload(model: VllmModel) -> bool:
     return bool(sized and not (refused or model.platform.unified or model.settings.cpu))
 
 
+def _offload_note(model: VllmModel) -> str | None:
+    """A log that names its release is whole enough to have shown WSL2, which only desktops run."""
+    may_be_wsl = model.settings.release is None and model.card.likely < 33 * GIB and not model.since(0, 19)
+    return "Before vLLM 0.19 this fails under WSL2." if may_be_wsl else None
+
+
 def _old_runner(model: VllmModel, size: Value) -> Flags:
     """The new runner never offloads."""
     return {"VLLM_USE_V2_MODEL_RUNNER": "0"} if model.since(0, 20) and model.before(0, 32) else {}
@@ -251,6 +257,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         price=Price.OFFLOAD,
         price_of_halving=0.15,
         cost="much slower: those weights cross PCIe at every step",
+        note=_offload_note,
     ),
     replace(as_a_trial(SPECULATION, "unset", "slower decoding, with no speculation"), since=(0, 8)),
     replace(
