@@ -121,6 +121,7 @@ class Fix(Struct, frozen=True):
     patch: str | None = None  # a unified diff of the file that defines the launch
     neighbour: NeighbourFix | None = None
     heading: str | None = None  # where the changes' names alone would mislead
+    by_hand: bool = False  # the changes alone would not start; the note says what else it takes
 
 
 class Avoid(Struct, frozen=True):

@@ -34,7 +34,8 @@ def size_text(size: float) -> str:
 
 def rounded(figure: float, digits: int = 2) -> str:
     """For one that is no better known: `130,000`."""
-    return f"{float(f'{figure:.{digits}g}'):,.0f}"
+    kept = float(f"{figure:.{digits}g}")
+    return f"{kept:,.0f}" if kept >= 10 else f"{kept:g}"
 
 
 def duration_text(seconds: float) -> str:

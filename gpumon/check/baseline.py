@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpumon.check.result import Judgement
+from gpumon.engines.figures import OWN_SHARE
 from gpumon.report.diff import setting_changes
 from gpumon.report.totals import ledger_sizes
 from gpumon.report.words import ITEM_LABELS, gib_text
@@ -18,7 +19,9 @@ _MOVE_WITH_LOAD: tuple[Item, ...] = ("overhead", "activations", "free")  # in a 
 
 def judge_baseline(report: Report, baseline: Report, tolerance: float) -> Iterator[Judgement]:
     before, after = ledger_sizes(baseline, assumed=False), ledger_sizes(report, assumed=False)
-    before.pop("others", None)  # not the engine's doing
+    others = before.pop("others", 0)  # not the engine's doing
+    if "overhead" in before and "others" not in after and others <= OWN_SHARE * (baseline.capacity_gib or 0):
+        before["overhead"] += others  # release 0.1 booked the engine's own context there
     if baseline.outcome not in ("serving", "stopped") or not before:
         reason = "has no ledger" if not before else f"is not of a good launch: its outcome is {baseline.outcome}"
         yield Judgement("baseline", "undecided", f"The baseline {reason}.")

@@ -60,7 +60,7 @@ def write_fix(
     command = _command(changes, evidence, dialect) if exact and not any(by_hand) else None
     ledger = after_fix(ran, model, prediction.ledger, shrinks_culprit=bool(candidate.costly))
     note, heading = " ".join(filter(None, notes)) or None, of(moves[0].lever.heading, model)
-    return Fix(changes, basis, "; ".join(costs), ledger, command, note, heading=heading)
+    return Fix(changes, basis, "; ".join(costs), ledger, command, note, heading=heading, by_hand=any(by_hand))
 
 
 def for_either_engine() -> Fix:

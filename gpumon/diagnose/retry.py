@@ -60,7 +60,8 @@ def _first(
         return lever.kind != "action" and (lever.flag in allow or not lever.needs_consent)
 
     fixes = exam.fixes(model, only=may_move, earlier=earlier, most=None)
-    return next((fix for fix in fixes if has_values(fix.changes) and not _drops_kept_flag(exam, fix, model)), None)
+    runnable = (fix for fix in fixes if has_values(fix.changes) and not fix.by_hand)
+    return next((fix for fix in runnable if not _drops_kept_flag(exam, fix, model)), None)
 
 
 def _drops_kept_flag(exam: Examination, fix: Fix, model: ForwardModel) -> bool:

@@ -200,7 +200,7 @@ class Search(Struct, frozen=True, dict=True):
             risk = sum(worst.values()) + sum(self._risk_of_repeating(each, changed) for each in self.earlier)
             lost = max(1 - trial.cache / own.cache, 0) if own.cache > 0 else 0
             cramped = (
-                math.log2(trial.roomy_cache / max(trial.cache, trial.roomy_cache / 64)) if trial.roomy_cache else 0
+                math.log2(trial.roomy_cache / max(trial.cache, trial.roomy_cache / 64)) if trial.roomy_cache > 0 else 0
             )
             price = self._price(moves) + Price.LOST_CACHE * min(lost, 1) + Price.CRAMPED_CACHE * max(cramped, 0)
             weak = tuple(

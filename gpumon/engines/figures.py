@@ -10,7 +10,7 @@ from gpumon.model.settings import Flags
 from gpumon.schema import Entry, Item, Value
 from gpumon.units import GIB, gib
 
-_OWN_SHARE = 0.035  # of a large GPU, which its context and NCCL may take
+OWN_SHARE = 0.035  # of a large GPU, which its context and NCCL may take
 
 
 def having(events: Iterable[Event], key: str) -> list[Event]:
@@ -85,4 +85,4 @@ def before_start(total: Figure | None, free: Figure | None) -> tuple[Figure | No
     if free.origin == "sampled":
         return Figure(gone - CUDA_CONTEXT, "sampled"), CUDA_CONTEXT
     others = assumed(gone) if total.origin == "assumed" else Figure(gone, "derived", free.line)
-    return (others, 0) if gone > max(GIB, _OWN_SHARE * total.size) else (None, gone)
+    return (others, 0) if gone > max(GIB, OWN_SHARE * total.size) else (None, gone)

@@ -83,19 +83,24 @@ def ledger_remarks(report: Report) -> list[Block]:
     if excess := overflow_gib(report):
         about = "" if words.is_capacity_measured(report) or report.plan else "about "
         remarks.append(Paragraph(f"That is {about}{words.gib_text(excess)} more than the GPU has.", "bad"))
-    if (
-        report.diagnosis.phase == "weights"
-        and ("weights", "derived") in ((e.item, e.origin) for e in report.ledger)
-        and not report.plan
-    ):
-        remarks.append(Paragraph("The figure for the weights is all that torch had allocated by then.", "muted"))
-    elif {"kv", "overhead"} <= (items := {entry.item for entry in report.ledger}) and "weights" not in items:
-        remarks.append(Paragraph("No line gives the weights, so they are among the unaccounted.", "muted"))
+    if not report.plan and (remark := _about_the_weights(report)):
+        remarks.append(Paragraph(remark, "muted"))
     if logged := _figures(report):
         remarks.append(Paragraph(words.sentence("; ".join(logged)), "muted"))
     if report.tightest and (rank := words.rank_text(report.tightest)):
         remarks.append(Paragraph(f"It ran out on {rank}." if report.tightest.ran_out else f"Tightest: {rank}."))
     return remarks
+
+
+def _about_the_weights(report: Report) -> str | None:
+    """Where no line gives their size."""
+    origins = {entry.item: entry.origin for entry in report.ledger}
+    if origins.get("weights") == "derived":
+        if report.diagnosis.phase == "weights":
+            return "The figure for the weights is all that torch had allocated by then."
+        return "The figure for the weights includes what else was taken with them."
+    unlisted = "weights" not in origins and {"kv", "overhead"} <= origins.keys()
+    return "No line gives the weights, so they are among the unaccounted." if unlisted else None
 
 
 def answer(report: Report, run: Run | None) -> list[Block]:

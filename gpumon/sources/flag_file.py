@@ -200,7 +200,7 @@ class FlagFile:
         return replace(report, command=self.shown(report.command), diagnosis=replace(report.diagnosis, fixes=fixes))
 
     def patched_fix(self, fix: Fix) -> Fix:
-        if not _has_values(fix):
+        if fix.by_hand or not _has_values(fix):
             return fix
         key = (self.service, fix.neighbour, *self.tried, *fix.changes)
         if key not in self._patches:
@@ -249,6 +249,8 @@ class FlagFile:
         if self._mismatch:
             name = self.service.name.removeprefix("line ")
             raise InputError(f"nothing was written: the {self._mismatch}; to write it anyway, add --service {name}")
+        if fix.by_hand:
+            raise InputError(f"nothing was written, as this fix has to be made by hand. {fix.note}")
         if not _has_values(fix):
             raise InputError("nothing was written: this fix is not a change of flags or variables to given values")
         try:

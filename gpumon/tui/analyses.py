@@ -45,7 +45,7 @@ class Analyses:
     def update(self, *, at_once: bool = False, key_at: float = float("-inf")) -> None:
         age, rest = time.monotonic() - self._made_at, self._rest()
         wanted = self._monitor.run.revision != self._revision or age > _REFRESH_S
-        wanted &= rest is _AFTER_NEWS or time.monotonic() - key_at > _LULL_S
+        wanted &= rest is _AFTER_NEWS or time.monotonic() - key_at > _LULL_S or age > _WHILE_NO_WORSE.at_most_s
         if at_once or (wanted and age >= min(self._cost * rest.times_its_cost, rest.at_most_s)):
             self._redo()
         elif rest is not _AFTER_NEWS:

@@ -186,6 +186,17 @@ def test_a_baseline_is_compared_line_by_line(check, capsys, tmp_path, baseline):
     assert check(baseline.replace("json", "log"), "--baseline", "new.log", "--tolerance", "0")[0] == 0
 
 
+def test_a_context_that_an_older_baseline_booked_as_others_is_no_growth(check, capsys, tmp_path):
+    gpumon(capsys, "explain", "run.jsonl", "--report", "old.json")
+    old = json.loads((tmp_path / "old.json").read_text())
+    now = next(entry for entry in old["ledger"] if entry["item"] == "overhead")
+    old["ledger"] = [entry for entry in old["ledger"] if entry["item"] not in ("others", "free")]
+    old["ledger"].append({"item": "others", "gib": 0.5, "origin": "derived"})
+    now["gib"] -= 0.5
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    assert check("run.jsonl", "--baseline", "old.json")[1]["baseline overhead"]["status"] == "passed"
+
+
 def test_a_run_that_still_serves_is_compared_as_it_started(check, tmp_path):
     busy = [*until(57, engine_run(cache=3.9)), records.Memory(58, (21 * GIB,))]
     write_recording(tmp_path / "busy", busy, marks_leaving=False)

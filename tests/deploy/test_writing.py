@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gpumon.errors import InputError
 from gpumon.sources.flag_file import FlagFile
@@ -129,6 +130,15 @@ def test_what_is_computed_or_shared_is_named_and_left_alone(files, service, reas
     offer = file.patched_fix(change)
     assert offer.patch is None and reason in offer.note and "yourself" in offer.note
     with pytest.raises(InputError, match="nothing was written"):
+        file.write(change)
+    assert contents(files) == files
+
+
+def test_a_fix_that_has_to_be_made_by_hand_is_not_written():
+    files = {"run.sh": "vllm serve m -tp 8\n"}
+    file, change = opened(files, None), replace(fix({"--tensor-parallel-size": 16}), by_hand=True, note="Two machines.")
+    assert file.patched_fix(change).patch is None
+    with pytest.raises(InputError, match="Two machines"):
         file.write(change)
     assert contents(files) == files
 

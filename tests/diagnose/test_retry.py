@@ -63,3 +63,11 @@ def test_a_kept_context_is_also_kept_from_a_pool_that_cannot_hold_it():
     assert "are refused" in next_fix(run, (), ()).cost
     kept = next_fix(run, ["--context-length"], ())
     assert next(entry.gib for entry in kept.ledger if entry.item == "kv") >= 32768 / 37_000 * 4.52
+
+
+def test_more_gpus_than_the_command_can_see_are_not_tried():
+    lines = *vllm_start("0.12.0"), loaded(76), available(-6.0), NO_KV, Exit(99, 1)
+    run = feed(logs.bare(gpu="H100"), Started(0, ("CUDA_VISIBLE_DEVICES=3", "vllm", "serve", "m")), *lines)
+    assert "no allowed flag" in next_fix(run, (), ["--tensor-parallel-size"])
+    run = feed(logs.bare(gpu="H100"), Started(0, ("vllm", "serve", "m")), *lines)
+    assert "--tensor-parallel-size" in values(next_fix(run, (), ["--tensor-parallel-size"]))

@@ -144,7 +144,7 @@ def test_graphs_alone_do_not_show_that_it_was_serving():
 def test_no_command_is_printed_for_gpus_that_it_would_not_reach(command, told):
     fixes = diagnosis(loaded(76), available(-6.0), NO_KV, command=command, gpu="H100").fixes
     more = next(fix for fix in fixes if fix.changes[0].flag == "--tensor-parallel-size")
-    assert told in more.note and more.command is None
+    assert told in more.note and more.command is None and more.by_hand
 
 
 def test_after_the_last_graph_it_is_warming_up():
@@ -162,3 +162,25 @@ def test_a_rank_is_not_blamed_for_an_error_that_names_another_gpu():
     crash = f"[2026-01-05 10:00:01 TP3] {CRASHED}"
     named = [report(*loads, crash, oom().replace("GPU 0", f"GPU {gpu}")).tightest for gpu in (3, 2)]
     assert [(each.rank, each.ran_out) for each in named] == [("TP3", True), ("TP0", False)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "probe failed, ignoring: Command '['lscpu']' returned non-zero exit status 139.",
+        "skipped: Command '['gcc', '-I/env/vllm/include', 'a.c']' died with <Signals.SIGKILL: 9>.",
+        "health probe: signal: killed",
+    ],
+)
+def test_the_death_of_a_helper_is_not_the_engines(line):
+    assert report(*vllm_start("0.12.0"), line, loaded(7), available(9), READY, line).outcome == "serving"
+
+
+def test_a_command_that_disagrees_with_the_log_still_gets_a_report():
+    error = too_long(1048576, 7.89, 4.0, 530432)
+    assert diagnosis(error, command="vllm serve m --kv-cache-memory-bytes 1G").cause == "context_too_long"
+
+
+def test_a_small_model_is_not_said_to_take_nothing():
+    note = diagnosis(free_check(68, 80, 0.9), command="vllm serve org/Chat-0.5B-AWQ").fixes[0].note
+    assert "about 0.48 GiB" in note

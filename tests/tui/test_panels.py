@@ -295,15 +295,16 @@ def test_a_routine_diagnosis_waits_for_a_lull_in_the_keys_but_a_failure_does_not
     story = Story().loads().serves(3)
     monitor = Monitor(feed := Feed(story.records))
     kept, made = analyses.Analyses(monitor, live=True), []
-    for news, since_key in (([], 0), ([], 0), ([], 5), ([Exit(story.t, 1)], 0)):
+    for news, since_key in (([], 0), ([], 0), ([], 5), ([], 0), ([], 0), ([Exit(story.t, 1)], 0)):
         feed.add(news)
         monitor.pump()
         kept.update(key_at=now[0] - since_key)
         made.append(kept.attempts[-1].analysis.report)
-        now[0] += 100
+        now[0] += 40
     assert made[1].diagnosis is made[0].diagnosis
     assert made[2].diagnosis is not made[0].diagnosis
-    assert made[3].outcome == "failed"
+    assert made[3].diagnosis is made[2].diagnosis is not made[4].diagnosis  # keys put it off for a minute at most
+    assert made[5].outcome == "failed"
 
 
 async def test_the_screen_does_not_keep_the_rare_and_long_garbage_collections_of_the_start_up():

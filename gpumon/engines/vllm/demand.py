@@ -70,7 +70,8 @@ class Demand(Struct, frozen=True, dict=True):
         slope = (
             self.available / self.longest if proportional else (needed - self.available) / (self.length - self.longest)
         )
-        return Guess(self.available + max(slope, average / 10) * (length - self.longest))
+        # The figures may be of two runs, or of a command that is not the log's.
+        return Guess(max(self.available + max(slope, average / 10) * (length - self.longest), average * length / 10))
 
     @cached_property
     def _shape_agrees(self) -> bool:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpumon.decode.event import Event
 from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
-from gpumon.engines.figures import assumed, count, derived, gib_of, gpu_total, having, least, most, size_of
+from gpumon.engines.figures import count, derived, gib_of, gpu_total, having, least, most, size_of
 from gpumon.engines.forward import EARLIEST, LATEST, Release
 from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
 from gpumon.engines.reading import Reading, Refusal, capacity_finding
@@ -93,7 +93,7 @@ def _model(evidence: Evidence, settings: Settings, total: Figure | None, free: F
     activations = most(launch.named("summary", "v0_profile"), "activations")
     weights = most(launch.named("weights_end", "v0_profile", "summary", "debug_profile"), "weights")
     if consumed := most(launch.named("summary"), "consumed"):
-        weights = weights or assumed(max(consumed.size - CUDA_CONTEXT, 0))  # that figure has NCCL and kernels in it
+        weights = weights or derived(consumed.size)
         if activations and launch.saw("graph_estimate_charged"):  # from 0.27 the printed peak includes that estimate
             activations = derived(activations.size - (charged or 0))
     second_check = launch.saw("graphs_end", "kv_measured", "warmup_begin") or launch.ready
