@@ -45,8 +45,10 @@ def test_a_planned_split_starts_both_engines(gpu, first, second):
     assert all(alive(engine.pid) for engine in engines)
 
 
-def test_a_launch_that_failed_beside_an_engine_is_offered_the_split(gpu):
+@pytest.mark.parametrize("list_delay_ms", [0, 100], ids=["quick-driver", "lists-outlast-the-launch"])
+def test_a_launch_that_failed_beside_an_engine_is_offered_the_split(gpu, nvml, list_delay_ms):
     neighbour = serve(gpu, gpu.vllm())
+    nvml.fault(f"list-delay-ms {list_delay_ms}")
     run = gpu.wrap(gpu.vllm("--max-model-len", "8192"), "--no-tui")
     assert run.wait() != 0 and alive(neighbour.pid)
     fix = split_among(run.report)

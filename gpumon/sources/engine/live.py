@@ -163,7 +163,10 @@ class Live:
         if self._nameless:
             yield  # the last lines may have named the model
         yield from self._until(lambda: not self._setups, _SETUP_WAIT)
-        yield from self._until(lambda: self._sampled and not self._engine_listed, _LAST_SAMPLE_WAIT)
+        yield from self._until(
+            lambda: self._sampled and not self._engine_listed and self._sampler.caught_up, _LAST_SAMPLE_WAIT
+        )
+        yield  # the next poll takes what was sent meanwhile
         self._outbox.append(Exit(max(t, self._logged_at), status, oom_kills))
 
     def _until(self, condition: Callable[[], object], timeout: float = math.inf) -> Steps:

@@ -34,6 +34,8 @@ class Sampler:
         self._neighbours = NeighbourWatch(clock, emit)
         self._metrics = MetricsWatch(clock, emit, engine=lambda: self._processes.engine)
         self._host: Host | None = None
+        self._last_list: Record | None = None
+        self._searched_list: Record | None = None  # for neighbours
 
         self._device_worker = Worker("GPU memory", self._devices.step, self._warn)
         self._holder_worker = Worker("the GPUs' processes", self._holders.step, self._warn)
@@ -131,15 +133,23 @@ class Sampler:
         return self._sensors.read and self._processes.sweeps_done == self._devices.sweeps_asked
 
     @property
+    def caught_up(self) -> bool:
+        """The records that `sample_now` asked for have been sent, and so have the neighbours found in them."""
+        return self._processes.sweeps_done == self._devices.sweeps_asked and self._searched_list is self._last_list
+
+    @property
     def quiet_since(self) -> Mapping[int, float]:
         return self._sensors.quiet_since
 
     def _send_processes(self, record: Record) -> None:
         self._outbox.put(record)
+        self._last_list = record
         self._neighbour_worker.wake()
 
     def _find_neighbours(self) -> None:
+        listed = self._last_list
         self._neighbours.update(self._processes.target.top, self._processes.rows, self._devices.visible)
+        self._searched_list = listed
 
     def _sample_host(self) -> float:
         if self._host is None:
