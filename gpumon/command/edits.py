@@ -128,3 +128,9 @@ def _rewrite(mention: Mention, *values: str) -> Splice:
 
 def _words(spelling: str, values: Sequence[str], joined: bool) -> tuple[str, ...]:
     return (f"{spelling}={values[0]}",) if joined and len(values) == 1 else (spelling, *values)
+
+
+def has_values(changes: Iterable[Change]) -> bool:
+    return all(
+        change.kind != "action" and (change.new is not None or change.direction == "unset") for change in changes
+    )

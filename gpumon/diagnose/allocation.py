@@ -29,14 +29,11 @@ def failed_allocation(run: Run, evidence: Evidence, reading: Reading | None) -> 
     oom = evidence.oom or Oom()
     ran_out = f"The GPU ran out of memory{_when(evidence)}{figures_text(oom)}."
     if oom.had_room and not (oom.capped or evidence.platform.unified):
-        why = _HAD_ROOM_IN_WSL if evidence.platform.wsl else _HAD_ROOM
-        return Verdict(
-            "host_oom" if evidence.platform.wsl else "unknown",
-            f"An allocation failed{_when(evidence)}{figures_text(oom)}. {why}",
-            Shortage("host_oom", "host") if evidence.platform.wsl else None,
-            evidence.root,
-            heading=None if evidence.platform.wsl else "An allocation failed with memory to spare",
-        )
+        failed = f"An allocation failed{_when(evidence)}{figures_text(oom)}."
+        if evidence.platform.wsl:
+            return Verdict("host_oom", f"{failed} {_HAD_ROOM_IN_WSL}", Shortage("host_oom", "host"), evidence.root)
+        heading = "An allocation failed with memory to spare"
+        return Verdict("unknown", f"{failed} {_HAD_ROOM}", error=evidence.root, heading=heading)
     shortage = _shortage(evidence, oom, reading)
     missing = [_NEED_EARLIER_LINES] if shortage.cause == "unknown" else []
     lines = [oom.line] if oom.line and oom.total and evidence.root and "total" not in evidence.root.values else []

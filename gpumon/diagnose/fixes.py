@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from gpumon.command.edits import has_values
 from gpumon.command.keywords import keyword_arguments
 from gpumon.diagnose.ledgers import Ledger, after_fix
 from gpumon.diagnose.solver import Candidate, Move, Search
@@ -19,12 +20,6 @@ from gpumon.schema import Avoid, Basis, Change, Fix, Value
 from gpumon.units import rounded, size_text
 
 _LONG_SHOT = 0.7  # a risk of one in two
-
-
-def has_values(changes: Iterable[Change]) -> bool:
-    return all(
-        change.kind != "action" and (change.new is not None or change.direction == "unset") for change in changes
-    )
 
 
 def as_changed(changes: Iterable[Change]) -> Flags:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpumon.command.edits import has_values
 from gpumon.diagnose.examination import Examination
-from gpumon.diagnose.fixes import has_values
 from gpumon.diagnose.forecast import Forecast
 from gpumon.diagnose.queueing import is_at_limit
 from gpumon.engines.forward import ForwardModel

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpumon.command.edits import has_values
 from gpumon.diagnose.examination import Examination, examine
-from gpumon.diagnose.fixes import has_values
 from gpumon.engines.forward import ForwardModel
 from gpumon.engines.levers import Lever
 from gpumon.engines.shortage import Shortage

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpumon.command import overrides
-from gpumon.diagnose.fixes import has_values, write_fix
+from gpumon.command.edits import has_values
+from gpumon.diagnose.fixes import write_fix
 from gpumon.diagnose.solver import Search
 from gpumon.diagnose.training import Training
 from gpumon.diagnose.training_levers import engine_sizes_fraction, fraction_of, own_levers

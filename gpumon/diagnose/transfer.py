@@ -2,10 +2,11 @@
 
 from msgspec import Struct
 
+from gpumon.command.edits import has_values
 from gpumon.diagnose.analysis import pick_launch
 from gpumon.diagnose.examination import Examination
 from gpumon.diagnose.findings import sampling_gap
-from gpumon.diagnose.fixes import as_changed, has_values
+from gpumon.diagnose.fixes import as_changed
 from gpumon.engines.forward import NEED_COMMAND, NEED_GPU, Prediction
 from gpumon.engines.shortage import Shortage
 from gpumon.model.cards import Card

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpumon.command.command import Command
-from gpumon.command.edits import net_changes
+from gpumon.command.edits import has_values, net_changes
 from gpumon.decode.secrets import Secrets
 from gpumon.deploy import choosing, compose
 from gpumon.deploy.diff import secrets_of, unified
@@ -200,7 +200,7 @@ class FlagFile:
         return replace(report, command=self.shown(report.command), diagnosis=replace(report.diagnosis, fixes=fixes))
 
     def patched_fix(self, fix: Fix) -> Fix:
-        if fix.by_hand or not _has_values(fix):
+        if fix.by_hand or not has_values(fix.changes):
             return fix
         key = (self.service, fix.neighbour, *self.tried, *fix.changes)
         if key not in self._patches:
@@ -251,7 +251,7 @@ class FlagFile:
             raise InputError(f"nothing was written: the {self._mismatch}; to write it anyway, add --service {name}")
         if fix.by_hand:
             raise InputError(f"nothing was written, as this fix has to be made by hand. {fix.note}")
-        if not _has_values(fix):
+        if not has_values(fix.changes):
             raise InputError("nothing was written: this fix is not a change of flags or variables to given values")
         try:
             editor = self.edited(fix.changes, neighbour=fix.neighbour)
@@ -262,7 +262,3 @@ class FlagFile:
         self.disk.replace(editor.drafts)
         self.project, self._patches = editor.project, {}
         return f"wrote {' and '.join(map(shown_path, sorted(editor.drafts)))}"
-
-
-def _has_values(fix: Fix) -> bool:
-    return all(each.kind != "action" and (each.new is not None or each.direction == "unset") for each in fix.changes)

@@ -195,7 +195,6 @@ CACHE_LEVERS: tuple[Lever[Any], ...] = (
         relieves=dict.fromkeys(("load", "windows", "state"), ANY),
         when=lambda model: shortage_of(model).preempts and not model.has_fixed_slots,
         price=price_of_queueing,
-        price_of_halving=0.05,
         note=lambda model: (
             "The others then wait their turn"
             + ("." if shortage_of(model).stopped else ", instead of being retracted and computed again.")

@@ -1,6 +1,6 @@
 """SGLang, as the solver sees it."""
 
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count_or
 from gpumon.engines.reading import Engine
 from gpumon.engines.sglang.reading import read
 from gpumon.engines.sglang.settings import gpus_taken
@@ -9,7 +9,7 @@ from gpumon.model.settings import Flags
 
 
 def _gpus(flags: Flags) -> slice:
-    first, step = count(flags, "--base-gpu-id") or 0, count(flags, "--gpu-id-step") or 1
+    first, step = count_or(flags, "--base-gpu-id", 0), count_or(flags, "--gpu-id-step", 1)
     return slice(first, first + gpus_taken(flags) * step, step)
 
 

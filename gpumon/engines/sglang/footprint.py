@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpumon.engines.estimate import ModelOnCard
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count, count_or
 from gpumon.engines.forward import End
 from gpumon.engines.guess import Guess
 from gpumon.engines.levers import PREFILL_SITES
@@ -84,7 +84,7 @@ class Footprint(Struct, frozen=True):
 
         def decode_graphs() -> float:
             before, after = (
-                min(decode_graph_limit(each, 160), count(each, REQUESTS) or 1 << 20) for each in (self.flags, flags)
+                min(decode_graph_limit(each, 160), count_or(each, REQUESTS, 1 << 20)) for each in (self.flags, flags)
             )
             return after / before if before else 1.0
 
@@ -143,4 +143,4 @@ class Footprint(Struct, frozen=True):
         return (0.52 if flags.get(STATE_DTYPE) != self.flags.get(STATE_DTYPE) else 1) * self._rank_share(flags)
 
     def _rank_share(self, flags: Flags) -> float:
-        return (count(self.flags, TENSOR_PARALLEL) or 1) / (count(flags, TENSOR_PARALLEL) or 1)
+        return count_or(self.flags, TENSOR_PARALLEL, 1) / count_or(flags, TENSOR_PARALLEL, 1)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpumon.engines import figures, margins
 from gpumon.engines.evidence import Platform
-from gpumon.engines.figures import count, derived, number
+from gpumon.engines.figures import count, count_or, derived, number
 from gpumon.engines.forward import Check, Prediction, Trial
 from gpumon.engines.guess import Guess
 from gpumon.engines.sglang.defaults import attention_replicas
@@ -36,7 +36,7 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
             *self._backlog_checks(start),
             *self._load_checks(start),
         )
-        context = min(count(start.flags, CONTEXT) or 0, 4 * margins.ROOMY_TOKENS)
+        context = min(count_or(start.flags, CONTEXT, 0), 4 * margins.ROOMY_TOKENS)
         roomy = max(max(margins.ROOMY_TOKENS, context) * start.held.cell, 0 if self.cell else 0.2 * basis)
         return Trial(checks, start.pools.kv, min(roomy, (count(self.flags, TOKENS) or math.inf) * start.held.cell))
 
@@ -67,7 +67,7 @@ class SglangModel(SglangStartup, frozen=True, kw_only=True):
                 yield self._slots_check(changed, start)
             yield Check("state", "state_cache_too_large", room, granted=self.has_cache)
         refused = self.refused_with("length") if self.failed("cache") else None
-        if wanted := max(refused or 0, (count(flags, CONTEXT) or 0) if CONTEXT in self.kept else 0):
+        if wanted := max(refused or 0, count_or(flags, CONTEXT, 0) if CONTEXT in self.kept else 0):
             grown = pools.kv - self.own_start.pools.kv
             spare = Guess(pools.kv - wanted * held.cell, start.budget.doubt + (0 if self.cell else 0.3 * abs(grown)))
             partly = 0.4 if refused and grown > 0.1 * pools.kv else 0

@@ -6,7 +6,7 @@ resolve_max_num_reqs (0.5.16 to 1.0).
 
 from typing import NamedTuple
 
-from gpumon.engines.figures import count, number
+from gpumon.engines.figures import count, count_or, number
 from gpumon.engines.sglang.defaults import Era, attention_replicas
 from gpumon.engines.sglang.settings import (
     DRAFT_TOKENS,
@@ -35,7 +35,7 @@ class Pools(NamedTuple):
 
 def requests_asked(flags: Flags) -> int:
     """Of each replica; 0 where the limit is left to the engine."""
-    return (count(flags, REQUESTS) or 0) // attention_replicas(flags)
+    return count_or(flags, REQUESTS, 0) // attention_replicas(flags)
 
 
 def draft_tokens(flags: Flags) -> int:
@@ -75,7 +75,7 @@ def size_pools(flags: Flags, era: Era, budget: int, *, cell: int | None, slot: i
     kv = budget - charged
     if not cell or kv <= 0:
         return Pools(allocated, kv, kv, slots, None, running)
-    page = count(flags, "--page-size") or 1
+    page = count_or(flags, "--page-size", 1)
     tokens = min(kv // cell, count(flags, TOKENS) or kv) // page * page
     return Pools(allocated, tokens * cell, kv, slots, tokens, running)
 

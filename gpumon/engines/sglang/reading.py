@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpumon.decode.event import Event
 from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
-from gpumon.engines.figures import count, derived, gib_of, gpu_total, least, most, size_of
+from gpumon.engines.figures import count, count_or, derived, gib_of, gpu_total, least, most, size_of
 from gpumon.engines.reading import Reading, capacity_finding
 from gpumon.engines.sglang.cache import cell_bytes, slot_bytes
 from gpumon.engines.sglang.defaults import Era, attention_replicas, media_reserve
@@ -242,7 +242,7 @@ def _suspect(evidence: Evidence, model: SglangModel) -> Site | None:
         return "prefill_graphs" if "prefill" in graph or "piecewise" in graph or by_tokens else "graphs"
     if evidence.phase == "serving" and evidence.mentions(r"logits_processor\.py") and oom and (oom.request or 0) > GIB:
         return "prompt_logprobs"
-    long_context = (count(model.flags, CONTEXT) or 0) > _LONG_CONTEXT
+    long_context = count_or(model.flags, CONTEXT, 0) > _LONG_CONTEXT
     if evidence.phase == "kv_cache" and oom and model.has_figures and CONTEXT not in model.flags:
         long_context = oom.held > model.own_weights.likely + model.own_budget.likely + _LARGE_TABLE
     if evidence.phase == "warmup" and launch.saw("listening"):

@@ -2,7 +2,7 @@
 
 from gpumon.decode.event import Event
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count, count_or
 from gpumon.engines.reading import Refusal
 from gpumon.engines.sglang.forward import SglangModel
 from gpumon.engines.sglang.settings import (
@@ -53,9 +53,9 @@ def _refused(evidence: Evidence, model: SglangModel, event: Event) -> Shortage |
             return state if budget is None or budget > 0 else no_room
         case "few_slots" if model.hybrid or "slots" in event.values or not model.complete:
             return state
-        case "request_refused" if _is_limit(event, (count(model.flags, TOKENS) or 0) * model.number(WINDOW_RATIO)):
+        case "request_refused" if _is_limit(event, count_or(model.flags, TOKENS, 0) * model.number(WINDOW_RATIO)):
             return Shortage("context_too_long", "windows")
-        case "request_refused" if _is_limit(event, count(model.flags, TOKENS) or 0):
+        case "request_refused" if _is_limit(event, count_or(model.flags, TOKENS, 0)):
             return Shortage("context_too_long", "cache")
         case "request_refused" if _pool_sets_limit(event, count(model.flags, CONTEXT)):
             return Shortage("context_too_long", "cache")

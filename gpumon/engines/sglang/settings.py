@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.figures import as_flags, count, least, number
+from gpumon.engines.figures import as_flags, count, count_or, least, number
 from gpumon.engines.forward import EARLIEST, LATEST, Release
 from gpumon.engines.sglang.defaults import AITER_SCALE, Era, attention_replicas, default_flags, era_of, fraction_scale
 from gpumon.model.cards import Card
@@ -82,11 +82,11 @@ class Settings(Struct, frozen=True):
 
 def ranks_of(flags: Flags) -> int:
     """That share one copy of the weights."""
-    return (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pp-size") or 1)
+    return count_or(flags, TENSOR_PARALLEL, 1) * count_or(flags, "--pp-size", 1)
 
 
 def gpus_taken(flags: Flags) -> int:
-    return max(ranks_of(flags) * (count(flags, "--dp-size") or 1) // attention_replicas(flags), 1)
+    return max(ranks_of(flags) * count_or(flags, "--dp-size", 1) // attention_replicas(flags), 1)
 
 
 def read_settings(evidence: Evidence, card: Card | None) -> Settings:

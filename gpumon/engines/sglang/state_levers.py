@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count, count_or
 from gpumon.engines.forward import LATEST
 from gpumon.engines.levers import (
     ANY,
@@ -38,7 +38,7 @@ def _splits_by_ratio(model: SglangModel) -> bool:
 def _takes_no_buffer(model: SglangModel) -> bool:
     """Mirrors validate_mamba_no_buffer (1.0)."""
     flags = model.flags
-    refused = (count(flags, "--page-size") or 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
+    refused = count_or(flags, "--page-size", 1) > 1 or flags.get("--attention-backend") == "trtllm_mha"
     is_pinned = model.refused_with("floor")  # the slots took the pool's room, so their number is most likely set
     return model.slots_a_request(model.working) > 3 and not (refused or is_pinned or flags.get(SPECULATION))
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count_or
 from gpumon.engines.forward import USUAL_TOKEN
 from gpumon.engines.guess import Guess
 from gpumon.engines.margins import ROUNDING
@@ -52,7 +52,7 @@ class Demand(Struct, frozen=True, dict=True):
         before, after = self.layout(self.flags), self.layout(flags)
         if before and after:
             return Guess(after.need(self.length) / before.need(self.length))
-        ranks = (count(self.flags, TENSOR_PARALLEL) or 1) / (count(flags, TENSOR_PARALLEL) or 1)
+        ranks = count_or(self.flags, TENSOR_PARALLEL, 1) / count_or(flags, TENSOR_PARALLEL, 1)
         dtype = 0.5 if flags.get(KV_DTYPE) != self.flags.get(KV_DTYPE) else 1.0
         # Ranks repeat a head once there are more of them than heads, and latent attention always.
         return Guess(dtype * ranks, dtype * (1 - ranks) / 2 + (1 - dtype) / 20)
@@ -83,6 +83,6 @@ class Demand(Struct, frozen=True, dict=True):
     def _layout(self, flags: Flags) -> Layout | None:
         key = tuple(flags.get(name) for name in _LAYOUT_FLAGS)
         if self.shape and key not in self._layouts:
-            release, batch = self.settings.release or LATEST_RELEASE, count(flags, BATCH) or 2048
+            release, batch = self.settings.release or LATEST_RELEASE, count_or(flags, BATCH, 2048)
             self._layouts[key] = cache_layout(self.shape, flags, release, batched_tokens=batch, cpu=self.settings.cpu)
         return self._layouts.get(key)

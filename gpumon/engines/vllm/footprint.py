@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpumon.command.values import json_object
 from gpumon.engines.estimate import Estimate, ModelOnCard
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count, count_or
 from gpumon.engines.guess import Guess
 from gpumon.engines.levers import PREFILL_SITES
 from gpumon.engines.margins import SAVING_DOUBT
@@ -65,7 +65,7 @@ class Footprint(Struct, frozen=True, dict=True):
         old, new = _as_run(self.settings, self.flags), _as_run(self.settings, flags)
 
         def share(flag: str) -> float:
-            return (count(new, flag) or 1) / (count(old, flag) or 1)
+            return count_or(new, flag, 1) / count_or(old, flag, 1)
 
         match site:
             case "sampler":
@@ -144,7 +144,7 @@ def _as_run(settings: Settings, flags: Flags) -> Flags:
     if settings.chunked:
         return flags
     given = count(flags, BATCH) if BATCH in settings.given else None
-    return {**flags, BATCH: max(given or 0, count(flags, LENGTH) or 0, _SMALLEST_UNCHUNKED)}
+    return {**flags, BATCH: max(given or 0, count_or(flags, LENGTH, 0), _SMALLEST_UNCHUNKED)}
 
 
 def media_limits(flags: Flags) -> dict[str, object]:

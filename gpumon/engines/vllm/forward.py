@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpumon.engines import margins
 from gpumon.engines.evidence import Figure, Platform
-from gpumon.engines.figures import assumed, count, derived, number
+from gpumon.engines.figures import assumed, count, count_or, derived, number
 from gpumon.engines.forward import USUAL_TOKEN, Check, Prediction, Trial
 from gpumon.engines.guess import Guess
 from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
@@ -120,7 +120,7 @@ class VllmModel(VllmStartup, frozen=True, kw_only=True):
             return
         layout, checked = self.demand.layout(flags), self.since(0, 21) or self.settings.regime == "extensible"
         if layout and checked and SEQUENCES in self.flags and has_full_graphs(self.on, flags):
-            spare = cache.minus(Guess(layout.block_bytes * (count(flags, SEQUENCES) or 1)))
+            spare = cache.minus(Guess(layout.block_bytes * count_or(flags, SEQUENCES, 1)))
             yield Check("state", "state_cache_too_large", spare, granted=self.has_cache)
 
     def _load_checks(self, flags: Flags, cache: Guess, need: Guess) -> Iterator[Check]:

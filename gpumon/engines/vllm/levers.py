@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpumon.engines.common_levers import as_a_trial, less_of_the_host, more_ranks
-from gpumon.engines.figures import count
+from gpumon.engines.figures import count_or
 from gpumon.engines.levers import (
     ANY,
     BATCH_SIZES,
@@ -171,7 +171,7 @@ LEVERS: tuple[Lever[Any], ...] = (
         relieves={**_LESS_OVERHEAD, **after_the_weights("graphs")},
         since=(0, 12),
         when=lambda model: _charges_graphs(model) and not model.flags.get(EAGER) and model.complete,
-        values=lambda model: [32] if (count(model.flags, "--max-cudagraph-capture-size") or 512) > 32 else [],
+        values=lambda model: [32] if count_or(model.flags, "--max-cudagraph-capture-size", 512) > 32 else [],
         price=Price.CONCURRENCY + 0.05,
         cost="batches of over {new} tokens decode more slowly",
     ),

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpumon.decode.event import Event
 from gpumon.engines import names
 from gpumon.engines.evidence import Evidence, Figure
-from gpumon.engines.figures import count, derived, gib_of, gpu_total, having, least, most, size_of
+from gpumon.engines.figures import count, count_or, derived, gib_of, gpu_total, having, least, most, size_of
 from gpumon.engines.forward import EARLIEST, LATEST, Release
 from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
 from gpumon.engines.reading import Reading, Refusal, capacity_finding
@@ -250,7 +250,7 @@ def _tokens(evidence: Evidence, settings: Settings) -> int | None:
     tokens = least(sizes[-1:] if settings.regime == "extensible" else sizes, "tokens")
     tokens = tokens or least(launch.named("too_long"), "tokens")
     if tokens is None and (blocks := least(launch.named("v0_blocks"), "blocks")):
-        return blocks.size * (count(settings.flags, "--block-size") or 16)
+        return blocks.size * count_or(settings.flags, "--block-size", 16)
     return size_of(tokens)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpumon.engines.estimate import ModelOnCard
 from gpumon.engines.evidence import Evidence
-from gpumon.engines.figures import as_flags, count, number
+from gpumon.engines.figures import as_flags, count, count_or, number
 from gpumon.engines.vllm.defaults import LATEST_RELEASE, Regime, default_flags
 from gpumon.model.cards import card_of_size
 from gpumon.model.settings import Flags
@@ -72,7 +72,7 @@ class Settings(Struct, frozen=True):
     @property
     def chunked(self) -> bool:
         """Without chunked prefill a batch holds a whole request, so the length sets the profile run's peak."""
-        return bool(self.flags.get(CHUNKED, self.regime != "v0" or (count(self.flags, LENGTH) or 0) > _CHUNKED_ABOVE))
+        return bool(self.flags.get(CHUNKED, self.regime != "v0" or count_or(self.flags, LENGTH, 0) > _CHUNKED_ABOVE))
 
     @property
     def utilization(self) -> float | None:
@@ -114,11 +114,11 @@ def on_card(evidence: Evidence, release: tuple[int, int] | None, total: int | No
 
 def ranks_of(flags: Flags) -> int:
     """That share one copy of the weights."""
-    return (count(flags, TENSOR_PARALLEL) or 1) * (count(flags, "--pipeline-parallel-size") or 1)
+    return count_or(flags, TENSOR_PARALLEL, 1) * count_or(flags, "--pipeline-parallel-size", 1)
 
 
 def gpus_taken(flags: Flags) -> int:
-    return prod(count(flags, f"--{axis}-parallel-size") or 1 for axis in ("tensor", "pipeline", "data"))
+    return prod(count_or(flags, f"--{axis}-parallel-size", 1) for axis in ("tensor", "pipeline", "data"))
 
 
 def _release(version: str | None) -> tuple[int, int] | None:

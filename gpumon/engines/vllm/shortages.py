@@ -1,6 +1,6 @@
 """vLLM's own checks, in words."""
 
-from gpumon.engines.figures import count, size_of
+from gpumon.engines.figures import count, count_or, size_of
 from gpumon.engines.forward import NEED_COMMAND, NEED_CONFIG, NEED_GPU
 from gpumon.engines.levers import shortage_of
 from gpumon.engines.margins import ROUNDING
@@ -23,7 +23,7 @@ def describe(model: VllmModel) -> str:
         case "cache":
             return _short_cache(model)
         case "state":
-            layout, sequences = model.demand.layout(model.working), count(model.flags, SEQUENCES) or 0
+            layout, sequences = model.demand.layout(model.working), count_or(model.flags, SEQUENCES, 0)
             blocks = model.state_blocks or (layout.blocks(model.own_cache.likely) if layout else 0)
             return f"Each request needs a block of recurrent state, and {blocks:,} blocks fit, not {sequences:,}."
         case "batch":

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from gpumon.engines import estimate, margins
 from gpumon.engines.evidence import Figure
-from gpumon.engines.figures import count, number, size_of
+from gpumon.engines.figures import count, count_or, number, size_of
 from gpumon.engines.forward import USUAL_TOKEN, ForwardModel, HostUse
 from gpumon.engines.guess import Guess
 from gpumon.engines.margins import CUDA_CONTEXT, ROUNDING
@@ -247,7 +247,7 @@ class VllmStartup(ForwardModel, frozen=True, kw_only=True):
 
     @cached_property
     def kv_bytes_per_token(self) -> int | None:
-        demand = Demand(self.settings, self.working, self.on.shape, count(self.working, LENGTH) or 1, self.needed)
+        demand = Demand(self.settings, self.working, self.on.shape, count_or(self.working, LENGTH, 1), self.needed)
         layout = demand.layout(self.working)
         return layout.bytes_per_token if layout else None
 

@@ -130,12 +130,16 @@ class Sampler:
     @property
     def swept(self) -> bool:
         """The sensors have been read, and the records that `sample_now` asked for have been sent."""
-        return self._sensors.read and self._processes.sweeps_done == self._devices.sweeps_asked
+        return self._sensors.read and self._sweeps_sent
 
     @property
     def caught_up(self) -> bool:
         """The records that `sample_now` asked for have been sent, and so have the neighbours found in them."""
-        return self._processes.sweeps_done == self._devices.sweeps_asked and self._searched_list is self._last_list
+        return self._sweeps_sent and self._searched_list is self._last_list
+
+    @property
+    def _sweeps_sent(self) -> bool:
+        return self._processes.sweeps_done == self._devices.sweeps_asked
 
     @property
     def quiet_since(self) -> Mapping[int, float]:
